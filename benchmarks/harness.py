@@ -1,0 +1,54 @@
+"""What the benchmarks share: recording a run, and printing results beside their targets."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import wsiprof
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("--keep", type=Path, help="save the sessions in this folder")
+    return arguments
+
+
+def record(
+    name: str, flags: Sequence[object], keep: Path | None, env: dict[str, str] | None = None
+) -> wsiprof.Session:
+    folder = keep or Path(tempfile.mkdtemp(prefix="wsiprof-benchmark-"))
+    folder.mkdir(parents=True, exist_ok=True)
+    out = folder.absolute() / f"{name}.json"
+    command = [sys.executable, "-m", "wsiprof", "record", *map(str, flags), "--out", out, "--force"]
+    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{name} failed with code {done.returncode}:\n{done.stderr}")
+    return wsiprof.load(out)
+
+
+class Results:
+    """A Markdown table, printed a row at a time. The exit code is 1 if a target is missed."""
+
+    def __init__(self, *headings: str) -> None:
+        self._missed = False
+        self._print(*headings, "Target")
+        self._print(*["---"] * (len(headings) + 1))
+
+    def add(self, *cells: object, target: str, met: bool) -> None:
+        self._missed |= not met
+        self._print(*cells, f"{target}: {'met' if met else 'MISSED'}")
+
+    def finish(self, session: wsiprof.Session) -> int:
+        machine = session.run["machine"]
+        gpu = f"{machine['gpu']['name']}, " if machine["gpu"] else ""
+        torch = machine["libraries"]["torch"]
+        print(f"\n{gpu}{machine['usable_cores']} cores of {machine['cpu']}, torch {torch}")
+        return int(self._missed)
+
+    @staticmethod
+    def _print(*cells: object) -> None:
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)

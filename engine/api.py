@@ -1,0 +1,112 @@
+"""The engine's reader, for use in other people's loops."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from numbers import Integral
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from wsiprof.config import MAX_WORKERS
+from wsiprof.engine import ring as rings
+from wsiprof.engine.defaults import default_workers
+from wsiprof.engine.loader import Loader, buffers_needed
+from wsiprof.engine.pool import start_pool
+from wsiprof.engine.readers.choose import verified_block_index
+from wsiprof.engine.readers.job import Source
+from wsiprof.engine.readers.plan import ReadPlan, plan_reads
+from wsiprof.engine.readers.tiff import UnsupportedLayoutError
+from wsiprof.engine.scale import MAX_READ_SIZE
+from wsiprof.engine.slides import read_header
+from wsiprof.errors import InputError, ReadError
+from wsiprof.events import Event, RunClock
+
+# Less than this is read sooner than worker processes can start.
+_INLINE_PIXELS = 1 << 26
+
+
+def read_tiles(
+    slide: str | os.PathLike[str],
+    coords: ArrayLike,
+    size: int,
+    *,
+    level: int = 0,
+    batch_size: int = 256,
+    workers: int | None = None,
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Yield `(indices, tiles)` for every coordinate, in whatever order is fastest.
+
+    `coords` is (N, 2): each tile's top-left x and y at level 0. `size` is in pixels of `level`.
+    `indices` are rows of `coords`, and `tiles` is a uint8 (B, size, size, 3) tensor that the caller
+    may keep. `workers` is the number of reader processes; 0 reads in the caller.
+
+    Raises `InputError` at once for bad arguments, and `ReadError` on reaching a damaged block.
+    """
+    _check_range("size", size, 1, MAX_READ_SIZE)
+    _check_range("batch_size", batch_size, 1, 1 << 30)
+    _check_range("workers", 0 if workers is None else workers, 0, MAX_WORKERS)
+    points = np.asarray(coords)
+    if points.size == 0:
+        points = np.empty((0, 2), np.int64)
+    if points.shape[1:] != (2,) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
+        raise InputError(f"coords must be (N, 2) finite numbers, not {points.shape} {points.dtype}")
+
+    header = read_header(os.fspath(slide))
+    read_level = header.level(level)
+    origins = read_level.snap(points)
+    try:
+        index = verified_block_index(header, read_level, origins, size)
+    except UnsupportedLayoutError as refusal:
+        warnings.warn(
+            f"OpenSlide reads {header.name}, not the fast reader: {refusal}", stacklevel=2
+        )
+        index = None
+    source = Source(header.path, read_level, int(size), index.format if index else None)
+    wanted = default_workers("none") if workers is None else int(workers)
+    batch_size = max(1, min(int(batch_size), len(origins)))
+    batch_size, buffers = rings.fit_batches(rings.budget(batch_size, size), batch_size, size)
+    plan = plan_reads(
+        source, index, origins, batch_size=batch_size, buffers=buffers, workers=wanted
+    )
+    if workers is None and plan.blocks_decoded is not None and read_level.block:
+        wanted *= plan.blocks_decoded * read_level.block[0] * read_level.block[1] > _INLINE_PIXELS
+    return _stream(header.name, plan, buffers, min(wanted, len(plan.job_batches)))
+
+
+def _check_range(name: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+
+
+def _ignore(event: Event) -> None:
+    pass
+
+
+def _stream(
+    name: str, plan: ReadPlan, buffers: int, workers: int
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    if not plan.batches:
+        return
+    prefetch = rings.default_prefetch(plan, workers)
+    buffers = min(buffers, buffers_needed(plan, prefetch), len(plan.batches))
+    with ExitStack() as stack:
+        ring = rings.Ring.create(buffers * rings.batch_bytes(plan.batch_size, plan.size))
+        stack.enter_context(closing(ring))
+        loader = Loader(ring, start_pool(workers, ring, RunClock(), _ignore), prefetch, _ignore)
+        stack.enter_context(closing(loader))
+        loader.add(0, plan)
+        while not loader.empty:
+            if (batch := loader.take()) is None:
+                loader.pump(timeout=0.1)
+                continue
+            for row, reason in batch.failed.items():
+                raise ReadError(
+                    f"cannot read row {batch.indices[row]} of coords in {name}: {reason}"
+                )
+            tiles = torch.from_numpy(batch.pixels.copy())
+            loader.release(batch)
+            loader.pump()
+            yield torch.from_numpy(batch.indices.copy()), tiles

@@ -1,0 +1,87 @@
+"""Runs the model in the loop's own thread. The CUDA runner builds on it."""
+
+import torch
+
+from wsiprof.engine.encoders import Encoder
+from wsiprof.engine.ledger import Marks
+from wsiprof.engine.loader import TileBatch
+from wsiprof.engine.preprocess import Preprocessor
+from wsiprof.engine.runner import Finished, Release, Runner
+from wsiprof.errors import InputError, first_line
+from wsiprof.events import Ceiling, RunClock
+from wsiprof.units import SECOND
+
+
+class CpuRunner(Runner):
+    _SETTLE_NS = 0
+    _MEASURE_NS = SECOND // 2
+    _MIN_TIMED_BATCHES = 2
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        device: torch.device,
+        dtype: torch.dtype,
+        keep_features: bool,
+        clock: RunClock,
+    ) -> None:
+        super().__init__(clock)
+        self._model = encoder.module.to(device=device, dtype=dtype)
+        if encoder.layout == torch.channels_last:
+            for parameter in self._model.parameters():
+                if parameter.ndim == 4:
+                    parameter.data = parameter.data.contiguous(memory_format=encoder.layout)
+        self._preprocess = Preprocessor(encoder.transform, device, dtype, encoder.layout)
+        self._keep_features = keep_features
+        self._device = device
+
+    @torch.inference_mode()
+    def warm_up(self, batch_size: int, read_size: int) -> Ceiling:
+        """Try the whole path once, then time the model alone."""
+        shape = (batch_size, read_size, read_size, 3)
+        # Noise, not zeros: a GPU draws less power on zeros, and so runs faster than it really can.
+        tiles = torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device)
+        inputs = self._preprocess(tiles)
+        self._check_model(inputs)
+        self._repeat(inputs, self._SETTLE_NS, 0)
+        batches, elapsed = self._repeat(inputs, self._MEASURE_NS, self._MIN_TIMED_BATCHES)
+        return Ceiling(
+            t=self._clock.now(),
+            tiles_per_second=batches * batch_size * SECOND / elapsed,
+            batch_ns=elapsed // batches,
+            batches=batches,
+        )
+
+    def _check_model(self, inputs: torch.Tensor) -> None:
+        try:
+            output = self._model(inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the model fails on {inputs.shape[-1]} px tiles in {inputs.dtype}:"
+                f" {first_line(error)}; check --tile-size and --precision"
+            ) from None
+        is_tensor = isinstance(output, torch.Tensor)
+        if self._keep_features and not (is_tensor and output.shape[:-1] == (len(inputs),)):
+            found = tuple(output.shape) if is_tensor else type(output).__name__
+            raise InputError(f"--embeddings needs a model that returns (batch, D), not {found}")
+
+    def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
+        began, batches = self._clock.now(), 0
+        while batches < least_batches or self._clock.now() - began < least_ns:
+            self._model(inputs)
+            batches += 1
+        return batches, self._clock.now() - began
+
+    @torch.inference_mode()
+    def submit(self, batch: TileBatch, release: Release) -> None:
+        began = self._clock.now()
+        inputs = self._preprocess(torch.from_numpy(batch.pixels))
+        release(batch)
+        forward_start = self._clock.now()
+        output = self._model(inputs)
+        forward_end = self._clock.now()
+        features = output.float().numpy() if self._keep_features else None
+        marks = Marks(began, self._clock.now(), (forward_start, forward_end))
+        self._finished.append(Finished(batch, marks, features))

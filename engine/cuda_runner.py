@@ -1,0 +1,174 @@
+"""Runs the model on a GPU, with the next batch's copy overlapping it and no synchronisation."""
+
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+
+from wsiprof.engine.cpu_runner import CpuRunner
+from wsiprof.engine.encoders import Encoder
+from wsiprof.engine.ledger import Marks
+from wsiprof.engine.loader import TileBatch
+from wsiprof.engine.ring import Ring
+from wsiprof.engine.runner import Finished, Release
+from wsiprof.events import Ceiling, RunClock
+from wsiprof.units import MS, SECOND
+
+# One batch running, and two queued behind it so that a late host leaves no gap.
+DEPTH = 3
+
+
+class _Slot:
+    """The memory and timing events of one batch in flight, reused once it has finished."""
+
+    def __init__(self) -> None:
+        (
+            self.copy_start,
+            self.copy_end,
+            self.start,
+            self.forward_start,
+            self.forward_end,
+            self.end,
+        ) = (torch.cuda.Event(enable_timing=True) for _ in range(6))
+        self.tiles = torch.empty(0)
+        self.features = torch.empty(0)
+
+
+@dataclass
+class _Flight:
+    batch: TileBatch
+    slot: _Slot
+    submitted: int
+    release: Release | None
+
+
+class CudaRunner(CpuRunner):
+    asynchronous = True
+    # Clocks take a moment to settle under the power limit.
+    _SETTLE_NS = SECOND // 2
+    _MEASURE_NS = SECOND
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        device: torch.device,
+        dtype: torch.dtype,
+        keep_features: bool,
+        clock: RunClock,
+        serial_copy: bool,
+    ) -> None:
+        super().__init__(encoder, device, dtype, keep_features, clock)
+        self._compute = torch.cuda.current_stream(device)
+        self._copy = self._compute if serial_copy else torch.cuda.Stream(device)
+        self._idle = deque(_Slot() for _ in range(DEPTH))
+        self._flights: deque[_Flight] = deque()
+        self._batch_size = 0
+        # An event whose time on the host's clock is known. Each batch's end becomes the next one.
+        self._anchor = torch.cuda.Event(enable_timing=True)
+        self._anchor_ns = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._flights)
+
+    @property
+    def full(self) -> bool:
+        return not self._idle
+
+    def pin(self, ring: Ring) -> bool:
+        status = torch.cuda.cudart().cudaHostRegister(ring.memory.ctypes.data, len(ring.memory), 0)
+        if int(status):
+            # The failure stays on record, and the next kernel launch would report it as its own.
+            with suppress(RuntimeError):
+                torch.ones(1, device=self._device)
+        return not int(status)
+
+    @torch.inference_mode()
+    def warm_up(self, batch_size: int, read_size: int) -> Ceiling:
+        self._batch_size = batch_size
+        ceiling = super().warm_up(batch_size, read_size)
+        # Allocating memory or loading a kernel can stall the device, so each slot does it now.
+        dummy = torch.zeros((batch_size, read_size, read_size, 3), dtype=torch.uint8)
+        for slot in self._idle:
+            self._launch(slot, dummy)
+        torch.cuda.synchronize(self._device)
+        self._anchor.record(self._compute)
+        self._anchor.synchronize()
+        self._anchor_ns = self._clock.now()
+        return ceiling
+
+    def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
+        torch.cuda.synchronize(self._device)
+        ends: deque[torch.cuda.Event] = deque()
+        began, batches = self._clock.now(), 0
+        while batches < least_batches or self._clock.now() - began < least_ns:
+            self._model(inputs)
+            batches += 1
+            ends.append(self._compute.record_event())
+            if len(ends) == DEPTH:
+                ends.popleft().synchronize()
+        torch.cuda.synchronize(self._device)
+        return batches, self._clock.now() - began
+
+    @torch.inference_mode()
+    def submit(self, batch: TileBatch, release: Release) -> None:
+        flight = _Flight(batch, self._idle.popleft(), self._clock.now(), release)
+        self._launch(flight.slot, torch.from_numpy(batch.pixels))
+        self._flights.append(flight)
+
+    def _launch(self, slot: _Slot, pixels: torch.Tensor) -> None:
+        # A short batch is run at full size: a new shape would set cuDNN searching, mid-run.
+        shape = (max(self._batch_size, len(pixels)), *pixels.shape[1:])
+        with torch.cuda.stream(self._copy):
+            if slot.tiles.shape != shape:
+                slot.tiles = torch.zeros(shape, dtype=torch.uint8, device=self._device)
+            slot.copy_start.record(self._copy)
+            slot.tiles[: len(pixels)].copy_(pixels, non_blocking=True)
+            slot.copy_end.record(self._copy)
+        self._compute.wait_event(slot.copy_end)
+        slot.start.record(self._compute)
+        inputs = self._preprocess(slot.tiles)
+        slot.forward_start.record(self._compute)
+        output = self._model(inputs)
+        slot.forward_end.record(self._compute)
+        if self._keep_features:
+            if slot.features.shape != output.shape:
+                slot.features = torch.empty(output.shape, dtype=torch.float32, pin_memory=True)
+            slot.features.copy_(output.float(), non_blocking=True)
+        slot.end.record(self._compute)
+
+    def collect(self) -> list[Finished]:
+        finished = []
+        # Asked first: a batch that has ended has been copied, so its buffer is released below.
+        ended = 0
+        while ended < len(self._flights) and self._flights[ended].slot.end.query():
+            ended += 1
+        for flight in self._flights:
+            if flight.release and flight.slot.copy_end.query():
+                flight.release(flight.batch)
+                flight.release = None
+        for _ in range(ended):
+            flight = self._flights.popleft()
+            batch, slot = flight.batch, flight.slot
+            features = None
+            if self._keep_features:
+                features = slot.features[: len(batch.indices)].numpy().copy()
+            finished.append(Finished(batch, self._read_marks(flight), features))
+            self._idle.append(slot)
+        return finished
+
+    def _read_marks(self, flight: _Flight) -> Marks:
+        """The slot's events on the host's clock."""
+        slot = flight.slot
+        events = (
+            *(slot.copy_start, slot.copy_end, slot.start),
+            *(slot.forward_start, slot.forward_end, slot.end),
+        )
+        times = [self._anchor_ns + round(self._anchor.elapsed_time(e) * MS) for e in events]
+        # The clocks drift apart. Nothing ran before it was submitted, or after it was seen done.
+        drift = max(0, flight.submitted - times[0]) + min(0, self._clock.now() - times[-1])
+        copy_start, copy_end, start, forward_start, forward_end, end = (t + drift for t in times)
+        self._anchor, slot.end = slot.end, self._anchor
+        self._anchor_ns = end
+        return Marks(start, end, (forward_start, forward_end), (copy_start, copy_end))

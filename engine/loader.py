@@ -1,0 +1,166 @@
+"""Feeds jobs to the workers as buffers come free, and hands over batches as they fill."""
+
+import os
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wsiprof.engine.pool import Pool
+from wsiprof.engine.readers.job import BATCH, ROW
+from wsiprof.engine.readers.plan import ReadPlan
+from wsiprof.engine.ring import MAX_BUFFERS, Ring, batch_bytes
+from wsiprof.engine.slides import Ints, Pixels
+from wsiprof.engine.worker import Result, Ticket
+from wsiprof.events import Emit
+
+# The model may hold one buffer while the next is being copied.
+BUFFERS_IN_USE = 2
+
+
+@dataclass(frozen=True)
+class TileBatch:
+    """Tiles in a ring buffer, valid until released. `failed` maps unreadable rows to the reason."""
+
+    slide: int
+    index: int
+    indices: Ints
+    pixels: Pixels
+    failed: dict[int, str]
+    buffer: int
+    ready_behind: int
+    ends_slide: bool
+
+    def readable_rows(self) -> Ints:
+        return np.delete(np.arange(len(self.indices)), list(self.failed))
+
+
+@dataclass
+class _Progress:
+    """How far one plan has got."""
+
+    number: int
+    slide: int
+    plan: ReadPlan
+    fd: int
+    jobs_left: Counter[int]
+    next_job: int = 0
+    next_batch: int = 0
+    buffers: dict[int, int] = field(default_factory=dict)
+    failed: dict[int, dict[int, str]] = field(default_factory=dict)
+
+    @property
+    def dispatched(self) -> bool:
+        return self.next_job == len(self.plan.job_batches)
+
+
+def buffers_needed(plan: ReadPlan, prefetch: int) -> int:
+    return min(MAX_BUFFERS, plan.peak_open_batches + prefetch + BUFFERS_IN_USE)
+
+
+class Loader:
+    """Driven by the loop's own thread: only the loop frees buffers, so no other has work to do."""
+
+    def __init__(self, ring: Ring, pool: Pool, prefetch: int, emit: Emit) -> None:
+        self._ring = ring
+        self._pool = pool
+        self._prefetch = prefetch
+        self._emit = emit
+        self._plans: deque[_Progress] = deque()
+        self._plans_added = 0
+        self._buffer_bytes = 0
+        self._in_use: set[int] = set()
+        self._ready = 0
+
+    @property
+    def wants_plan(self) -> bool:
+        return not self._plans or self._plans[-1].dispatched
+
+    @property
+    def empty(self) -> bool:
+        return not self._plans
+
+    def add(self, slide: int, plan: ReadPlan) -> None:
+        if not plan.batches:
+            return
+        fd = os.memfd_create("wsiprof-plan")
+        with os.fdopen(fd, "wb", closefd=False) as file:
+            file.write(plan.job_bytes)
+        jobs_left = Counter(batch for batches in plan.job_batches for batch in batches)
+        self._plans.append(_Progress(self._plans_added, slide, plan, fd, jobs_left))
+        self._plans_added += 1
+
+    def pump(self, timeout: float = 0) -> None:
+        """Start the jobs that now have room, and take in results, waiting up to `timeout`."""
+        for progress in self._plans:
+            while not progress.dispatched:
+                if not self._dispatch(progress):
+                    break
+            if not progress.dispatched:
+                break
+        for result in self._pool.collect(timeout):
+            self._absorb(result)
+
+    def take(self) -> TileBatch | None:
+        """The next batch, if it is ready."""
+        if not self._plans or self._plans[0].jobs_left[self._plans[0].next_batch]:
+            return None
+        progress = self._plans[0]
+        plan, index = progress.plan, progress.next_batch
+        progress.next_batch += 1
+        self._ready -= 1
+        ends_slide = progress.next_batch == len(plan.batches)
+        if ends_slide:
+            os.close(self._plans.popleft().fd)
+        indices, buffer = plan.batches[index], progress.buffers.pop(index)
+        pixels = self._ring.buffer(buffer, plan.batch_size, plan.size)[: len(indices)]
+        failed = progress.failed.pop(index, {})
+        return TileBatch(
+            progress.slide, index, indices, pixels, failed, buffer, self._ready, ends_slide
+        )
+
+    def release(self, batch: TileBatch) -> None:
+        self._in_use.remove(batch.buffer)
+
+    def close(self) -> None:
+        self._pool.close()
+        while self._plans:
+            os.close(self._plans.pop().fd)
+
+    def _dispatch(self, progress: _Progress) -> bool:
+        plan, job = progress.plan, progress.next_job
+        size = batch_bytes(plan.batch_size, plan.size)
+        if size != self._buffer_bytes and self._in_use:
+            return False  # The ring can be divided anew only while it is empty.
+        self._buffer_bytes = size
+        capacity = min(len(self._ring.memory) // size, buffers_needed(plan, self._prefetch))
+        new = [batch for batch in plan.job_batches[job] if batch not in progress.buffers]
+        if new:
+            if len(self._in_use) + len(new) > capacity:
+                return False
+            free = (number for number in range(capacity) if number not in self._in_use)
+            progress.buffers.update(zip(new, free, strict=False))
+            self._in_use.update(progress.buffers[batch] for batch in new)
+        start, end = plan.job_offsets[job : job + 2]
+        buffers = [progress.buffers[batch] for batch in plan.job_batches[job]]
+        ticket = Ticket(
+            progress.number, progress.slide, job, start, end - start, plan.batch_size, buffers
+        )
+        self._pool.submit(ticket, progress.fd)
+        progress.next_job += 1
+        return True
+
+    def _absorb(self, result: Result) -> None:
+        progress = self._plans[result.plan - self._plans[0].number]
+        batches = progress.plan.job_batches[result.job]
+        for event in result.events:
+            self._emit(event)
+        if result.failed:
+            rows = np.flatnonzero(np.unpackbits(np.frombuffer(result.failed, np.uint8)))
+            for buffer, row in (
+                progress.plan.job(result.job).targets[rows][:, [BATCH, ROW]].tolist()
+            ):
+                progress.failed.setdefault(batches[buffer], {})[row] = result.error or "unreadable"
+        for batch in batches:
+            progress.jobs_left[batch] -= 1
+            self._ready += not progress.jobs_left[batch]

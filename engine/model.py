@@ -1,0 +1,58 @@
+"""The model side of a run, ready to use. Torch is imported only if there is a model."""
+
+from dataclasses import dataclass
+
+from wsiprof.config import Settings
+from wsiprof.engine.runner import Runner
+from wsiprof.events import Emit, Notice, Phase, RunClock
+from wsiprof.events.facts import Gpu, Transform, Weights
+
+DEFAULT_TILE_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Model:
+    """`runs_on` is "cuda", "cpu" or "none"."""
+
+    runner: Runner
+    runs_on: str = "none"
+    device: str = "cpu"
+    precision: str | None = None
+    torch_threads: int | None = None
+    weights: Weights | None = None
+    transform: Transform | None = None
+    gpu: Gpu | None = None
+
+
+def load_model(settings: Settings, clock: RunClock, emit: Emit) -> Model:
+    if settings.model == "none" and settings.device in (None, "cpu"):
+        return Model(Runner(clock))
+    import torch
+
+    from wsiprof.engine import devices
+
+    device = devices.choose_device(settings.device)
+    if settings.model == "none":
+        return Model(Runner(clock))
+    from wsiprof.engine.cpu_runner import CpuRunner
+    from wsiprof.engine.cuda_runner import CudaRunner
+    from wsiprof.engine.encoders import load_encoder
+
+    devices.configure(device)
+    emit(Phase(t=clock.now(), name="model_load"))
+    encoder = load_encoder(settings)
+    if encoder.notice:
+        emit(Notice(t=clock.now(), message=encoder.notice))
+    on_gpu = device.type == "cuda"
+    precision = settings.precision or ("fp16" if on_gpu else "fp32")
+    arguments = (encoder, device, devices.DTYPES[precision], settings.embeddings is not None, clock)
+    return Model(
+        runner=(CudaRunner(*arguments, settings.serial_copy) if on_gpu else CpuRunner(*arguments)),
+        runs_on=device.type,
+        device=str(device),
+        precision=precision,
+        torch_threads=torch.get_num_threads(),
+        weights=encoder.weights,
+        transform=encoder.transform,
+        gpu=devices.describe_gpu(device),
+    )

@@ -1,0 +1,70 @@
+"""Prepares slides in a process of its own, so that tiling the next never holds the loop's GIL."""
+
+import socket
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import openslide
+
+from wsiprof import children
+from wsiprof.engine.prepare import PreparedSlide, SlideRequest, prepare_slide
+from wsiprof.errors import InputError, first_line
+
+
+class Planner:
+    """One request at a time. A slide that cannot be prepared is answered with the reason."""
+
+    def __init__(self) -> None:
+        self._path = ""
+        self._start()
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            fd = theirs.fileno()
+            self._process = children.spawn("wsiprof.engine.planner", fd, pass_fds=[fd])
+        self._connection = Connection(ours.detach())
+
+    def ask(self, request: SlideRequest) -> None:
+        self._path = request.path
+        with suppress(ConnectionError):  # `answer` will find that the process has gone.
+            self._connection.send(request)
+
+    def answer(self, timeout: float | None) -> PreparedSlide | str | None:
+        """The reply, or None if it has not come within `timeout` seconds."""
+        if not self._connection.poll(timeout):
+            return None
+        try:
+            reply: PreparedSlide | str = self._connection.recv()
+        except (EOFError, OSError):
+            ending = children.describe_exit(self._process.wait())
+            self.close()
+            self._start()
+            return f"the process that was tiling {self._path} {ending}"
+        return reply
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+
+
+def main(fd: int) -> None:
+    children.become_helper()
+    connection = Connection(fd)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            request: SlideRequest = connection.recv()
+            reply: PreparedSlide | str
+            try:
+                reply = prepare_slide(request)
+            except InputError as error:
+                reply = str(error)
+            except (OSError, openslide.OpenSlideError) as error:
+                reply = f"cannot read {request.path}: {first_line(error)}; check the file"
+            connection.send(reply)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

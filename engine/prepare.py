@@ -1,0 +1,123 @@
+"""Everything that must happen to a slide before its first tile is read."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from wsiprof.config import Settings
+from wsiprof.engine import ring
+from wsiprof.engine.overview import build_overview
+from wsiprof.engine.readers.choose import sample_tile_cost, verified_block_index
+from wsiprof.engine.readers.job import OPENSLIDE_DEFAULT_CACHE, Source
+from wsiprof.engine.readers.plan import ReadPlan, plan_reads
+from wsiprof.engine.readers.tiff import UnsupportedLayoutError
+from wsiprof.engine.scale import choose_scale
+from wsiprof.engine.slide_map import build_map
+from wsiprof.engine.slides import Ints, fingerprint, read_header
+from wsiprof.engine.tiling import CELLS_PER_TILE, first_tiles, tile_origins
+from wsiprof.events.facts import Slide, SlideMap
+from wsiprof.slide_files import slide_id
+
+
+@dataclass(frozen=True)
+class SlideRequest:
+    number: int
+    path: str
+    settings: Settings
+    tile_size: int
+    batch_size: int
+    workers: int
+    max_tiles: int | None
+
+    @property
+    def ring_bytes(self) -> int:
+        return ring.budget(self.batch_size, self.tile_size)
+
+
+@dataclass(frozen=True)
+class PreparedSlide:
+    """`coords` are the tiles' level-0 origins, in the order that embeddings are saved."""
+
+    number: int
+    facts: Slide
+    map: SlideMap
+    coords: Ints
+    plan: ReadPlan
+    notices: list[str]
+
+
+def prepare_slide(request: SlideRequest) -> PreparedSlide:
+    began = time.monotonic_ns()
+    settings = request.settings
+    header = read_header(request.path)
+    scale = choose_scale(header, settings)
+    level, size = scale.level, scale.read_size(request.tile_size)
+    notices = [scale.notice] if scale.notice else []
+
+    overview = build_overview(header, size * level.downsample / CELLS_PER_TILE)
+    if overview.unreadable_pieces:
+        notices.append(f"{header.name} has damaged blocks, which count as holding no tissue")
+    origins = tile_origins(level, size, settings.overlap, overview, settings.min_tissue)
+    if min(level.width, level.height) < size:
+        notices.append(f"{header.name} gives 0 tiles: it is smaller than one; lower --tile-size")
+    elif not len(origins):
+        notices.append(f"{header.name} gives 0 tiles: no stained tissue; --min-tissue 0 keeps all")
+    if request.max_tiles is not None:
+        origins = first_tiles(origins, request.max_tiles, level)
+
+    batch_size, buffers = ring.fit_batches(request.ring_bytes, request.batch_size, size)
+    if batch_size < min(request.batch_size, len(origins)):
+        notices.append(
+            f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles"
+        )
+    plan_for = partial(
+        plan_reads, origins=origins, batch_size=batch_size, buffers=buffers, workers=request.workers
+    )
+    wants_blocks = settings.reader != "openslide" and not settings.tunes_openslide
+    plan, refusal, blocks_tile_ns = None, None, None
+    try:
+        index = verified_block_index(header, level, origins, size)
+    except UnsupportedLayoutError as error:
+        refusal = str(error)
+        if wants_blocks:
+            notices.append(f"OpenSlide reads {header.name}, not the blocks reader: {refusal}")
+    else:
+        by_blocks = plan_for(Source(header.path, level, size, index.format), index)
+        if wants_blocks:
+            plan = by_blocks
+        else:
+            blocks_tile_ns = sample_tile_cost(by_blocks)
+    uses_blocks, cache = plan is not None, settings.openslide_cache_bytes
+    if plan is None:
+        plan = plan_for(Source(header.path, level, size, None, settings.supertile, cache), None)
+        cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
+
+    coords = level.to_level0(origins)
+    slide_map = build_map(overview, level, origins, plan)
+    facts = Slide(
+        id=slide_id(header.path),
+        path=header.path,
+        vendor=header.vendor,
+        synthetic=header.synthetic,
+        file_bytes=header.file_bytes,
+        fingerprint=fingerprint(header),
+        width=header.levels[0].width,
+        height=header.levels[0].height,
+        slide_mpp=scale.slide_mpp,
+        level=level.index,
+        downsample=level.downsample,
+        block=level.block,
+        read_size=size,
+        tile_mpp=scale.tile_mpp(request.tile_size),
+        tiles=len(coords),
+        batches=len(plan.batches),
+        coords_sha256=hashlib.sha256(coords.astype("<i8").tobytes()).hexdigest(),
+        reader="blocks" if uses_blocks else "openslide",
+        blocks_refusal=refusal,
+        blocks_tile_ns=blocks_tile_ns,
+        supertile=settings.supertile,
+        openslide_cache_bytes=cache,
+        tiling_ns=time.monotonic_ns() - began,
+    )
+    return PreparedSlide(request.number, facts, slide_map, coords, plan, notices)

@@ -1,0 +1,43 @@
+"""From uint8 tiles to the model's input, on the model's device."""
+
+import torch
+from torch.nn import functional
+
+from wsiprof.events.facts import Transform
+
+
+def resize(images: torch.Tensor, size: int) -> torch.Tensor:
+    """(B, 3, H, W) levels from 0 to 255, within one level of Pillow's antialiased bilinear."""
+    if images.shape[-2:] == (size, size):
+        return images
+    resized = functional.interpolate(images.float(), (size, size), mode="bilinear", antialias=True)
+    return resized.round_()
+
+
+class Preprocessor:
+    def __init__(
+        self,
+        transform: Transform,
+        device: torch.device,
+        dtype: torch.dtype,
+        layout: torch.memory_format,
+    ) -> None:
+        mean, std = (torch.tensor(v).view(1, 3, 1, 1) for v in (transform.mean, transform.std))
+        self._scale = (1 / (255 * std)).to(device)
+        self._shift = (-mean / std).to(device)
+        self._size = transform.size
+        self._device = device
+        self._dtype = dtype
+        self._layout = layout
+
+    def empty_input(self, batch_size: int) -> torch.Tensor:
+        shape = (batch_size, 3, self._size, self._size)
+        return torch.empty(
+            shape, dtype=self._dtype, device=self._device, memory_format=self._layout
+        )
+
+    def __call__(self, tiles: torch.Tensor) -> torch.Tensor:
+        """`tiles` is uint8 (B, H, W, 3)."""
+        images = resize(tiles.permute(0, 3, 1, 2), self._size)
+        # One kernel converts, normalises in fp32 and casts.
+        return torch.addcmul(self._shift, images, self._scale, out=self.empty_input(len(tiles)))

@@ -1,0 +1,214 @@
+"""Turning coordinates into jobs for the workers and batches for the model.
+
+A batch holds a buffer from the first job that writes to it until the model has taken it. Tiles
+are grouped so that few batches are open at once, which is what bounds memory.
+"""
+
+import pickle
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from wsiprof.engine.readers.job import Job, Source
+from wsiprof.engine.readers.tiff import BlockIndex
+from wsiprof.engine.slides import Ints
+
+# About 25 ms of decoding: long enough to hide a job's overhead, short enough to share out well.
+_JOB_PIXELS = 1 << 22
+_MAX_JOB_BLOCKS = 256
+# A region can take 100 ms or more, and its cost should reach the screen within seconds.
+_MAX_JOB_REGIONS = 16
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    """Jobs to run and batches to hand over, both in order.
+
+    `batches` holds each batch's rows of the coordinates. `job_batches` lists the batches that
+    each job writes to. Jobs are kept pickled, end to end, so the loop passes them on unread.
+    `job_of_tile` is the job that completes each tile.
+    """
+
+    size: int
+    batch_size: int
+    batches: list[Ints]
+    job_batches: list[list[int]]
+    job_bytes: bytes
+    job_offsets: list[int]
+    job_of_tile: Ints
+    peak_open_batches: int
+    blocks_decoded: int | None
+
+    def job(self, number: int) -> Job:
+        job: Job = pickle.loads(self.job_bytes[slice(*self.job_offsets[number : number + 2])])
+        return job
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Tiles planned together. Each piece ties one tile to one group; groups are in job order."""
+
+    batches: list[Ints]
+    piece_tile: Ints
+    piece_group: Ints
+    groups_per_job: int
+    blocks: Ints | None
+    peak: int
+
+
+def plan_reads(
+    source: Source,
+    index: BlockIndex | None,
+    origins: Ints,
+    *,
+    batch_size: int,
+    buffers: int,
+    workers: int,
+) -> ReadPlan:
+    """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers."""
+    level = source.level
+    # All tiles wholly outside the slide look alike, and distant ones would overflow block numbers.
+    origins = np.clip(origins, -source.size, (level.width, level.height))
+    parts: list[_Part] = []
+    remaining = [np.arange(len(origins))] if len(origins) else []
+    while remaining:
+        tiles = remaining.pop()
+        if index is None:
+            part = _plan_regions(source, origins, tiles, batch_size, workers)
+        else:
+            part = _plan_blocks(source, index, origins, tiles, batch_size)
+        if part.peak < buffers or len(part.batches) == 1:
+            parts.append(part)
+        else:
+            # Too dense for the buffers. Halves fit, at the cost of decoding their border twice.
+            tiles = tiles[np.argsort(origins[tiles, 0], kind="stable")]
+            middle = len(part.batches) // 2 * batch_size
+            remaining += [tiles[middle:], tiles[:middle]]
+    return _assemble(source, origins, parts, batch_size)
+
+
+def touched_blocks(source: Source, origins: Ints) -> tuple[Ints, Ints, Ints]:
+    """The column and row of each block in use, row by row; and each overlap's tile and block."""
+    assert source.level.block is not None
+    first = origins // source.level.block
+    spans = (origins + source.size - 1) // source.level.block - first + 1
+    counts = spans[:, 0] * spans[:, 1]
+    tile = np.repeat(np.arange(len(origins)), counts)
+    down, across = np.divmod(
+        np.arange(len(tile)) - (counts.cumsum() - counts)[tile], spans[tile, 0]
+    )
+    corner = first.min(axis=0)
+    columns, rows = first[tile, 0] + across - corner[0], first[tile, 1] + down - corner[1]
+    stride = columns.max() + 1
+    keys, block = np.unique(rows * stride + columns, return_inverse=True)
+    return np.stack([keys % stride, keys // stride], axis=1) + corner, tile, block
+
+
+def locate_blocks(index: BlockIndex, places: Ints) -> Ints:
+    """`places` with each block's offset and byte count added. Outside the slide there is none."""
+    inside = ((places >= 0) & (places < index.counts.shape[::-1])).all(axis=1)
+    stored = np.zeros_like(places)
+    columns, rows = places[inside].T
+    stored[inside] = np.stack([index.offsets[rows, columns], index.counts[rows, columns]], axis=1)
+    return np.hstack([places, stored])
+
+
+def _plan_blocks(
+    source: Source, index: BlockIndex, origins: Ints, tiles: Ints, batch_size: int
+) -> _Part:
+    assert source.level.block is not None
+    places, piece_tile, piece_block = touched_blocks(source, origins[tiles])
+    job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)
+    per_job = int(np.clip(job_pixels // np.prod(source.level.block), 1, _MAX_JOB_BLOCKS))
+    starts = np.searchsorted(piece_tile, np.arange(len(tiles) + 1))
+    first, last = piece_block[starts[:-1]], piece_block[starts[1:] - 1]
+
+    # A tile that spans two block rows stays open for a whole row. Batching those apart keeps
+    # them from holding every other batch of the row open too.
+    by_completion = np.argsort(last, kind="stable")
+    lingers = (places[first, 1] != places[last, 1])[by_completion]
+    kinds = [by_completion[lingers], by_completion[~lingers]]
+    whole = [len(kind) // batch_size * batch_size for kind in kinds]
+    order = np.concatenate(
+        [kind[:count] for kind, count in zip(kinds, whole, strict=True)]
+        + [kind[count:] for kind, count in zip(kinds, whole, strict=True)]
+    )
+    batches, peak = _order_batches(order, first // per_job, last // per_job, batch_size)
+    blocks = locate_blocks(index, places)
+    return _Part([tiles[b] for b in batches], tiles[piece_tile], piece_block, per_job, blocks, peak)
+
+
+def _plan_regions(
+    source: Source, origins: Ints, tiles: Ints, batch_size: int, workers: int
+) -> _Part:
+    region = np.arange(len(tiles))
+    if source.supertile > 1:
+        cells = origins[tiles, ::-1] // (source.size * source.supertile)
+        region = np.unique(cells, axis=0, return_inverse=True)[1].reshape(-1)
+    share = batch_size // max(1, workers) // source.supertile**2
+    per_job = int(np.clip(share, 1, _MAX_JOB_REGIONS))
+    job = region // per_job
+    batches, peak = _order_batches(np.argsort(region, kind="stable"), job, job, batch_size)
+    return _Part([tiles[batch] for batch in batches], tiles, region, per_job, None, peak)
+
+
+def _order_batches(
+    order: Ints, first_job: Ints, last_job: Ints, batch_size: int
+) -> tuple[list[Ints], int]:
+    """`order` cut into batches and sorted by completion, and the most that are open at once."""
+    starts = np.arange(0, len(order), batch_size)
+    opens = np.sort(np.minimum.reduceat(first_job[order], starts))
+    closes = np.maximum.reduceat(last_job[order], starts)
+    open_counts = np.arange(1, len(opens) + 1) - np.searchsorted(np.sort(closes), opens)
+    by_completion = starts[np.argsort(closes, kind="stable")]
+    return [order[start : start + batch_size] for start in by_completion], int(open_counts.max())
+
+
+def _assemble(source: Source, origins: Ints, parts: list[_Part], batch_size: int) -> ReadPlan:
+    batches = [batch for part in parts for batch in part.batches]
+    batch_of, row_of, job_of = np.zeros((3, len(origins)), np.int64)
+    for number, batch in enumerate(batches):
+        batch_of[batch], row_of[batch] = number, np.arange(len(batch))
+
+    first_job = 0
+    for part in parts:
+        jobs = first_job + part.piece_group // part.groups_per_job
+        np.maximum.at(job_of, part.piece_tile, jobs)
+        first_job = int(jobs.max()) + 1
+    completed = np.bincount(job_of, minlength=first_job).tolist()
+
+    pickled: list[bytes] = []
+    job_batches = []
+    for part in parts:
+        order = np.argsort(part.piece_group, kind="stable")
+        piece_tile, piece_group, step = (
+            part.piece_tile[order],
+            part.piece_group[order],
+            part.groups_per_job,
+        )
+        edges = np.arange(0, piece_group[-1] + step + 1, step)
+        for first, (a, b) in zip(
+            edges, pairwise(np.searchsorted(piece_group, edges)), strict=False
+        ):
+            tiles = piece_tile[a:b]
+            used, buffer = np.unique(batch_of[tiles], return_inverse=True)
+            targets = np.column_stack(
+                [piece_group[a:b] - first, origins[tiles], buffer, row_of[tiles]]
+            )
+            blocks = None if part.blocks is None else part.blocks[first : first + step]
+            pickled.append(pickle.dumps(Job(source, targets, blocks, completed[len(pickled)])))
+            job_batches.append(used.tolist())
+
+    stored = [np.count_nonzero(part.blocks[:, 3]) for part in parts if part.blocks is not None]
+    return ReadPlan(
+        size=source.size,
+        batch_size=batch_size,
+        batches=batches,
+        job_batches=job_batches,
+        job_bytes=b"".join(pickled),
+        job_offsets=np.cumsum([0, *map(len, pickled)]).tolist(),
+        job_of_tile=job_of,
+        peak_open_batches=max((part.peak for part in parts), default=0),
+        blocks_decoded=int(sum(stored)) if source.format else None,
+    )

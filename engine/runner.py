@@ -1,0 +1,59 @@
+"""What the loop needs from whatever runs the model, and the runner for no model at all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiprof.engine.ledger import Marks
+from wsiprof.engine.loader import TileBatch
+from wsiprof.engine.ring import Ring
+from wsiprof.events import Ceiling, RunClock
+
+Features = NDArray[np.float32]
+Release = Callable[[TileBatch], None]
+
+
+@dataclass(frozen=True)
+class Finished:
+    batch: TileBatch
+    marks: Marks
+    features: Features | None
+
+
+class Runner:
+    """Takes tiles and does nothing with them, which times reading alone. Subclasses run a model."""
+
+    #: Whether a batch is still running when `submit` returns.
+    asynchronous = False
+
+    def __init__(self, clock: RunClock) -> None:
+        self._clock = clock
+        self._finished: list[Finished] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._finished)
+
+    @property
+    def full(self) -> bool:
+        return self.busy
+
+    def pin(self, ring: Ring) -> bool:
+        """Page-lock the ring if copies from it need that. False if the system refuses."""
+        return True
+
+    def warm_up(self, batch_size: int, read_size: int) -> Ceiling | None:
+        return None
+
+    def submit(self, batch: TileBatch, release: Release) -> None:
+        """Start on a batch, and call `release` once its buffer is no longer needed."""
+        now = self._clock.now()
+        release(batch)
+        self._finished.append(Finished(batch, Marks(now, now), None))
+
+    def collect(self) -> list[Finished]:
+        """The batches that have finished, in order. Never waits."""
+        finished, self._finished = self._finished, []
+        return finished

@@ -1,0 +1,45 @@
+"""The picture of a slide that goes into its session, so that replay needs no slide."""
+
+import io
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from wsiprof.engine.overview import Overview
+from wsiprof.engine.readers.plan import ReadPlan
+from wsiprof.engine.slides import Ints, Level
+from wsiprof.events.facts import SlideMap
+
+MAX_SIDE = 192
+
+
+def build_map(overview: Overview, level: Level, origins: Ints, plan: ReadPlan) -> SlideMap:
+    scale = MAX_SIDE / max(level.width, level.height)
+    width, height = max(1, round(level.width * scale)), max(1, round(level.height * scale))
+    thumbnail = io.BytesIO()
+    overview.image.resize((width, height), Image.Resampling.BOX).save(thumbnail, "JPEG", quality=85)
+
+    # Where many tiles share a pixel, one stands for all, so the cost does not grow with the slide.
+    corners = np.clip(np.rint(origins * scale).astype(np.int64), 0, (width - 1, height - 1))
+    ends = np.maximum(corners + 1, np.rint((origins + plan.size) * scale).astype(np.int64))
+    _, last_first = np.unique((corners[:, 1] * width + corners[:, 0])[::-1], return_index=True)
+    chosen = len(origins) - 1 - last_first
+    tile_at = np.full((height, width), -1)
+    for tile, x0, y0, x1, y1 in np.column_stack([chosen, corners[chosen], ends[chosen]]).tolist():
+        tile_at[y0:y1, x0:x1] = tile
+
+    batch_of_tile = np.zeros(len(origins), np.int64)
+    for number, indices in enumerate(plan.batches):
+        batch_of_tile[indices] = number
+    batch_grid, job_grid = (
+        zlib.compress(np.append(values, -1)[tile_at].astype("<i4").tobytes(), 3)
+        for values in (batch_of_tile, plan.job_of_tile)
+    )
+    return SlideMap(
+        width=width,
+        height=height,
+        thumbnail=thumbnail.getvalue(),
+        batch_grid=batch_grid,
+        job_grid=job_grid,
+    )

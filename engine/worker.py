@@ -1,0 +1,139 @@
+"""A reader worker: runs jobs into the ring and reports what each one cost."""
+
+import os
+import pickle
+import socket
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import openslide
+
+from wsiprof import children
+from wsiprof.engine.readers.blocks import BlockReader
+from wsiprof.engine.readers.job import Job, Reader, Reading, Source
+from wsiprof.engine.readers.regions import RegionReader
+from wsiprof.engine.ring import Ring
+from wsiprof.errors import first_line
+from wsiprof.events import Event, ReaderOpen, RunClock, WorkerBatch
+
+MAX_MESSAGE = 1 << 17
+READY = b"ready"
+
+
+class Ticket(NamedTuple):
+    """Where to find a job in its plan's memory file, and which buffers it fills."""
+
+    plan: int
+    slide: int
+    job: int
+    offset: int
+    length: int
+    batch_size: int
+    buffers: list[int]
+
+
+class Result(NamedTuple):
+    """`failed` is a packed bit for each of the job's targets, or empty if all were read."""
+
+    plan: int
+    job: int
+    events: list[Event]
+    failed: bytes
+    error: str | None
+
+
+class Worker:
+    def __init__(self, number: int, ring: Ring, clock: RunClock) -> None:
+        self._number = number
+        self._ring = ring
+        self._clock = clock
+        self._open: tuple[Source, Reader] | None = None
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+        self._open = None
+
+    def run(self, ticket: Ticket, plan_fd: int) -> Result:
+        start, cpu_before, queue_before = self._clock.now(), time.thread_time_ns(), _run_queue_ns()
+        job: Job = pickle.loads(os.pread(plan_fd, ticket.length, ticket.offset))
+        size = job.source.size
+        buffers = [self._ring.buffer(number, ticket.batch_size, size) for number in ticket.buffers]
+        events: list[Event] = []
+        try:
+            reading = self._reader(job.source, ticket.slide, events).read(job, buffers)
+        except (OSError, ValueError, openslide.OpenSlideError) as error:
+            self.close()
+            reading = Reading(
+                failed=list(range(len(job.targets))),
+                error=f"the slide can no longer be opened: {first_line(error)}",
+            )
+        queue_after = _run_queue_ns()
+        events.append(
+            WorkerBatch(
+                cpu_ns=time.thread_time_ns() - cpu_before,
+                t=self._clock.now(),
+                worker=self._number,
+                slide=ticket.slide,
+                job=ticket.job,
+                start=start,
+                tiles=job.tiles_completed,
+                read_ns=reading.read_ns,
+                storage_ns=reading.storage_ns,
+                decode_ns=reading.decode_ns,
+                run_queue_ns=(
+                    None
+                    if queue_before is None or queue_after is None
+                    else queue_after - queue_before
+                ),
+                bytes_read=reading.bytes_read,
+                pixels_decoded=reading.pixels_decoded,
+                pixels_covered=job.tiles_completed * size * size,
+            )
+        )
+        failed = b""
+        if reading.failed:
+            failed = np.packbits(np.isin(np.arange(len(job.targets)), reading.failed)).tobytes()
+        return Result(ticket.plan, ticket.job, events, failed, reading.error)
+
+    def _reader(self, source: Source, slide: int, events: list[Event]) -> Reader:
+        if self._open is None or self._open[0] != source:
+            self.close()
+            start = self._clock.now()
+            self._open = source, BlockReader(source) if source.format else RegionReader(source)
+            opened = ReaderOpen(t=self._clock.now(), start=start, worker=self._number, slide=slide)
+            events.append(opened)
+        return self._open[1]
+
+
+def _run_queue_ns() -> int | None:
+    """How long this thread has waited for a core, where the kernel keeps count."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
+    except (OSError, IndexError):
+        return None
+
+
+def main(number: int, ring_fd: int, channel_fd: int, origin: int) -> None:
+    children.become_helper()
+    channel = socket.socket(fileno=channel_fd)
+    with (
+        closing(Worker(number, Ring(ring_fd), RunClock(origin))) as worker,
+        suppress(ConnectionError),
+    ):
+        channel.send(READY)
+        while True:
+            message, fds, _, _ = socket.recv_fds(channel, MAX_MESSAGE, 1)
+            if not message:
+                return
+            result = worker.run(Ticket(*pickle.loads(message)), fds[0])
+            os.close(fds[0])
+            channel.send(pickle.dumps(tuple(result)))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,51 @@
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+from wsiprof.events import Batch
+
+from support import WSIPROF, events_of, stained, wait_for, write_slide
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
+    monkeypatch.delenv("NO_COLOR", raising=False)
+
+
+@pytest.fixture(scope="session")
+def slide(tmp_path_factory):
+    """9 x 7 tiles of tissue, the last column and row overhanging."""
+    path = tmp_path_factory.mktemp("slides") / "tissue.tiff"
+    return write_slide(path, stained(2000, 1500), downsamples=(1, 4))
+
+
+@pytest.fixture
+def live(slide, tmp_path):
+    """A recording that has begun its loop and goes on until it is stopped."""
+    out = tmp_path / "live.json"
+    flags = [
+        "--model",
+        "none",
+        "--workers",
+        "2",
+        "--batch-size",
+        "8",
+        "--loop",
+        "--duration",
+        "200",
+    ]
+    command = [*WSIPROF, "record", "--slide", slide, "--out", out, *flags]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            wait_for(lambda: len(events_of(out, Batch)) > 10)
+            yield process, out
+        finally:
+            process.kill()

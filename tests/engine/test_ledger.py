@@ -1,0 +1,63 @@
+import os
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wsiprof.analysis.spans import LOOP_STAGES
+from wsiprof.engine.emitter import Emitter
+from wsiprof.engine.ledger import Ledger, Marks
+from wsiprof.engine.loader import TileBatch
+from wsiprof.events import Batch, Dropped, End, codec
+
+BATCH = TileBatch(0, 0, np.arange(4), np.empty(0), {}, 0, 0, False)
+
+
+def test_a_host_wait_that_the_gpu_never_felt_costs_nothing():
+    ledger = Ledger(0, writes=False)
+    ledger.settle(BATCH, Marks(0, 100, (0, 100), (0, 0)), 0, 0)
+    ledger.note_wait(10, 80)
+    batch = ledger.settle(BATCH, Marks(100, 200, (105, 200), (80, 90)), 0, 0)
+    assert (batch.loader_wait_ns, batch.ready_wait_ns, batch.copy_ns) == (0, 0, 10)
+    assert (batch.preprocess_ns, batch.forward_ns, batch.write_ns) == (5, 95, None)
+
+
+def test_an_idle_gpu_is_charged_to_the_loader_and_then_the_copy():
+    ledger = Ledger(100, writes=False)
+    ledger.note_wait(10, 150)
+    batch = ledger.settle(BATCH, Marks(165, 200, (165, 200), (152, 165)), 0, 0)
+    assert (batch.loader_wait_ns, batch.ready_wait_ns, batch.forward_ns) == (50, 13, 35)
+
+
+spans = st.tuples(st.integers(0, 1000), st.integers(0, 1000)).map(sorted).map(tuple)
+
+
+@given(st.lists(st.tuples(spans, spans, spans, spans, spans), min_size=1, max_size=6))
+def test_stages_never_exceed_the_wall_time_and_batches_leave_no_gap(turns):
+    ledger, end = Ledger(0, writes=True), 0
+    for wait, write, compute, forward, copy in turns:
+        ledger.note_wait(*wait)
+        ledger.note_write(*write)
+        batch = ledger.settle(BATCH, Marks(*compute, forward, copy), 0, 0)
+        stages = [getattr(batch, f"{stage}_ns") for stage in LOOP_STAGES]
+        assert min(stages) >= 0
+        assert sum(stages) <= batch.t - batch.start
+        assert batch.start == end
+        end = batch.t
+
+
+def test_an_unread_pipe_drops_and_counts_instead_of_blocking():
+    read_fd, write_fd = os.pipe()
+    emitter = Emitter(write_fd, backlog_bytes=1000)
+    batch = Ledger(0, writes=False).settle(BATCH, Marks(1, 2), 0, 0)
+    for _ in range(5000):
+        emitter.emit(batch)
+    emitter.emit(End(t=3, status="complete"))
+    received = os.read(read_fd, 1 << 20)
+    emitter.close()
+    received += os.read(read_fd, 1 << 20)
+    os.close(read_fd)
+    *batches, dropped, end = map(codec.decode, received.splitlines())
+    assert all(isinstance(event, Batch) for event in batches)
+    assert dropped == Dropped(t=3, count=5000 - len(batches), tiles=4 * (5000 - len(batches)))
+    assert end.status == "complete"

@@ -1,0 +1,29 @@
+"""A live terminal profiler for whole-slide image inference.
+
+`load` opens a saved session. `read_tiles` is the engine's reader, for use in your own code.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wsiprof.errors import InputError, ReadError
+
+if TYPE_CHECKING:
+    from wsiprof.engine.api import read_tiles
+    from wsiprof.session import Session, load
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "ReadError", "Session", "__version__", "load", "read_tiles"]
+
+# Every helper process imports this package, and none should pay for what it does not use.
+_LAZY = {
+    "Session": "wsiprof.session",
+    "load": "wsiprof.session",
+    "read_tiles": "wsiprof.engine.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'wsiprof' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

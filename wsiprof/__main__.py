@@ -1,0 +1,3 @@
+from wsiprof.cli import main
+
+main()

@@ -1,0 +1,107 @@
+"""Sums over spans of time. Given the spans' edges, each function returns one value per span.
+
+A batch that straddles an edge is shared between both sides, so that every figure is weighted by
+time. NaN means not measured.
+"""
+
+import numpy as np
+
+from wsiprof.analysis.series import Floats, Series
+from wsiprof.analysis.timeline import Timeline
+
+#: In the order in which a batch goes through them.
+LOOP_STAGES = ("loader_wait", "ready_wait", "preprocess", "forward", "write")
+
+
+def spread(starts: Floats, ends: Floats, amounts: Floats, edges: Floats) -> Floats:
+    """How much falls between the edges, of amounts spread evenly over ordered intervals."""
+    if not len(starts):
+        return np.zeros(len(edges) - 1)
+    last = np.minimum(np.searchsorted(ends, edges), len(ends) - 1)
+    part = np.clip((edges - starts[last]) / np.maximum(ends[last] - starts[last], 1), 0, 1)
+    return np.diff((np.cumsum(amounts) - amounts)[last] + amounts[last] * part)
+
+
+def tiles(timeline: Timeline, edges: Floats) -> Floats:
+    batches = timeline.batches
+    rows = batches.around(edges[0], edges[-1])
+    return spread(batches["start"][rows], batches["t"][rows], batches["tiles"][rows], edges)
+
+
+def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
+    """The time that the loop spent in each stage."""
+    batches = timeline.batches
+    rows = batches.around(edges[0], edges[-1])
+    ends = batches["t"][rows]
+    spent = {}
+    for stage in reversed(LOOP_STAGES):
+        lengths = batches[f"{stage}_ns"][rows]
+        if np.isnan(lengths).all():
+            spent[stage] = np.full(len(edges) - 1, np.nan)
+            continue
+        lengths = np.nan_to_num(lengths)
+        spent[stage] = spread(ends - lengths, ends, lengths, edges)
+        ends = ends - lengths
+
+    waits = timeline.waits
+    if len(waits) and not (len(batches) and waits["t"][-1] <= batches["t"][-1]):
+        # A wait that no batch has ended yet.
+        unfinished = np.diff(np.clip(edges, waits["start"][-1], waits["t"][-1]))
+        spent["loader_wait"] = np.nan_to_num(spent["loader_wait"]) + unfinished
+    return {stage: spent[stage] for stage in LOOP_STAGES}
+
+
+def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
+    """The share of time in which a kernel of this run was on the GPU.
+
+    Both sources can only overstate it, so the lower is taken. CUDA events also count the gaps
+    between launches, and NVML also counts other processes.
+    """
+    samples = timeline.gpu_busy
+    rows = samples.around(edges[0], edges[-1])
+    starts, ends, fractions = (samples[name][rows] for name in ("start", "t", "fraction"))
+    # A sample that reaches into warm-up, or past the last batch, says little about the loop.
+    inside = (starts >= (timeline.steady_start or 0)) & (
+        ends <= timeline.accounted_until(timeline.now)
+    )
+    starts, ends, fractions = starts[inside], ends[inside], fractions[inside]
+    covered = spread(starts, ends, ends - starts, edges)
+    by_driver = _divide(spread(starts, ends, (ends - starts) * fractions, edges), covered)
+    spent = stage_ns(timeline, edges)
+    by_events = _divide(np.nan_to_num(spent["preprocess"] + spent["forward"]), np.diff(edges))
+    return np.minimum(by_driver, by_events)
+
+
+def counter_rate(series: Series, name: str, edges: Floats) -> Floats:
+    """How fast a running total grew, per nanosecond."""
+    times, totals = _measured(series, name, edges)
+    if len(times) < 2:
+        return np.full(len(edges) - 1, np.nan)
+    within = np.clip(edges, times[0], times[-1])
+    # A total can dip for one sample, when a child has ended and its parent has not yet reaped it.
+    growth = np.diff(np.interp(within, times, np.maximum.accumulate(totals)))
+    return _divide(growth, np.diff(within))
+
+
+def gauge_mean(series: Series, name: str, edges: Floats) -> Floats:
+    """The mean of a reading, each taken to hold since the one before it."""
+    times, values = _measured(series, name, edges)
+    starts, ends = times[:-1], times[1:]
+    weighted = spread(starts, ends, (ends - starts) * values[1:], edges)
+    return _divide(weighted, spread(starts, ends, ends - starts, edges))
+
+
+def pressure_share(timeline: Timeline, name: str, edges: Floats) -> Floats:
+    """The share of time under pressure, for a name such as "cgroup_io_some"."""
+    return np.minimum(1, counter_rate(timeline.system, name, edges) * 1000)
+
+
+def _measured(series: Series, name: str, edges: Floats) -> tuple[Floats, Floats]:
+    rows = series.around(edges[0], edges[-1])
+    times, values = series["t"][rows], series[name][rows]
+    measured = ~np.isnan(values)
+    return times[measured], values[measured]
+
+
+def _divide(top: Floats, bottom: Floats) -> Floats:
+    return np.asarray(np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0))

@@ -1,0 +1,129 @@
+"""Finding stalls in a stream of events. The recorder and every viewer run this same detector."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from statistics import median
+
+from wsiprof.analysis.thresholds import STALL_HISTORY, STALL_MEDIANS, STALL_MIN_NS
+from wsiprof.events import (
+    Batch,
+    Ceiling,
+    Dropped,
+    End,
+    Event,
+    Phase,
+    SystemSample,
+    Waiting,
+    WorkerDied,
+    WorkersStarted,
+)
+from wsiprof.units import SECOND, number
+
+
+@dataclass(frozen=True)
+class Stall:
+    """`noticed` is when the alert appeared. `end` is None while it goes on."""
+
+    start: int
+    noticed: int
+    end: int | None = None
+    usual_interval_ns: int | None = None
+    stopped: tuple[int, ...] = ()
+    dead: tuple[int, ...] = ()
+
+    @property
+    def symptom(self) -> str:
+        for workers, state in ((self.dead, "died"), (self.stopped, "stopped by a signal")):
+            if workers:
+                names = ", ".join(map(str, workers))
+                return f"worker{'s' * (len(workers) > 1)} {names} {state}"
+        if self.usual_interval_ns is None:
+            return "the first batch is slow to come"
+        return f"no batch, where one usually takes {_span(self.usual_interval_ns)}"
+
+
+def _span(nanoseconds: int) -> str:
+    seconds = nanoseconds / SECOND
+    return number(seconds, " s") if seconds >= 1 else number(seconds * 1000, " ms")
+
+
+class StallDetector:
+    """Samples keep arriving through a hang, so a stall is found while it lasts.
+
+    Symptoms that overlap in time make one stall.
+    """
+
+    def __init__(self) -> None:
+        self.stalls: list[Stall] = []
+        self._intervals: deque[int] = deque(maxlen=STALL_HISTORY)
+        self._expected: int | None = None
+        self._last_batch: int | None = None
+        self._gap_open = False
+        self._stopped: tuple[int, ...] = ()
+        self._dead: tuple[int, ...] = ()
+        self._workers_since = 0
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Batch):
+            self._on_batch(event)
+        elif isinstance(event, Ceiling):
+            self._expected = event.batch_ns
+        elif isinstance(event, Phase) and event.name == "steady":
+            self._last_batch = event.t
+        elif self._last_batch is None:
+            return
+        elif isinstance(event, Phase | End):
+            self._last_batch, self._gap_open, self._stopped, self._dead = None, False, (), ()
+            self._update(event.t)
+        elif isinstance(event, Dropped):
+            self._last_batch = max(self._last_batch, event.t)
+        elif isinstance(event, WorkerDied):
+            self._dead = (event.worker,)
+            self._update(event.t)
+        elif isinstance(event, WorkersStarted):
+            self._stopped, self._dead, self._workers_since = (), (), event.t
+            self._update(event.t)
+        elif isinstance(event, SystemSample | Waiting):
+            if isinstance(event, SystemSample) and event.t > self._workers_since:
+                self._stopped = event.stopped_workers
+                # The engine ends the others when one dies, and they are not to blame.
+                self._dead = self._dead or event.dead_workers
+            self._gap_open = self._is_stall(event.t - self._last_batch)
+            self._update(event.t)
+
+    def _on_batch(self, batch: Batch) -> None:
+        interval = batch.t - batch.start
+        if self._is_stall(interval):
+            self._last_batch, self._gap_open = batch.start, True
+            self._update(batch.t)
+        elif self._gap_open and not (self.stalls[-1].stopped or self.stalls[-1].dead):
+            self.stalls.pop()  # The batches came on time; only the news of them was late.
+        self._last_batch, self._gap_open = batch.t, False
+        self._intervals.append(interval)
+        self._update(batch.t)
+
+    def _usual_interval(self) -> int | None:
+        return int(median(self._intervals)) if self._intervals else self._expected
+
+    def _is_stall(self, gap: int) -> bool:
+        return gap > STALL_MIN_NS and gap > STALL_MEDIANS * (self._usual_interval() or 0)
+
+    def _update(self, now: int) -> None:
+        current = self.stalls[-1] if self.stalls and self.stalls[-1].end is None else None
+        if not (self._gap_open or self._stopped or self._dead):
+            if current:
+                self.stalls[-1] = replace(current, end=max(now, current.start))
+            return
+        if current is None:
+            current = Stall(start=now, noticed=now, usual_interval_ns=self._usual_interval())
+            self.stalls.append(current)
+        start = current.start
+        if self._gap_open and self._last_batch is not None:
+            previous_end = self.stalls[-2].end if len(self.stalls) > 1 else None
+            start = min(start, max(self._last_batch, previous_end or 0))
+        self.stalls[-1] = replace(
+            current,
+            start=start,
+            stopped=tuple(sorted({*current.stopped, *self._stopped})),
+            dead=tuple(sorted({*current.dead, *self._dead})),
+        )

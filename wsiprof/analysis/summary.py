@@ -1,0 +1,136 @@
+"""The whole run in one object: what `report --json` prints."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from wsiprof import events as ev
+from wsiprof.analysis import messages
+from wsiprof.analysis.alerts import alerts_until
+from wsiprof.analysis.series import ratio, total
+from wsiprof.analysis.timeline import SCOPES, Timeline
+from wsiprof.analysis.verdict import Verdict, judge
+from wsiprof.analysis.window import StageStats, Window, describe, measure, stage_durations
+from wsiprof.units import SECOND
+
+
+@dataclass(frozen=True)
+class AlertSummary:
+    """`open` means that the stall had not ended when the session did, or has not yet."""
+
+    start_s: float
+    duration_s: float
+    cause: str
+    message: str
+    open: bool
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Fractions are weighted by time over the steady phase. What was not measured is None."""
+
+    status: ev.Status
+    message: str | None
+    labels: list[str]
+    tiles: int
+    timed_batches: int
+    slides: int
+    failed_slides: int
+    failed_tiles: int
+    dropped_events: int
+    ceiling_tiles_per_second: float | None
+    tiles_per_second: float | None
+    end_to_end_seconds: float
+    phases: dict[str, float | None]
+    gpu_busy_fraction: float | None
+    loader_wait_fraction: float | None
+    data_pipeline_fraction: float | None
+    forward_fraction: float | None
+    loop_fractions: dict[str, float | None] | None
+    read_amplification: float | None
+    read_amplification_estimated: bool
+    cores_used: float | None
+    peak_rss_bytes: int | None
+    stages: dict[str, StageStats | None]
+    pressure: dict[str, dict[str, dict[str, int | None]]]
+    alerts: list[AlertSummary]
+    verdict: Verdict
+    embeddings: list[str]
+    notices: list[str]
+    limits: dict[str, str]
+
+
+def summarise(timeline: Timeline) -> Summary:
+    now, told = timeline.now, timeline.messages
+    window = measure(timeline, 0, now)
+    shares = window.shares if window else {}
+    dropped = [event for event in told if isinstance(event, ev.Dropped)]
+    tiles = int(timeline.batches["tiles"].sum()) + sum(event.tiles for event in dropped)
+    failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
+    slides = [opened.facts for opened in timeline.slides.values()]
+    pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
+    rss = timeline.system["rss_bytes"]
+    return Summary(
+        status=timeline.status,
+        message=timeline.end.message if timeline.end else None,
+        labels=messages.labels(timeline.engine, any(slide.synthetic for slide in slides)),
+        tiles=tiles,
+        timed_batches=len(timeline.batches),
+        slides=len(slides) + failed_slides,
+        failed_slides=failed_slides,
+        failed_tiles=sum(len(e.coords) for e in told if isinstance(e, ev.TilesFailed)),
+        dropped_events=sum(event.count for event in dropped),
+        ceiling_tiles_per_second=timeline.ceiling.tiles_per_second if timeline.ceiling else None,
+        tiles_per_second=ratio(tiles * SECOND, window.end - window.start) if window else None,
+        end_to_end_seconds=now / SECOND,
+        phases=phase_seconds(timeline, now),
+        gpu_busy_fraction=window.gpu_busy if window else None,
+        loader_wait_fraction=shares.get("loader_wait"),
+        data_pipeline_fraction=total(np.array(pipeline, np.float64)),
+        forward_fraction=shares.get("forward"),
+        loop_fractions=shares or None,
+        read_amplification=window.workers.read_amplification if window else None,
+        read_amplification_estimated=any(slide.reader == "openslide" for slide in slides),
+        cores_used=window.cores_used if window else None,
+        peak_rss_bytes=None if np.isnan(rss).all() else int(np.nanmax(rss)),
+        stages={name: describe(ms) for name, ms in stage_durations(timeline, 0, now).items()},
+        pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
+        alerts=[
+            AlertSummary(a.start / SECOND, (a.end - a.start) / SECOND, a.cause, a.message, a.open)
+            for a in alerts_until(timeline, now)
+        ],
+        verdict=judge(timeline, window),
+        embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
+        notices=[line for event in told if (line := messages.describe(event))],
+        limits=limits(timeline, window),
+    )
+
+
+def phase_seconds(timeline: Timeline, at: int) -> dict[str, float | None]:
+    seconds: dict[str, float | None] = dict.fromkeys(get_args(ev.PhaseName))
+    phases = [phase for phase in timeline.phases if phase.t <= at]
+    for phase, end in zip(phases, [*(later.t for later in phases[1:]), at], strict=True):
+        seconds[phase.name] = (seconds[phase.name] or 0) + (end - phase.t) / SECOND
+    return seconds
+
+
+def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
+    """The recorded limits, and the reason if a GPU was in use but has no busy fraction."""
+    recorded = dict(timeline.limits)
+    explained = recorded.keys() & {"NVML", "GPU samples", "GPU busy"}
+    if timeline.gpu and window and window.gpu_busy is None and not explained:
+        recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
+    return recorded
+
+
+def _pressure(timeline: Timeline, scope: str) -> dict[str, dict[str, int | None]]:
+    def growth(name: str) -> int | None:
+        totals = timeline.system[name]
+        totals = totals[~np.isnan(totals)]
+        return int(totals[-1] - totals[0]) if len(totals) > 1 else None
+
+    return {
+        resource: {f"{kind}_us": growth(f"{scope}_{resource}_{kind}") for kind in ("some", "full")}
+        for resource in ev.RESOURCES
+    }

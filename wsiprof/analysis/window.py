@@ -1,0 +1,125 @@
+"""What the loop, the workers and the machine did over one span of the steady phase."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsiprof.analysis import spans
+from wsiprof.analysis.series import Floats, known, ratio, total
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.units import MS, SECOND
+
+
+@dataclass(frozen=True)
+class WorkerLoad:
+    """`busy` is the workers' share of time in jobs, and `on_cpu` the share of that on a core."""
+
+    busy: float | None
+    on_cpu: float | None
+    cpu_ns_per_tile: float | None
+    read_amplification: float | None
+
+
+@dataclass(frozen=True)
+class Window:
+    """`shares` has each loop stage's share of the wall time, and the rest as "other"."""
+
+    start: int
+    end: int
+    tiles_per_second: float | None
+    shares: dict[str, float | None]
+    gpu_busy: float | None
+    cores_used: float | None
+    workers: WorkerLoad
+
+
+@dataclass(frozen=True)
+class StageStats:
+    count: int
+    total_ms: float
+    mean_ms: float
+    stdev_ms: float | None
+    p50_ms: float
+    p90_ms: float
+    p95_ms: float
+    p99_ms: float
+    max_ms: float
+
+
+def measure(timeline: Timeline, start: int, end: int) -> Window | None:
+    """The part of `start` to `end` that lies in the steady phase, or None if none does."""
+    if timeline.steady_start is None:
+        return None
+    start, end = max(start, timeline.steady_start), timeline.accounted_until(end)
+    if end <= start:
+        return None
+    edges = np.array([start, end], np.float64)
+    shares = {
+        stage: known(spent[0] / (end - start))
+        for stage, spent in spans.stage_ns(timeline, edges).items()
+    }
+    shares["other"] = max(0.0, 1 - sum(share or 0 for share in shares.values()))
+    return Window(
+        start=start,
+        end=end,
+        tiles_per_second=float(spans.tiles(timeline, edges)[0]) * SECOND / (end - start),
+        shares=shares,
+        gpu_busy=known(spans.gpu_busy(timeline, edges)[0]),
+        cores_used=known(spans.counter_rate(timeline.system, "cpu_ns", edges)[0]),
+        workers=_worker_load(timeline, start, end),
+    )
+
+
+def _worker_load(timeline: Timeline, start: int, end: int) -> WorkerLoad:
+    jobs = timeline.jobs
+    rows = jobs.between(start, end)
+    began, ended, cpu = jobs["start"][rows], jobs["t"][rows], total(jobs["cpu_ns"][rows])
+    if not len(ended) or timeline.engine is None:
+        return WorkerLoad(None, None, None, None)
+    # Jobs still running are unknown, so time after the last one to end counts only up to a point.
+    horizon = max(float(ended.max()), end - float((ended - began).max()))
+    capacity = max(1, timeline.engine.workers) * (horizon - start)
+    decoded = jobs["pixels_decoded"][rows]
+    return WorkerLoad(
+        busy=ratio(total(ended - np.maximum(began, start)), capacity),
+        on_cpu=ratio(cpu, total(ended - began)),
+        cpu_ns_per_tile=ratio(cpu, total(jobs["tiles"][rows])),
+        read_amplification=ratio(
+            total(decoded), total(jobs["pixels_covered"][rows][~np.isnan(decoded)])
+        ),
+    )
+
+
+def stage_durations(timeline: Timeline, start: int, end: int) -> dict[str, Floats]:
+    """Milliseconds of each stage, for the jobs and batches that ended in the span."""
+    opens, jobs, batches = timeline.opens, timeline.jobs, timeline.batches
+    open_rows, job_rows, batch_rows = (s.between(start, end) for s in (opens, jobs, batches))
+    nanoseconds = {
+        "reader_open": opens["t"][open_rows] - opens["start"][open_rows],
+        "reader_read": jobs["read_ns"][job_rows],
+        "storage": jobs["storage_ns"][job_rows],
+        "decode": jobs["decode_ns"][job_rows],
+        "worker_batch": jobs["t"][job_rows] - jobs["start"][job_rows],
+    }
+    for stage in ("loader_wait", "ready_wait", "copy", "preprocess", "forward", "write"):
+        nanoseconds[stage] = batches[f"{stage}_ns"][batch_rows]
+    return {stage: values[~np.isnan(values)] / MS for stage, values in nanoseconds.items()}
+
+
+def describe(milliseconds: Floats) -> StageStats | None:
+    if not len(milliseconds):
+        return None
+    ordered = np.sort(milliseconds)
+    ranks = np.array([0.5, 0.9, 0.95, 0.99]) * (len(ordered) - 1)
+    p50, p90, p95, p99 = np.interp(ranks, np.arange(len(ordered)), ordered).tolist()
+    return StageStats(
+        count=len(ordered),
+        total_ms=float(ordered.sum()),
+        mean_ms=float(ordered.mean()),
+        stdev_ms=float(ordered.std(ddof=1)) if len(ordered) > 1 else None,
+        p50_ms=p50,
+        p90_ms=p90,
+        p95_ms=p95,
+        p99_ms=p99,
+        max_ms=float(ordered[-1]),
+    )

@@ -1,0 +1,52 @@
+"""This process's control groups, and the share of the CPU that they leave it."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+PROC_SELF = Path("/proc/self")
+
+
+def directories(controller: str | None, proc: Path = PROC_SELF) -> Iterator[Path]:
+    """Our group's folder and then its ancestors: for a v1 controller, or for v2 with None."""
+    try:
+        memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
+        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
+    except OSError:
+        return
+    groups = [
+        Path(path) for _, names, path in memberships if (controller or "") in names.split(",")
+    ]
+    for fields in mounts if groups else []:
+        root, mount_point, kind, options = Path(fields[3]), Path(fields[4]), fields[-3], fields[-1]
+        holds_controller = kind == "cgroup" and controller in options.split(",")
+        if holds_controller if controller else kind == "cgroup2":
+            # A container may have only its own group mounted, under a path that it cannot see.
+            inside = groups[0].relative_to(root) if groups[0].is_relative_to(root) else Path()
+            yield from (mount_point / part for part in (inside, *inside.parents))
+            return
+
+
+def cpu_quota(proc: Path = PROC_SELF) -> float | None:
+    """The tightest limit on our group or any ancestor, in cores."""
+    sources = [[folder / "cpu.max"] for folder in directories(None, proc)]
+    sources += [
+        [folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"]
+        for folder in directories("cpu", proc)
+    ]
+    limits = []
+    for files in sources:
+        try:
+            quota, period = " ".join(file.read_text() for file in files).split()
+            limits.append(int(quota) / int(period))
+        except (OSError, ValueError):  # No such file, or "max".
+            continue
+    return min((limit for limit in limits if limit > 0), default=None)
+
+
+def usable_cores(proc: Path = PROC_SELF) -> int:
+    """Cores that affinity and quota allow. `os.cpu_count` would count the whole host's."""
+    cores = len(os.sched_getaffinity(0))
+    quota = cpu_quota(proc)
+    return cores if quota is None else max(1, min(cores, math.ceil(quota)))

@@ -1,0 +1,55 @@
+"""Helper processes that never outlive the process that started them.
+
+They are plain subprocesses. Forking is unsafe beside CUDA, and multiprocessing's spawn would
+import the user's main script again.
+"""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from typing import Any
+
+_PARENT_VARIABLE = "WSIPROF_PARENT"
+_PR_SET_PDEATHSIG = 1
+
+
+def spawn(
+    module: str, *arguments: object, env: dict[str, str] | None = None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Run one of our modules with this interpreter and its import path."""
+    # The kernel sends the death signal when the parent *thread* ends, so only the main thread
+    # may ask for it. Other threads' children end when they find their sockets closed.
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    environment = {
+        **os.environ,
+        **(env or {}),
+        "PYTHONPATH": os.pathsep.join(entry or "." for entry in sys.path),
+        _PARENT_VARIABLE: str(os.getpid()) if on_main_thread else "",
+    }
+    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    return subprocess.Popen(command, env=environment, **{"stdin": subprocess.DEVNULL, **options})
+
+
+def die_with_parent() -> None:
+    """Have the kernel kill this process, even stopped or in native code, when its parent ends."""
+    if parent := os.environ.pop(_PARENT_VARIABLE, ""):
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        if os.getppid() != int(parent):
+            os._exit(1)
+
+
+def become_helper() -> None:
+    """Leave stopping to the parent: terminals and schedulers signal every process of a job."""
+    die_with_parent()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {member.value: member.name for member in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"

@@ -1,0 +1,104 @@
+"""The verbs and their flags. Docstrings here are the help text."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from wsiprof.config import ReaderChoice, Settings
+
+RunOptions = Annotated[Settings, Parameter(name="*", negative=())]
+Out = Annotated[Path | None, Parameter(help="The session file. Default: a new time-stamped name.")]
+Theme = Annotated[
+    Literal["dark", "light", "colour-blind"] | None,
+    Parameter(help="The colours, which are remembered for next time."),
+]
+Flag = Annotated[bool, Parameter(negative=())]
+_DEFAULTS = Settings()
+
+
+def demo(
+    *,
+    duration: float = 60,
+    model: str = "resnet18",
+    device: str | None = None,
+    reader: ReaderChoice = "auto",
+    workers: int | None = None,
+    out: Out = None,
+    force: Flag = False,
+    theme: Theme = None,
+) -> int:
+    """Watch a one-minute run on a generated slide. Needs no download.
+
+    Parameters
+    ----------
+    duration
+        Seconds to run for.
+    model
+        A timm name, which gets random weights, or none.
+    device
+        cpu, cuda or cuda:N. Default: the first GPU, if there is one.
+    reader
+        Choose openslide to see how an ordinary pipeline reads.
+    workers
+        Reader processes. Default: from the usable cores.
+    force
+        Replace an existing session.
+    """
+    from wsiprof.cli.demo import run_demo
+
+    settings = Settings(
+        duration=duration, model=model, device=device, reader=reader, workers=workers, force=force
+    )
+    return run_demo(settings, out, theme)
+
+
+def tui(*, settings: RunOptions = _DEFAULTS, out: Out = None, theme: Theme = None) -> int:
+    """Run inference on slides, watch it live and save the session."""
+    from wsiprof.cli.watch import run_and_watch
+
+    return run_and_watch(settings, out, theme)
+
+
+def record(*, settings: RunOptions = _DEFAULTS, out: Out = None) -> int:
+    """Run inference on slides without the TUI, save the session and print its report."""
+    from wsiprof.cli.record import run_headless
+
+    return run_headless(settings, out)
+
+
+def replay(session: Path, /, *, theme: Theme = None) -> int:
+    """Replay a session, or follow one that is still being recorded."""
+    from wsiprof.cli.replay import run_replay
+
+    return run_replay(session, theme)
+
+
+def report(*sessions: Path, json: Flag = False) -> int:
+    """Print the summary and verdict of sessions.
+
+    Parameters
+    ----------
+    json
+        Print one JSON object for each session.
+    """
+    from wsiprof.cli.report import run_report
+
+    return run_report(sessions, json)
+
+
+def doctor(*, slide: Path | None = None) -> int:
+    """Say what can be measured on this machine, and why not.
+
+    Parameters
+    ----------
+    slide
+        Also show this slide's layout and what reading it will cost.
+    """
+    from wsiprof.cli.doctor import run_doctor
+
+    return run_doctor(slide)
+
+
+ALL: tuple[Callable[..., int], ...] = (demo, tui, record, replay, report, doctor)

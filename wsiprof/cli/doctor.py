@@ -1,0 +1,100 @@
+"""`wsiprof doctor`: what can be measured here, and what a slide will cost to read."""
+
+import os
+import sys
+from pathlib import Path
+
+from wsiprof import __version__
+from wsiprof.cli.terminal import console, print_pairs
+from wsiprof.engine.survey import SlideSurvey, describe_torch, survey_slide
+from wsiprof.errors import InputError
+from wsiprof.events import RunClock
+from wsiprof.probes.machine import describe_machine, own_commit
+from wsiprof.probes.nvml import GpuProbe, Nvml
+from wsiprof.probes.pressure import PressureProbe
+from wsiprof.probes.processes import TreeProbe
+from wsiprof.units import MS, NA, SECOND, number, plural, size
+
+Rows = list[tuple[str, str]]
+
+
+def run_doctor(slide: Path | None) -> int:
+    if sys.platform != "linux":
+        raise InputError("recording needs Linux; `replay` and `report` work here")
+    survey = survey_slide(str(slide)) if slide else None
+    out = console()
+    print_pairs(out, _machine() + _gpus() + _kernel())
+    if survey:
+        out.print()
+        print_pairs(out, _slide(survey))
+    return 0
+
+
+def _machine() -> Rows:
+    machine = describe_machine()
+    quota = "" if machine.cpu_quota is None else f", a quota of {machine.cpu_quota:g}"
+    cores = f"{machine.usable_cores} of {machine.host_cores} cores usable{quota}"
+    libraries = (f"{name} {version or NA}" for name, version in machine.libraries.items())
+    return [
+        ("wsiprof", f"{__version__}, commit {own_commit() or NA}"),
+        (
+            "CPU",
+            f"{machine.cpu or NA}: {cores}",
+        ),
+        ("Memory", size(machine.memory_bytes)),
+        ("Libraries", ", ".join(libraries)),
+        ("torch", describe_torch()),
+    ]
+
+
+def _gpus() -> Rows:
+    nvml = Nvml()
+    rows = []
+    for index, handle in enumerate(nvml.handles()):
+        GpuProbe(nvml, handle, RunClock()).read()
+        rows.append((f"GPU {index}", nvml.call("GPU name", "nvmlDeviceGetName", handle) or NA))
+    if not rows:
+        return [("GPU samples", f"{NA}: {next(iter(nvml.limits.values()), 'NVML lists no GPU')}")]
+    missing = [(subject, f"{NA}: {reason}") for subject, reason in nvml.limits.items()]
+    return rows + (missing or [("GPU samples", "yes: busy time, memory, power, clocks, heat")])
+
+
+def _kernel() -> Rows:
+    rows = []
+    for scope, probe in (
+        ("host", PressureProbe.for_host()),
+        ("cgroup", PressureProbe.for_cgroup()),
+    ):
+        probe.read()
+        rows.append((f"PSI {scope}", f"{NA}: {probe.reason}" if probe.reason else "yes"))
+    readable = TreeProbe(os.getpid()).read() is not None
+    rows.append(
+        ("Processes", "yes: CPU, RSS, faults" if readable else f"{NA}: /proc is unreadable")
+    )
+    for label, name in (("Run queue", "schedstat"), ("Bytes read", "io")):
+        path = Path("/proc/thread-self") / name
+        rows.append((label, "yes" if path.exists() else f"{NA}: this kernel has no {path}"))
+    return rows
+
+
+def _slide(survey: SlideSurvey) -> Rows:
+    header, facts = survey.header, survey.slide.facts
+    spacing = NA if facts.slide_mpp is None else f"{facts.slide_mpp:.4g} µm/px"
+    rows = [
+        ("Slide", f"{header.name}: {header.vendor}, {size(header.file_bytes)}, spacing {spacing}")
+    ]
+    for level in header.levels:
+        blocks = f"{level.block[0]}x{level.block[1]} px" if level.block else NA
+        layout = f"{level.width:,} x {level.height:,}, downsample {level.downsample:.4g}"
+        rows.append((f"Level {level.index}", f"{layout}, blocks {blocks}"))
+    tiles = f"{plural(facts.tiles, 'tile')} of {facts.read_size} px at level {facts.level}"
+    rows.append(("At defaults", f"{tiles}, found in {facts.tiling_ns / SECOND:.1f} s"))
+    for reader, cost in survey.costs.items():
+        text = f"read amplification {number(cost.amplification, 'x')}"
+        if cost.ns_per_tile:
+            seconds = number(cost.ns_per_tile * facts.tiles / SECOND)
+            text += f"; about {number(cost.ns_per_tile / MS)} ms a tile, {seconds} s on one core"
+        rows.append((reader, text))
+    if facts.blocks_refusal:
+        rows.append(("blocks", f"{NA}: {facts.blocks_refusal}"))
+    return rows + [("Notice", notice) for notice in survey.slide.notices]

@@ -1,0 +1,130 @@
+"""`wsiprof report`: a session's summary, for people or as JSON."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+
+from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.verdict import suggestion
+from wsiprof.cli.terminal import console, print_pairs, print_table
+from wsiprof.errors import InputError
+from wsiprof.events.facts import Run
+from wsiprof.session import Session, load
+from wsiprof.units import NA, clock, number, percent, plural, printable, size
+
+_MAX_LINES = 10
+
+
+def run_report(paths: Sequence[Path], as_json: bool) -> int:
+    if not paths:
+        raise InputError("no session was given; run `wsiprof report SESSION.json`")
+    for position, session in enumerate([load(path) for path in paths]):
+        if as_json:
+            print(json.dumps(session.summary, indent=2))
+        else:
+            print("\n" * bool(position), end="")
+            print_report(session)
+    return 0
+
+
+def print_report(session: Session) -> None:
+    try:
+        run, summary = msgspec.convert(session.run, Run), msgspec.convert(session.summary, Summary)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{session.path} has a damaged summary: {error}") from None
+    out, verdict = console(), summary.verdict
+    status = summary.status + (f": {summary.message}" if summary.message else "")
+    print_pairs(out, [("Session", f"{session.path} ({status})"), *_work(run, summary)])
+    out.print(f"\nVerdict: {printable(verdict.cause)}", style="bold")
+    predicted, rate = verdict.predicted_tiles_per_second, summary.tiles_per_second
+    for line in (*verdict.evidence, suggestion(verdict.flags, verdict.advice, predicted, rate)):
+        out.print(f"  {printable(line)}")
+    out.print()
+    print_pairs(out, _figures(run, summary))
+    if summary.timed_batches:
+        out.print()
+        _print_stages(out, summary)
+    alerts = [
+        f"{clock(alert.start_s)}  {alert.duration_s:.1f} s  {alert.cause}: {alert.message}"
+        for alert in summary.alerts
+    ]
+    limits = [f"{subject}: {reason}" for subject, reason in summary.limits.items()]
+    out.print()
+    print_pairs(
+        out,
+        _listed("Alerts", alerts or ["none"])
+        + _listed("Embeddings", summary.embeddings)
+        + _listed("Notices", summary.notices)
+        + _listed("Limits", limits),
+    )
+
+
+def _listed(label: str, lines: list[str]) -> list[tuple[str, str]]:
+    if len(lines) > _MAX_LINES:
+        lines = [*lines[:_MAX_LINES], f"and {len(lines) - _MAX_LINES:,} more; see --json"]
+    return [("" if position else label, line) for position, line in enumerate(lines)]
+
+
+def _work(run: Run, summary: Summary) -> list[tuple[str, str]]:
+    paths = run.slide_paths
+    slides = Path(paths[0]).name if len(paths) == 1 else plural(len(paths), "slide")
+    rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]
+    if len(run.slides) == 1:
+        slide = run.slides[0]
+        spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
+        reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
+        rows.append(("Tiles", reading))
+    if engine := run.engine:
+        model = "none (reading alone)"
+        if engine.weights:
+            device = run.machine.gpu.name if run.machine.gpu else engine.device
+            model = f"{engine.model} ({engine.weights.kind}), {engine.precision} on {device}"
+        workers = plural(engine.workers, "worker")
+        rows.append(("Model", f"{model}, batch {engine.batch_size}, {workers}"))
+    return rows + _listed("Note", [", ".join(summary.labels)] if summary.labels else [])
+
+
+def _figures(run: Run, summary: Summary) -> list[tuple[str, str]]:
+    rate, ceiling = summary.tiles_per_second, summary.ceiling_tiles_per_second
+    throughput = number(rate, " tiles/s")
+    if rate is not None and ceiling:
+        throughput += f", {percent(rate / ceiling)} of the model's {number(ceiling)}"
+    amplification = number(summary.read_amplification, "x")
+    if summary.read_amplification is not None and summary.read_amplification_estimated:
+        amplification += " (estimated)"
+    shares = (summary.loop_fractions or {}).items()
+    loop = [f"{_words(stage)} {percent(share, 1)}" for stage, share in shares if share is not None]
+    phases = [f"{_words(name)} {time:.1f}" for name, time in summary.phases.items() if time]
+    cores = f"{number(summary.cores_used)} of {plural(run.machine.usable_cores, 'core')}"
+    rows = [
+        ("Throughput", throughput),
+        ("GPU busy", percent(summary.gpu_busy_fraction)),
+        ("Loop time", ", ".join(loop) or NA),
+        ("Amplification", amplification),
+        ("Seconds", f"{summary.end_to_end_seconds:.1f}: {', '.join(phases)}"),
+        ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),
+    ]
+    for scope, resources in summary.pressure.items():
+        stalled = {name: totals["some_us"] for name, totals in resources.items()}
+        parts = [f"{name} {us / 1e6:.2f} s" for name, us in stalled.items() if us is not None]
+        rows.append((f"PSI {scope}", ", ".join(parts) or NA))
+    return rows
+
+
+def _print_stages(out: Console, summary: Summary) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("Stage, ms", min_width=13)
+    for heading in ("count", "mean", "p50", "p95", "max", "total"):
+        table.add_column(heading, justify="right")
+    for stage, s in summary.stages.items():
+        times = (s.mean_ms, s.p50_ms, s.p95_ms, s.max_ms, s.total_ms) if s else ()
+        table.add_row(_words(stage), f"{s.count:,}" if s else NA, *map(number, times))
+    print_table(out, table)
+
+
+def _words(key: str) -> str:
+    return printable(key.replace("_", " "))

@@ -1,0 +1,152 @@
+"""What the user asked for. A None here is chosen from the machine, the model or the slide."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from wsiprof.errors import InputError
+from wsiprof.units import parse_size
+
+DEFAULT_MPP = 0.5
+MAX_TILE_SIZE = 8192
+MAX_WORKERS = 512
+
+Precision = Literal["fp32", "fp16", "bf16"]
+ReaderChoice = Literal["auto", "blocks", "openslide"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of one run.
+
+    Parameters
+    ----------
+    slide
+        A slide, or a folder of them. Repeatable.
+    tile_size
+        Tile edge in pixels. Default: the encoder's input size.
+    overlap
+        Share of a tile that its neighbour repeats, from 0 to below 1.
+    mpp
+        Target spacing in microns per pixel. Default: 0.5, or level 0 if the slide has no spacing.
+    level
+        Read this pyramid level instead of a target spacing.
+    slide_mpp
+        The true level-0 spacing, where the file's is missing or wrong.
+    min_tissue
+        Least tissue share of a tile. 0 keeps the whole grid.
+    max_tiles
+        Stop after this many tiles.
+    duration
+        Stop this many seconds after the first batch.
+    loop
+        Read the slides again and again until the duration is up.
+    model
+        A timm name, hf-hub:ID, module:factory, or none to time reading alone.
+    weights
+        auto (pretrained where they can be had, else random), pretrained, random, or a file.
+    device
+        cpu, cuda or cuda:N. Default: the first GPU, if there is one.
+    precision
+        Default: fp16 on a GPU, fp32 on a CPU.
+    batch_size
+        Default: 256 on a GPU, 16 on a CPU.
+    workers
+        Reader processes; 0 reads inside the loop. Default: from the usable cores.
+    prefetch
+        Batches read ahead of the model. Default: enough to keep every worker busy.
+    reader
+        blocks decodes each stored block once; openslide reads a region per tile.
+    supertile
+        For the openslide reader: read NxN tiles at once.
+    openslide_cache
+        For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB.
+    serial_copy
+        Copy to the GPU and run the model in turn, for comparison.
+    embeddings
+        Write each slide's features and coordinates to an .h5 file in this folder.
+    force
+        Replace an existing session or embeddings.
+    """
+
+    slide: tuple[str, ...] = ()
+    tile_size: int | None = None
+    overlap: float = 0.0
+    mpp: float | None = None
+    level: int | None = None
+    slide_mpp: float | None = None
+    min_tissue: float = 0.1
+    max_tiles: int | None = None
+    duration: float | None = None
+    loop: bool = False
+    model: str = "resnet50"
+    weights: str = "auto"
+    device: str | None = None
+    precision: Precision | None = None
+    batch_size: int | None = None
+    workers: int | None = None
+    prefetch: int | None = None
+    reader: ReaderChoice = "auto"
+    supertile: int = 1
+    openslide_cache: str | None = None
+    serial_copy: bool = False
+    embeddings: str | None = None
+    force: bool = False
+
+    @property
+    def openslide_cache_bytes(self) -> int | None:
+        return None if self.openslide_cache is None else parse_size(self.openslide_cache)
+
+    @property
+    def tunes_openslide(self) -> bool:
+        return self.supertile > 1 or self.openslide_cache_bytes is not None
+
+    def check(self) -> None:
+        """Refuse what is wrong whatever the slide, the model and the machine."""
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (least <= value <= most and math.isfinite(value)):
+                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                raise InputError(f"--{name.replace('_', '-')} must be {allowed}, not {value}")
+        conflicts = {
+            "no slide was given; pass --slide PATH, or try `wsiprof demo`": not self.slide,
+            "--mpp and --level both choose the scale; give only one": (
+                self.mpp is not None and self.level is not None
+            ),
+            "--supertile and --openslide-cache do not apply to --reader blocks; drop either": (
+                self.tunes_openslide and self.reader == "blocks"
+            ),
+            "--model none makes no embeddings; name a model or drop --embeddings": (
+                self.embeddings is not None and self.model == "none"
+            ),
+            "--slide and --embeddings each need a path, not empty text": (
+                "" in (*self.slide, self.embeddings)
+            ),
+            "--loop never ends by itself; add --duration SECONDS": self.loop and not self.duration,
+            "--loop would embed each tile many times; drop it or --embeddings": (
+                self.loop and self.embeddings is not None
+            ),
+            f"unknown device {self.device!r}; use cpu, cuda or cuda:N": (
+                not re.fullmatch(r"cpu|cuda(:\d+)?", self.device or "cpu")
+            ),
+        }
+        for message, holds in conflicts.items():
+            if holds:
+                raise InputError(message)
+
+
+_RANGES: dict[str, tuple[float, float]] = {
+    "tile_size": (1, MAX_TILE_SIZE),
+    "overlap": (0, 0.99),
+    "mpp": (0.001, 1000),
+    "level": (0, math.inf),
+    "slide_mpp": (0.001, 1000),
+    "min_tissue": (0, 1),
+    "max_tiles": (1, math.inf),
+    "duration": (0.001, math.inf),
+    "batch_size": (1, 65536),
+    "workers": (0, MAX_WORKERS),
+    "prefetch": (1, math.inf),
+    "supertile": (1, 64),
+}

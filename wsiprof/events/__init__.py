@@ -1,0 +1,268 @@
+"""The raw readings of a run. Alerts and verdicts are derived from these and never stored in them.
+
+Every time is in nanoseconds of the monotonic clock since the run began. `t` is when the thing
+ended or was read. What is unknown is None, never 0.
+"""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from wsiprof.events.facts import Engine, Gpu, Slide, SlideMap
+
+PhaseName = Literal["startup", "model_load", "tiling", "warmup", "steady", "finish"]
+Ending = Literal["complete", "interrupted", "failed"]
+Status = Literal["running", "complete", "interrupted", "failed"]
+RESOURCES = ("cpu", "memory", "io")
+
+
+class RunClock:
+    """The monotonic clock is one for all processes, so each needs only the run's origin."""
+
+    def __init__(self, origin: int | None = None) -> None:
+        self.origin = time.monotonic_ns() if origin is None else origin
+
+    def now(self) -> int:
+        return time.monotonic_ns() - self.origin
+
+
+def _kind(class_name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
+
+
+class Event(
+    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=_kind
+):
+    t: int
+    lane: int = 0
+
+
+Emit = Callable[[Event], None]
+
+
+class Phase(Event, frozen=True, kw_only=True):
+    """The run enters a phase, which lasts until the next one."""
+
+    name: PhaseName
+
+
+class EngineReady(Event, frozen=True, kw_only=True):
+    """The input was accepted and the model is loaded."""
+
+    engine: Engine
+    gpu: Gpu | None = None
+
+
+class Ceiling(Event, frozen=True, kw_only=True):
+    """The model alone, timed on dummy tensors."""
+
+    tiles_per_second: float
+    batch_ns: int
+    batches: int
+
+
+class SlideOpened(Event, frozen=True, kw_only=True):
+    """A slide was tiled. `slide`, here and in other events, indexes the run's `slide_paths`."""
+
+    slide: int
+    facts: Slide
+    map: SlideMap
+
+
+class SlideFailed(Event, frozen=True, kw_only=True):
+    slide: int
+    message: str
+
+
+class TilesFailed(Event, frozen=True, kw_only=True):
+    """Tiles that could not be read, as level-0 origins. They get no embedding."""
+
+    slide: int
+    coords: list[tuple[int, int]]
+    message: str
+
+
+class EmbeddingsSaved(Event, frozen=True, kw_only=True):
+    slide: int
+    path: str
+    tiles: int
+
+
+class WorkersStarted(Event, frozen=True, kw_only=True):
+    """The reader processes, by worker number. They replace any earlier ones."""
+
+    pids: list[int]
+
+
+class WorkerDied(Event, frozen=True, kw_only=True):
+    worker: int
+    exit_code: int
+
+
+class ReaderOpen(Event, frozen=True, kw_only=True):
+    worker: int
+    slide: int
+    start: int
+
+
+class WorkerBatch(Event, frozen=True, kw_only=True):
+    """One job of one worker: a few blocks or regions, read and cut into tiles.
+
+    `read_ns` is storage plus decoding, which only the blocks reader can tell apart. `tiles` are
+    those that this job completes, and `pixels_covered` is their area at the read level.
+    """
+
+    worker: int
+    slide: int
+    job: int
+    start: int
+    tiles: int
+    read_ns: int
+    cpu_ns: int
+    pixels_covered: int
+    storage_ns: int | None = None
+    decode_ns: int | None = None
+    run_queue_ns: int | None = None
+    bytes_read: int | None = None
+    pixels_decoded: int | None = None
+
+
+class Batch(Event, frozen=True, kw_only=True):
+    """One turn of the loop, from the end of the previous batch (`start`) to its own (`t`).
+
+    Loader wait, ready wait, preprocess, forward and write never overlap, and leave a remainder.
+    The copy overlaps earlier batches; the part that delays this one is the ready wait. `ready`
+    counts the batches that were waiting behind this one. `x` and `y` place its first tile.
+    """
+
+    slide: int
+    index: int
+    start: int
+    tiles: int
+    x: int
+    y: int
+    ready: int
+    loader_wait_ns: int
+    compute_start: int
+    copy_start: int | None = None
+    copy_ns: int | None = None
+    ready_wait_ns: int | None = None
+    preprocess_ns: int | None = None
+    forward_ns: int | None = None
+    write_ns: int | None = None
+
+
+class Waiting(Event, frozen=True, kw_only=True):
+    """The loop has had nothing to do but wait for the loader since `start`."""
+
+    start: int
+
+
+class Pressure(msgspec.Struct, frozen=True, array_like=True):
+    """The kernel's running PSI totals, in microseconds."""
+
+    cpu_some: int | None = None
+    cpu_full: int | None = None
+    memory_some: int | None = None
+    memory_full: int | None = None
+    io_some: int | None = None
+    io_full: int | None = None
+
+
+class SystemSample(Event, frozen=True, kw_only=True):
+    """PSI, and the engine's process tree. CPU time and faults are running totals."""
+
+    host: Pressure | None = None
+    cgroup: Pressure | None = None
+    cpu_ns: int | None = None
+    rss_bytes: int | None = None
+    minor_faults: int | None = None
+    major_faults: int | None = None
+    stopped_workers: tuple[int, ...] = ()
+    dead_workers: tuple[int, ...] = ()
+
+
+class GpuIdentified(Event, frozen=True, kw_only=True):
+    """The engine's GPU, with what NVML adds to its description."""
+
+    gpu: Gpu
+
+
+class GpuSample(Event, frozen=True, kw_only=True):
+    """NVML's readings of the whole device. `clock_events` is its bit mask of reasons."""
+
+    utilization: float | None = None
+    memory_bytes: int | None = None
+    power_w: float | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    clock_events: int | None = None
+
+
+class GpuBusy(Event, frozen=True, kw_only=True):
+    """The driver's own record: a kernel ran for `fraction` of the time from `start` to `t`."""
+
+    start: int
+    fraction: float
+
+
+class Limit(Event, frozen=True, kw_only=True):
+    """Why `subject` is not measured, or only estimated."""
+
+    subject: str
+    reason: str
+
+
+class Notice(Event, frozen=True, kw_only=True):
+    message: str
+
+
+class Output(Event, frozen=True, kw_only=True):
+    """A line that the engine or one of its libraries printed."""
+
+    text: str
+
+
+class Dropped(Event, frozen=True, kw_only=True):
+    """Events that were thrown away so as not to block the loop, and the tiles that they counted."""
+
+    count: int
+    tiles: int
+
+
+class End(Event, frozen=True, kw_only=True):
+    """The last event. `rejected` means that the input was refused before any work."""
+
+    status: Ending
+    message: str | None = None
+    rejected: bool = False
+
+
+AnyEvent = (
+    Phase
+    | EngineReady
+    | Ceiling
+    | SlideOpened
+    | SlideFailed
+    | TilesFailed
+    | EmbeddingsSaved
+    | WorkersStarted
+    | WorkerDied
+    | ReaderOpen
+    | WorkerBatch
+    | Batch
+    | Waiting
+    | SystemSample
+    | GpuIdentified
+    | GpuSample
+    | GpuBusy
+    | Limit
+    | Notice
+    | Output
+    | Dropped
+    | End
+)

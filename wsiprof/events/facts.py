@@ -1,0 +1,132 @@
+"""What a session says about its run: the machine, the model and the slides."""
+
+from typing import Any, Literal
+
+import msgspec
+
+
+class Gpu(msgspec.Struct, frozen=True, kw_only=True):
+    """The GPU in use. Torch supplies the first five values and NVML the rest."""
+
+    name: str
+    uuid: str
+    memory_bytes: int
+    cuda: str | None = None
+    cudnn: int | None = None
+    driver: str | None = None
+    power_limit_w: float | None = None
+    max_sm_clock_mhz: int | None = None
+
+
+class Machine(msgspec.Struct, frozen=True, kw_only=True):
+    """`usable_cores` is what affinity and the cgroup quota leave of `host_cores`."""
+
+    host: str
+    system: str
+    cpu: str | None
+    host_cores: int | None
+    usable_cores: int
+    cpu_quota: float | None
+    memory_bytes: int
+    libraries: dict[str, str | None]
+    gpu: Gpu | None = None
+
+
+class Weights(msgspec.Struct, frozen=True, kw_only=True):
+    """`sha256` covers the names and values of the model's tensors, before any cast."""
+
+    kind: Literal["pretrained", "random", "file", "factory"]
+    sha256: str
+    parameters: int
+    source: str | None = None
+    revision: str | None = None
+
+
+class Transform(msgspec.Struct, frozen=True, kw_only=True):
+    """A tile is resized to `size` if need be, scaled to 0-1, then normalised."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resize: str = "antialiased bilinear"
+
+
+class Engine(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings in force, once defaults were chosen. With no model, its facts are None."""
+
+    model: str
+    device: str
+    batch_size: int
+    workers: int
+    prefetch: int
+    tile_size: int
+    precision: str | None = None
+    torch_threads: int | None = None
+    weights: Weights | None = None
+    transform: Transform | None = None
+
+
+class Slide(msgspec.Struct, frozen=True, kw_only=True):
+    """A slide and how it is read. `block` and `read_size` are in pixels of `level`.
+
+    Where OpenSlide reads it, either `blocks_refusal` says why the blocks reader cannot, or
+    `blocks_tile_ns` is what a tile would cost that reader, from a sample.
+    """
+
+    id: str
+    path: str
+    vendor: str
+    synthetic: bool
+    file_bytes: int
+    fingerprint: str
+    width: int
+    height: int
+    slide_mpp: float | None
+    level: int
+    downsample: float
+    block: tuple[int, int] | None
+    read_size: int
+    tile_mpp: float | None
+    tiles: int
+    batches: int
+    coords_sha256: str
+    reader: Literal["blocks", "openslide"]
+    blocks_refusal: str | None
+    blocks_tile_ns: int | None
+    supertile: int
+    openslide_cache_bytes: int | None
+    tiling_ns: int
+
+
+class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
+    """A JPEG thumbnail, and for each of its pixels the batch and the worker batch that cover it.
+
+    The two grids are zlib-compressed little-endian int32, row by row, with -1 for no tile.
+    """
+
+    width: int
+    height: int
+    thumbnail: bytes
+    batch_grid: bytes
+    job_grid: bytes
+
+
+class Run(msgspec.Struct, frozen=True, kw_only=True):
+    """A journal's header has what is known at the start; a finished session has all of it.
+
+    Event times count from `started_at`, when the monotonic clock read `monotonic_origin_ns`.
+    `limits` maps each thing that was not measured, or only estimated, to the reason.
+    """
+
+    id: str
+    started_at: str
+    monotonic_origin_ns: int
+    wsiprof_version: str
+    wsiprof_commit: str | None
+    command: list[str]
+    settings: dict[str, Any]
+    slide_paths: list[str]
+    machine: Machine
+    engine: Engine | None = None
+    slides: list[Slide] = []
+    limits: dict[str, str] = {}

@@ -1,0 +1,60 @@
+"""The machine and the software that a run is on."""
+
+import os
+import platform
+import socket
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from wsiprof import cgroup
+from wsiprof.events.facts import Machine
+
+LIBRARIES = (
+    *("torch", "timm", "numpy", "openslide-python", "openslide-bin"),
+    *("tifffile", "imagecodecs", "pillow", "h5py", "nvidia-ml-py"),
+)
+_PACKAGE = Path(__file__).parent.parent
+
+
+def describe_machine() -> Machine:
+    return Machine(
+        host=socket.gethostname(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        cpu=_cpu_model(),
+        host_cores=os.cpu_count(),
+        usable_cores=cgroup.usable_cores(),
+        cpu_quota=cgroup.cpu_quota(),
+        memory_bytes=psutil.virtual_memory().total,
+        libraries={"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
+    )
+
+
+def own_commit() -> str | None:
+    """The commit of a checkout, or the one stamped into a build."""
+    with suppress(OSError, subprocess.SubprocessError):
+        if (_PACKAGE / "COMMIT").exists():
+            return (_PACKAGE / "COMMIT").read_text().strip() or None
+        if (_PACKAGE.parent / ".git").exists():
+            describe = ["git", "describe", "--always", "--abbrev=40", "--exclude=*", "--dirty"]
+            done = subprocess.run(describe, cwd=_PACKAGE, capture_output=True, text=True, timeout=5)
+            return done.stdout.strip() or None
+    return None
+
+
+def _cpu_model() -> str | None:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return None
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

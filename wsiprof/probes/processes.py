@@ -1,0 +1,63 @@
+"""CPU time, memory, page faults and state of a process and all its descendants."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from wsiprof.units import SECOND
+
+# Finding descendants means reading every process on the host, so it is done less often.
+_RESCAN_SECONDS = 2.0
+
+
+@dataclass
+class TreeReading:
+    """`states` maps each pid to the kernel's letter for it, such as R, S, T or Z."""
+
+    cpu_ns: int = 0
+    rss_bytes: int = 0
+    minor_faults: int = 0
+    major_faults: int = 0
+    states: dict[int, str] = field(default_factory=dict)
+
+
+class TreeProbe:
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._pids = [root]
+        self._next_scan = 0.0
+
+    def rescan(self) -> None:
+        self._next_scan = time.monotonic() + _RESCAN_SECONDS
+        with suppress(psutil.Error):
+            family = psutil.Process(self._root).children(recursive=True)
+            self._pids = [self._root, *(process.pid for process in family)]
+
+    def read(self) -> TreeReading | None:
+        if time.monotonic() > self._next_scan:
+            self.rescan()
+        reading = TreeReading()
+        ticks = private_pages = shared_pages = 0
+        for pid in self._pids:
+            try:
+                stat = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+                resident, shared = map(int, Path(f"/proc/{pid}/statm").read_bytes().split()[1:3])
+                reading.states[pid] = stat[0].decode()
+            except (OSError, ValueError, IndexError):
+                continue
+            # Each pair is the process's own count and that of the children it has reaped.
+            reading.minor_faults += int(stat[7]) + int(stat[8])
+            reading.major_faults += int(stat[9]) + int(stat[10])
+            ticks += sum(map(int, stat[11:15]))
+            # Every process maps the same batch buffers and libraries, so those count once.
+            private_pages += resident - shared
+            shared_pages = max(shared_pages, shared)
+        if reading.states.get(self._root, "Z") == "Z":
+            return None
+        reading.cpu_ns = ticks * SECOND // os.sysconf("SC_CLK_TCK")
+        reading.rss_bytes = (private_pages + shared_pages) * os.sysconf("SC_PAGE_SIZE")
+        return reading

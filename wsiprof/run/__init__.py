@@ -1,0 +1,1 @@
+"""Recording a run: starting the engine, sampling beside it, and writing the session."""

@@ -1,0 +1,82 @@
+"""The engine as the recorder sees it: a process that sends events and may print things."""
+
+import fcntl
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+import msgspec
+
+from wsiprof import children
+from wsiprof.events import RunClock
+from wsiprof.events.facts import Run
+from wsiprof.units import MIB
+
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1"}
+_MAX_READS = 64
+
+
+class LinePipe:
+    """The reading end of a pipe, as whole lines, never blocking."""
+
+    def __init__(self) -> None:
+        self._fd, self.write_fd = os.pipe()
+        os.set_blocking(self._fd, False)
+        with suppress(OSError):
+            fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, MIB)
+        self._rest = b""
+
+    def lines(self) -> list[bytes]:
+        chunks = [self._rest]
+        with suppress(BlockingIOError):
+            while len(chunks) < _MAX_READS and (chunk := os.read(self._fd, MIB)):
+                chunks.append(chunk)
+        *lines, rest = b"".join(chunks).split(b"\n")
+        self._rest = rest[-16 * MIB :]
+        return lines
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+
+class EngineProcess:
+    """It has a process group of its own, so the terminal's Ctrl-C reaches only the recorder."""
+
+    def __init__(self, run: Run, clock: RunClock) -> None:
+        self.events, self.output = LinePipe(), LinePipe()
+        self._process = children.spawn(
+            "wsiprof.engine",
+            self.events.write_fd,
+            clock.origin,
+            env=_QUIET,
+            pass_fds=[self.events.write_fd],
+            stdin=subprocess.PIPE,
+            stdout=self.output.write_fd,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+        os.close(self.events.write_fd)
+        os.close(self.output.write_fd)
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError), self._process.stdin as stdin:
+            stdin.write(msgspec.json.encode((run.settings, run.slide_paths)))
+        self.pid = self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def ask_to_stop(self) -> None:
+        self._process.terminate()
+
+    def kill(self) -> None:
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        self.events.close()
+        self.output.close()

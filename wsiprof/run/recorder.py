@@ -1,0 +1,132 @@
+"""The session's only writer. It merges the engine's events with its own samples."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from wsiprof import children
+from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.thresholds import RULES_VERSION
+from wsiprof.errors import InputError, RunError, first_line
+from wsiprof.events import Emit, End, Event, Output, Phase, RunClock, codec
+from wsiprof.events.facts import Run
+from wsiprof.probes.sampler import TICK_SECONDS, Sampler
+from wsiprof.run.engine_process import EngineProcess
+from wsiprof.session import Follower
+from wsiprof.store.journal import Journal
+
+EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 130}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Time to end the batch in hand and save finished slides. Slurm allows 30 s by default.
+_STOP_GRACE_SECONDS = 10.0
+_MAX_OUTPUT_LINES = 500
+_MAX_OUTPUT_CHARACTERS = 500
+
+
+class Recorder:
+    """Claims the path at once. `record` then runs the engine, passing each event to `watch`."""
+
+    def __init__(self, run: Run, out: Path) -> None:
+        self._run = run
+        self._clock = RunClock(run.monotonic_origin_ns)
+        self._journal = Journal(out, run, run.settings["force"])
+        self._stop_requests = 0
+        self._kill_at: float | None = None
+        self._engine_end: End | None = None
+        self._output_lines = 0
+        self._last_output = ""
+
+    def record(self, watch: Emit = lambda event: None) -> End:
+        """Raises `InputError`, leaving no trace, if the engine refuses the input."""
+        journal = self._journal
+        with closing(journal), _handling(STOP_SIGNALS, self._request_stop):
+            try:
+                with closing(EngineProcess(self._run, self._clock)) as engine:
+                    self._follow(engine, watch)
+                end = self._ending(engine)
+                if end.rejected:
+                    journal.discard()
+                    raise InputError(end.message)
+                journal.accept()
+                journal.append(end)
+                journal.flush()
+                watch(end)
+                timeline = Follower(journal.path).catch_up()
+                summary = msgspec.to_builtins(summarise(timeline))
+                journal.finish(timeline.run, RULES_VERSION, summary)
+            except OSError as error:
+                raise RunError(
+                    f"cannot write {journal.path}: {first_line(error)}; it holds the run so far"
+                ) from None
+        return end
+
+    def _request_stop(self, *_: object) -> None:
+        self._stop_requests += 1
+
+    def _follow(self, engine: EngineProcess, watch: Emit) -> None:
+        sampler = Sampler(engine.pid, self._clock)
+        next_tick = time.monotonic()
+        while True:
+            ended = engine.exit_code is not None
+            # Sampled first and written last, so no sample is ahead of a batch that preceded it.
+            samples = sampler.tick()
+            for line in engine.events.lines():
+                event = codec.decode(line)
+                if isinstance(event, End):
+                    self._engine_end = event
+                elif event:
+                    self._journal.append_line(line)
+                    if isinstance(event, Phase) and event.name == "steady":
+                        self._journal.accept()
+                    sampler.observe(event)
+                    watch(event)
+            for event in (*self._output(engine), *samples):
+                self._journal.append(event)
+                watch(event)
+            self._journal.flush()
+            if ended:
+                return
+            self._stop_if_asked(engine)
+            next_tick = max(next_tick + TICK_SECONDS, time.monotonic() + TICK_SECONDS / 2)
+            time.sleep(max(0, next_tick - time.monotonic()))
+
+    def _output(self, engine: EngineProcess) -> Iterator[Event]:
+        for line in engine.output.lines():
+            if text := line.decode(errors="replace").rstrip()[:_MAX_OUTPUT_CHARACTERS]:
+                self._last_output = text
+                self._output_lines += 1
+                if self._output_lines <= _MAX_OUTPUT_LINES:
+                    yield Output(t=self._clock.now(), text=text)
+
+    def _stop_if_asked(self, engine: EngineProcess) -> None:
+        if self._stop_requests and self._kill_at is None:
+            engine.ask_to_stop()
+            self._kill_at = time.monotonic() + _STOP_GRACE_SECONDS
+        elif self._kill_at and (self._stop_requests > 1 or time.monotonic() > self._kill_at):
+            engine.kill()
+
+    def _ending(self, engine: EngineProcess) -> End:
+        now, code = self._clock.now(), engine.exit_code or 0
+        if self._engine_end:
+            return msgspec.structs.replace(self._engine_end, t=now)
+        if self._stop_requests or -code in STOP_SIGNALS:
+            return End(t=now, status="interrupted")
+        last_words = f" after printing: {self._last_output}" if self._last_output else ""
+        message = f"the engine {children.describe_exit(code)}{last_words}"
+        return End(t=now, status="failed", message=message)
+
+
+@contextmanager
+def _handling(signals: tuple[signal.Signals, ...], handler: Callable[..., None]) -> Iterator[None]:
+    # Under nohup a hang-up is ignored, and must stay so.
+    wanted = [s for s in signals if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, handler) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old)

@@ -1,0 +1,133 @@
+"""Writing a session, so that whatever happens the path holds something that opens."""
+
+import fcntl
+import os
+import stat
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wsiprof.errors import InputError, first_line
+from wsiprof.events import Event, codec
+from wsiprof.events.facts import Run
+from wsiprof.store import layout
+
+_SYNC_SECONDS = 1.0
+
+
+def is_locked(fd: int) -> bool | None:
+    """Whether a recorder holds this file, or None if its file system cannot say."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    fcntl.flock(fd, fcntl.LOCK_UN)
+    return False
+
+
+class Journal:
+    """A file that `force` replaces is only set aside until `accept`, so bad input can undo it."""
+
+    def __init__(self, path: Path, run: Run, force: bool) -> None:
+        self.path = path
+        self._set_aside: Path | None = None
+        head = layout.Head(layout.JOURNAL_FORMAT, layout.VERSION, run)
+        self._buffer = bytearray(msgspec.json.encode(head) + b"\n")
+        self._fd = self._create(force, run.id)
+        with suppress(OSError):  # Some cluster file systems have no locks.
+            fcntl.flock(self._fd, fcntl.LOCK_EX)
+        self._closed = threading.Event()
+        # A slow disk must not hold up the samples or the alerts.
+        self._syncer = threading.Thread(target=self._sync, name="sync", daemon=True)
+        self._syncer.start()
+        try:
+            self.flush()
+        except OSError as error:
+            self.discard()
+            raise self._unwritable(error) from None
+
+    def _create(self, force: bool, run_id: str) -> int:
+        try:
+            if os.path.lexists(self.path):
+                self._check_replaceable(force)
+                self._set_aside = self.path.rename(self.path.with_name(f".{run_id}.replaced"))
+            return os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        except OSError as error:
+            if self._set_aside and not self.path.exists():
+                self._set_aside.rename(self.path)
+            raise self._unwritable(error) from None
+
+    def _check_replaceable(self, force: bool) -> None:
+        if not stat.S_ISREG(self.path.stat().st_mode):
+            raise InputError(f"--out {self.path} is not a regular file; give a file name")
+        with self.path.open("rb") as file:
+            if is_locked(file.fileno()):
+                raise InputError(f"{self.path} is being recorded right now; choose another --out")
+        if not force:
+            raise InputError(
+                f"{self.path} exists; choose another --out, or replace it with --force"
+            )
+
+    def _unwritable(self, error: OSError) -> InputError:
+        return InputError(f"cannot write {self.path}: {first_line(error)}; choose another --out")
+
+    def append(self, event: Event) -> None:
+        self._buffer += codec.encode(event)
+
+    def append_line(self, line: bytes) -> None:
+        self._buffer += line + b"\n"
+
+    def flush(self) -> None:
+        while self._buffer:
+            del self._buffer[: os.write(self._fd, self._buffer)]
+
+    def accept(self) -> None:
+        if self._set_aside:
+            self._set_aside.unlink(missing_ok=True)
+            self._set_aside = None
+
+    def discard(self) -> None:
+        """Leave the path as it was found."""
+        if self._set_aside:
+            self._set_aside.replace(self.path)
+        else:
+            self.path.unlink(missing_ok=True)
+        self.close()
+
+    def finish(self, run: Run, rules: int, summary: dict[str, Any]) -> None:
+        """Rewrite the journal as one JSON document, still an event a line, and swap it in."""
+        encode = msgspec.json.encode
+        partial = self.path.with_name(f".{run.id}.partial")
+        try:
+            with self.path.open("rb") as journal, partial.open("wb") as document:
+                stamp = layout.Stamp(layout.SESSION_FORMAT, layout.VERSION)
+                document.write(b'%b,\n"run":%b,\n' % (encode(stamp)[:-1], encode(run)))
+                document.write(b'"rules":%d,"summary":%b,\n' % (rules, encode(summary)))
+                document.write(layout.EVENTS_OPEN)
+                journal.readline()
+                previous = journal.readline()
+                for line in journal:
+                    document.write(previous[:-1] + b",\n")
+                    previous = line
+                document.write(previous + layout.EVENTS_CLOSE)
+                document.flush()
+                os.fsync(document.fileno())
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            self._syncer.join()
+            os.close(self._fd)
+
+    def _sync(self) -> None:
+        while not self._closed.wait(_SYNC_SECONDS):
+            with suppress(OSError):  # The next write reports it.
+                os.fsync(self._fd)
