@@ -1,4 +1,4 @@
-"""The GPU busy fraction against a torch.profiler kernel trace of the same run, in four cases."""
+"""The GPU busy fraction against a torch.profiler kernel trace of the same run, case by case."""
 
 import os
 import sys
@@ -14,7 +14,8 @@ import harness
 
 TOLERANCE = 0.05
 CASES = {
-    "saturated": [],
+    "saturated": ["--batch-size", 1024],
+    "default": [],
     "starved": ["--workers", 2],
     "launch-bound": ["--batch-size", 4],
     "busy-thread": [],

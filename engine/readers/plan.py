@@ -4,6 +4,7 @@ A batch holds a buffer from the first job that writes to it until the model has 
 are grouped so that few batches are open at once, which is what bounds memory.
 """
 
+import math
 import pickle
 from dataclasses import dataclass
 from itertools import pairwise
@@ -77,7 +78,7 @@ def plan_reads(
         if index is None:
             part = _plan_regions(source, origins, tiles, batch_size, workers)
         else:
-            part = _plan_blocks(source, index, origins, tiles, batch_size)
+            part = _plan_blocks(source, index, origins, tiles, batch_size, workers)
         if part.peak < buffers or len(part.batches) == 1:
             parts.append(part)
         else:
@@ -115,12 +116,13 @@ def locate_blocks(index: BlockIndex, places: Ints) -> Ints:
 
 
 def _plan_blocks(
-    source: Source, index: BlockIndex, origins: Ints, tiles: Ints, batch_size: int
+    source: Source, index: BlockIndex, origins: Ints, tiles: Ints, batch_size: int, workers: int
 ) -> _Part:
     assert source.level.block is not None
     places, piece_tile, piece_block = touched_blocks(source, origins[tiles])
     job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)
-    per_job = int(np.clip(job_pixels // np.prod(source.level.block), 1, _MAX_JOB_BLOCKS))
+    share = min(job_pixels // math.prod(source.level.block), len(places) // max(1, workers))
+    per_job = max(1, min(share, _MAX_JOB_BLOCKS))
     starts = np.searchsorted(piece_tile, np.arange(len(tiles) + 1))
     first, last = piece_block[starts[:-1]], piece_block[starts[1:] - 1]
 

@@ -81,8 +81,9 @@ def test_no_tissue_gives_no_tiles_and_a_hint(tmp_path):
 
 
 def test_a_slide_with_no_pyramid_gets_the_same_tiles_piece_by_piece(patch_of_tissue, monkeypatch):
-    whole = prepare(patch_of_tissue).coords.tolist()
     flat = write_slide("flat.tiff", tifffile.imread(patch_of_tissue), compression="zlib")
+    whole = prepare(flat).coords.tolist()
+    assert len(whole) >= 6
     monkeypatch.setattr(overview, "_PIECE", 100)
     assert prepare(flat).coords.tolist() == whole
 

@@ -54,22 +54,30 @@ def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
 def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
     """The share of time in which a kernel of this run was on the GPU.
 
-    Both sources can only overstate it, so the lower is taken. CUDA events also count the gaps
-    between launches, and NVML also counts other processes.
+    CUDA events say exactly when the model held the GPU, but count the gaps between launches.
+    NVML sees those gaps, but is coarse and also counts copies and other processes. So each NVML
+    sample says what part of the events' time was real, and can only lower it.
     """
     samples = timeline.gpu_busy
     rows = samples.around(edges[0], edges[-1])
     starts, ends, fractions = (samples[name][rows] for name in ("start", "t", "fraction"))
     # A sample that reaches into warm-up, or past the last batch, says little about the loop.
-    inside = (starts >= (timeline.steady_start or 0)) & (
-        ends <= timeline.accounted_until(timeline.now)
-    )
+    first, last = timeline.steady_start or 0, timeline.accounted_until(timeline.now)
+    inside = (starts >= first) & (ends <= last)
     starts, ends, fractions = starts[inside], ends[inside], fractions[inside]
-    covered = spread(starts, ends, ends - starts, edges)
-    by_driver = _divide(spread(starts, ends, (ends - starts) * fractions, edges), covered)
-    spent = stage_ns(timeline, edges)
-    by_events = _divide(np.nan_to_num(spent["preprocess"] + spent["forward"]), np.diff(edges))
-    return np.minimum(by_driver, by_events)
+    if not len(starts):
+        return np.full(len(edges) - 1, np.nan)
+
+    def held(spent: dict[str, Floats]) -> Floats:
+        return np.nan_to_num(spent["preprocess"] + spent["forward"])
+
+    during = stage_ns(timeline, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
+    by_events = held(during)[::2]
+    by_driver = (ends - starts) * fractions - np.nan_to_num(during["ready_wait"][::2])
+    real = spread(starts, ends, np.clip(by_driver, 0, by_events), edges)
+    claimed = spread(starts, ends, by_events, edges)
+    share = held(stage_ns(timeline, edges)) / np.diff(edges)
+    return np.where(share > 0, share * _divide(real, claimed), 0)
 
 
 def counter_rate(series: Series, name: str, edges: Floats) -> Floats:

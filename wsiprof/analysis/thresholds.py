@@ -17,7 +17,7 @@ STARVED_WAIT = 0.10
 MODEL_FORWARD = 0.80
 MODEL_OF_CEILING = 0.60
 #: A GPU this much less busy than its forward share is waiting for kernel launches.
-LAUNCH_GAP = 0.25
+LAUNCH_GAP = 0.10
 
 WORKERS_BUSY = 0.50
 WORKERS_ON_CPU = 0.60
