@@ -11,12 +11,13 @@ from wsiprof.errors import InputError, first_line
 from wsiprof.events import Ceiling, RunClock
 from wsiprof.units import SECOND
 
+# The allocator needs a pass or two to settle, and a GPU's clocks a moment under the power limit.
+_SETTLE_NS = SECOND // 2
+_MEASURE_NS = SECOND
+_MIN_TIMED_BATCHES = 3
+
 
 class CpuRunner(Runner):
-    _SETTLE_NS = 0
-    _MEASURE_NS = SECOND // 2
-    _MIN_TIMED_BATCHES = 2
-
     def __init__(
         self,
         encoder: Encoder,
@@ -43,8 +44,8 @@ class CpuRunner(Runner):
         tiles = torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device)
         inputs = self._preprocess(tiles)
         self._check_model(inputs)
-        self._repeat(inputs, self._SETTLE_NS, 0)
-        batches, elapsed = self._repeat(inputs, self._MEASURE_NS, self._MIN_TIMED_BATCHES)
+        self._repeat(inputs, _SETTLE_NS, 0)
+        batches, elapsed = self._repeat(inputs, _MEASURE_NS, _MIN_TIMED_BATCHES)
         return Ceiling(
             t=self._clock.now(),
             tiles_per_second=batches * batch_size * SECOND / elapsed,

@@ -13,7 +13,7 @@ from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.ring import Ring
 from wsiprof.engine.runner import Finished, Release
 from wsiprof.events import Ceiling, RunClock
-from wsiprof.units import MS, SECOND
+from wsiprof.units import MS
 
 # One batch running, and two queued behind it so that a late host leaves no gap.
 DEPTH = 3
@@ -45,9 +45,6 @@ class _Flight:
 
 class CudaRunner(CpuRunner):
     asynchronous = True
-    # Clocks take a moment to settle under the power limit.
-    _SETTLE_NS = SECOND // 2
-    _MEASURE_NS = SECOND
 
     def __init__(
         self,

@@ -1,0 +1,1 @@
+"""The terminal UI: a viewer of one session, live or finished."""

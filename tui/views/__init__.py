@@ -1,0 +1,1 @@
+"""The six views. Each lays out panels for the room that it has."""

@@ -7,6 +7,7 @@ import numpy as np
 from wsiprof.analysis import spans
 from wsiprof.analysis.series import Floats, known, ratio, total
 from wsiprof.analysis.timeline import Timeline
+from wsiprof.events import RESOURCES
 from wsiprof.units import MS, SECOND
 
 
@@ -68,6 +69,15 @@ def measure(timeline: Timeline, start: int, end: int) -> Window | None:
         cores_used=known(spans.counter_rate(timeline.system, "cpu_ns", edges)[0]),
         workers=_worker_load(timeline, start, end),
     )
+
+
+def pressure_some(timeline: Timeline, window: Window, scope: str) -> dict[str, float | None]:
+    """The share of the window in which some task waited, for each resource."""
+    edges = np.array([window.start, window.end], np.float64)
+    return {
+        resource: known(spans.pressure_share(timeline, f"{scope}_{resource}_some", edges)[0])
+        for resource in RESOURCES
+    }
 
 
 def _worker_load(timeline: Timeline, start: int, end: int) -> WorkerLoad:

@@ -1,0 +1,268 @@
+"""The app: a timer folds in new events, takes one snapshot and hands it to what is on screen."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.theme import Theme
+
+from wsiprof import themes
+from wsiprof.analysis.snapshot import Snapshot
+from wsiprof.session import Follower
+from wsiprof.themes import PALETTES, Palette, preference
+from wsiprof.tui.frame import Frame
+from wsiprof.tui.playhead import Playhead
+from wsiprof.tui.views.alerts import AlertsView
+from wsiprof.tui.views.batches import BatchesView
+from wsiprof.tui.views.overview import Overview
+from wsiprof.tui.views.slide_map import SlideMapView
+from wsiprof.tui.views.system import SystemView
+from wsiprof.tui.views.workers import WorkersView
+from wsiprof.tui.widgets.bars import HeaderBar, KeyBar, TabBar
+
+FRAME_SECONDS = 0.25
+_READ_BUDGET_SECONDS = 0.2
+
+
+class Recording(Protocol):
+    """A run that this viewer started."""
+
+    @property
+    def error(self) -> str | None: ...
+
+
+class MainScreen(Screen[None]):
+    """Holds the keys, so that a dialog over it gets them first."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(6)),
+        Binding("tab", "app.next_view(1)"),
+        Binding("shift+tab", "app.next_view(-1)"),
+        Binding("space", "app.toggle_play"),
+        Binding("left", "app.step(-0.05)"),
+        Binding("right", "app.step(0.05)"),
+        Binding("shift+left,pageup", "app.step(-0.5)"),
+        Binding("shift+right,pagedown", "app.step(0.5)"),
+        Binding("home", "app.seek(0)"),
+        Binding("end", "app.follow"),
+        Binding("plus,equals_sign", "app.zoom(1)"),
+        Binding("minus", "app.zoom(-1)"),
+        Binding("0", "app.zoom(0)"),
+        Binding("less_than_sign,comma", "app.change_speed(-1)"),
+        Binding("greater_than_sign,full_stop", "app.change_speed(1)"),
+        Binding("n", "app.jump_to_alert(1)"),
+        Binding("p", "app.jump_to_alert(-1)"),
+        Binding("e", "app.evidence"),
+        Binding("question_mark", "app.help"),
+        Binding("t", "app.next_theme"),
+        Binding("q", "app.quit"),
+    ]
+
+
+class ProfilerApp(App[bool]):
+    """Exits with True if the user wants the recording stopped."""
+
+    TITLE = "wsiprof"
+    CSS_PATH = Path(themes.__file__).with_name("app.tcss")
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "stop", priority=True)]
+
+    def __init__(
+        self,
+        follower: Follower,
+        theme: str | None = None,
+        recording: Recording | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._colourless = bool(os.environ.get("NO_COLOR"))
+        super().__init__(ansi_color=self._colourless or None)
+        self._follower, self._recording, self._now = follower, recording, clock
+        self._timeline = follower.timeline
+        self._playhead = Playhead(follower.timeline)
+        self._loading = True
+        self._last_tick = clock()
+        self._drawn: tuple[object, ...] = ()
+        self._alerts = AlertsView()
+        self._views = [
+            *(Overview(), SlideMapView(), WorkersView()),
+            *(SystemView(), BatchesView(), self._alerts),
+        ]
+        self._tabs = TabBar([view.TITLE for view in self._views])
+        self._header, self._keys = HeaderBar(), KeyBar()
+        for palette in PALETTES.values():
+            self.register_theme(_textual_theme(palette))
+        if theme:
+            preference.remember(theme)
+        self._palette = PALETTES[theme or preference.recall()]
+        self.theme = "ansi-dark" if self._colourless else self._palette.name
+
+    def get_default_screen(self) -> Screen[None]:
+        return MainScreen(id="_default")
+
+    def compose(self) -> ComposeResult:
+        for view in self._views[1:]:
+            view.display = False
+        yield from (self._header, self._tabs, *self._views, self._keys)
+
+    def on_mount(self) -> None:
+        if not self.is_headless:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self.action_stop)
+        self.tick()
+        self.set_interval(FRAME_SECONDS, self.tick)
+
+    def tick(self) -> None:
+        deadline = time.monotonic() + _READ_BUDGET_SECONDS
+        while (more := self._follower.advance()) and time.monotonic() < deadline:
+            pass
+        self._loading &= more
+        if self._recording and self._recording.error:
+            self.exit(False)
+        now = self._now()
+        self._playhead.advance(now - self._last_tick)
+        self._last_tick = now
+        self._draw()
+
+    def _draw(self) -> None:
+        timeline, head = self._timeline, self._playhead
+        state = (head.axis, head.following, head.playing, head.speed, self._loading)
+        wanted = (
+            timeline.revision,
+            timeline.status,
+            head.at,
+            self._palette,
+            self._tabs.current,
+            state,
+        )
+        if wanted == self._drawn:
+            return
+        self._drawn = wanted
+        palette = None if self._colourless else self._palette
+        frame = Frame(Snapshot(timeline, head.at), head.recent_axis, *state, palette)
+        for widget in (self._header, self._tabs, self._views[self._tabs.current], self._keys):
+            widget.show(frame)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for name in PALETTES:
+            yield SystemCommand(
+                f"Theme: {name}", "Use and remember it", partial(self._use_theme, name)
+            )
+        for number, view in enumerate(self._views):
+            yield SystemCommand(
+                f"View: {view.TITLE}", f"Key {number + 1}", partial(self.action_show_view, number)
+            )
+        yield SystemCommand("Help", "The keys, and what each metric means", self.action_help)
+        yield SystemCommand("Quit", "Key q", self.action_quit)
+
+    def _use_theme(self, name: str) -> None:
+        self._palette = PALETTES[name]
+        preference.remember(name)
+        if not self._colourless:
+            self.theme = name
+        self._draw()
+
+    def action_next_theme(self) -> None:
+        names = list(PALETTES)
+        self._use_theme(names[(names.index(self._palette.name) + 1) % len(names)])
+
+    def action_show_view(self, number: int) -> None:
+        self._tabs.current = number
+        for position, view in enumerate(self._views):
+            view.display = position == number
+        self._views[number].focus()
+        self._draw()
+
+    def action_next_view(self, direction: int) -> None:
+        self.action_show_view((self._tabs.current + direction) % len(self._views))
+
+    def action_toggle_play(self) -> None:
+        self._playhead.toggle()
+        self._draw()
+
+    def action_seek(self, time: int) -> None:
+        self._playhead.seek(time)
+        self._draw()
+
+    def action_follow(self) -> None:
+        self.action_seek(self._timeline.now)
+
+    def action_step(self, spans: float) -> None:
+        self._playhead.step(spans)
+        self._draw()
+
+    def action_zoom(self, direction: int) -> None:
+        self._playhead.zoom(direction)
+        self._draw()
+
+    def action_change_speed(self, direction: int) -> None:
+        self._playhead.change_speed(direction)
+        self._draw()
+
+    def action_jump_to_alert(self, direction: int) -> None:
+        if (number := self._playhead.jump_to_stall(direction)) is None:
+            self.notify(f"No {'later' if direction > 0 else 'earlier'} alert", timeout=2)
+        else:
+            self._alerts.select(number)
+        self._draw()
+
+    # Dialogs need Textual's stock widgets, which would delay the first frame if imported above.
+
+    def action_open_alert(self, number: int) -> None:
+        from wsiprof.tui.screens.evidence import alert_dialog
+
+        self._playhead.show_stall(number)
+        self._draw()
+        self.push_screen(alert_dialog(self._timeline, number))
+
+    def action_evidence(self) -> None:
+        from wsiprof.tui.screens.evidence import verdict_dialog
+
+        self.push_screen(verdict_dialog(Snapshot(self._timeline, self._playhead.at)))
+
+    def action_help(self) -> None:
+        from wsiprof.tui.screens.help import help_dialog
+
+        self.push_screen(help_dialog())
+
+    def action_stop(self) -> None:
+        self.exit(True)
+
+    async def action_quit(self) -> None:
+        from wsiprof.tui.screens.quit import QuitDialog
+
+        if self._recording is None or self._timeline.status != "running":
+            self.exit(False)
+        elif not isinstance(self.screen, QuitDialog):
+            self.push_screen(QuitDialog(), self._quit_as_chosen)
+
+    def _quit_as_chosen(self, choice: str | None) -> None:
+        if choice:
+            self.exit(choice == "stop")
+
+
+def _textual_theme(palette: Palette) -> Theme:
+    return Theme(
+        name=palette.name,
+        dark=palette.is_dark,
+        primary=palette.accent,
+        accent=palette.accent,
+        foreground=palette.text,
+        background=palette.background,
+        surface=palette.surface,
+        panel=palette.surface,
+        success=palette.good,
+        warning=palette.warning,
+        error=palette.bad,
+    )
+
+
+def view(follower: Follower, theme: str | None, recording: Recording | None = None) -> bool:
+    """Show a session until the user quits. Returns whether they asked to stop the recording."""
+    return bool(ProfilerApp(follower, theme, recording).run())

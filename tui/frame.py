@@ -1,0 +1,42 @@
+"""All that one redraw may look at."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wsiprof.analysis.series import Floats
+from wsiprof.analysis.snapshot import Snapshot
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.themes import Palette
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`palette` is None under NO_COLOR. `loading` means that the file is not all read yet."""
+
+    snapshot: Snapshot
+    recent_axis: tuple[int, int]
+    axis: tuple[int, int]
+    following: bool
+    playing: bool
+    speed: float
+    loading: bool
+    palette: Palette | None
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.snapshot.timeline
+
+    @property
+    def scope(self) -> str:
+        return "whole run" if self.snapshot.is_final else "last 10 s"
+
+    def edges(self, columns: int, axis: tuple[int, int] | None = None) -> Floats:
+        """The times that divide the axis into chart columns."""
+        start, end = axis or self.axis
+        columns = max(1, columns)
+        step = (end - start) / columns
+        if not self.snapshot.is_final:
+            # On a fixed grid, columns scroll instead of shimmering.
+            end = int(end // step * step)
+        return end - step * np.arange(columns, -1, -1)

@@ -1,0 +1,65 @@
+"""The figures behind the verdict, or behind one alert."""
+
+from wsiprof.analysis.alerts import explain
+from wsiprof.analysis.snapshot import Snapshot
+from wsiprof.analysis.summary import limits
+from wsiprof.analysis.timeline import SCOPES, Timeline
+from wsiprof.analysis.verdict import suggestion
+from wsiprof.analysis.window import Window, measure, pressure_some
+from wsiprof.events import Output
+from wsiprof.tui.screens.dialog import Dialog, Section
+from wsiprof.tui.widgets.charts import STAGE_NAMES
+from wsiprof.units import SECOND, clock, number, percent
+
+
+def verdict_dialog(snapshot: Snapshot) -> Dialog:
+    verdict, window, timeline = snapshot.verdict, snapshot.window, snapshot.timeline
+    rate = window.tiles_per_second if window else None
+    advice = suggestion(verdict.flags, verdict.advice, verdict.predicted_tiles_per_second, rate)
+    failure = [("failed", timeline.end.message)] if timeline.end and timeline.end.message else []
+    output = [(clock(e.t / SECOND), e.text) for e in snapshot.told if isinstance(e, Output)]
+    return Dialog(
+        f"Verdict: {verdict.cause}",
+        [
+            ("Evidence", [*failure, ("seen", " ".join(verdict.evidence)), ("advice", advice)]),
+            _readings(timeline, window),
+            ("Notices", [(clock(time / SECOND), text) for time, text in snapshot.notices[-200:]]),
+            ("Limits", list(limits(timeline, window).items())),
+            ("Printed by libraries", output),
+        ],
+    )
+
+
+def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
+    alert = explain(timeline, timeline.detector.stalls[number_in_run], timeline.now)
+    lasted = f"{(alert.end - alert.start) / SECOND:.1f} s{' so far' * alert.open}"
+    rows = [
+        ("symptom", f"{alert.message.capitalize()}; it lasted {lasted}."),
+        ("cause", alert.cause),
+        ("seen", " ".join(alert.evidence)),
+        ("advice", alert.advice),
+    ]
+    readings = _readings(timeline, measure(timeline, alert.start, alert.end))
+    return Dialog(f"Stall at {clock(alert.start / SECOND)}", [("Evidence", rows), readings])
+
+
+def _readings(timeline: Timeline, window: Window | None) -> Section:
+    if window is None:
+        return "Readings", []
+    load = window.workers
+    shares = [(name, window.shares[stage]) for stage, name in STAGE_NAMES.items()]
+    rows = [
+        ("throughput", number(window.tiles_per_second, " tiles/s")),
+        ("GPU busy", percent(window.gpu_busy)),
+        ("loop", ", ".join(f"{name} {percent(share)}" for name, share in shares if share)),
+        (
+            "workers",
+            f"in a job {percent(load.busy)} of the time, on a core {percent(load.on_cpu)} of that",
+        ),
+        ("amplification", number(load.read_amplification, "x")),
+        ("cores", f"{number(window.cores_used)} of {timeline.head.machine.usable_cores}"),
+    ]
+    for scope in SCOPES:
+        some = pressure_some(timeline, window, scope).items()
+        rows.append((f"PSI {scope}", ", ".join(f"{r} {percent(share, 1)}" for r, share in some)))
+    return f"Readings from {clock(window.start / SECOND)} to {clock(window.end / SECOND)}", rows

@@ -1,0 +1,174 @@
+"""How each stage's latency is spread, and which batches were slowest."""
+
+from typing import ClassVar
+
+import numpy as np
+from textual.binding import BindingType
+
+from wsiprof.analysis.series import Floats, known
+from wsiprof.analysis.window import describe, stage_durations
+from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink
+from wsiprof.tui.frame import Frame
+from wsiprof.tui.views.view import WIDE, View, visible_rows
+from wsiprof.tui.widgets import charts
+from wsiprof.tui.widgets.slide_picture import draw_slide
+from wsiprof.units import MS, NA, SECOND, clock, number, plural
+
+_MAX_LISTED = 200
+_HISTOGRAMS = {
+    "reader_read": ("worker read", "decode"),
+    "worker_batch": ("worker job", "decode"),
+    "loader_wait": ("loader wait", "loader_wait"),
+    "copy": ("copy", "ready_wait"),
+    "ready_wait": ("copy wait", "ready_wait"),
+    "preprocess": ("preprocess", "preprocess"),
+    "forward": ("forward", "forward"),
+    "write": ("write", "write"),
+}
+# Each sortable column: its heading, and the field of a batch that it shows.
+_SORTS = (
+    ("total", None),
+    ("wait", "loader_wait_ns"),
+    ("copy", "copy_ns"),
+    ("prep", "preprocess_ns"),
+    ("model", "forward_ns"),
+    ("write", "write_ns"),
+)
+_DECADES = ("10µs", "100µs", "1ms", "10ms", "100ms", "1s", "10s", "100s")
+_LEAST_EXPONENT = -2
+
+
+class BatchesView(View):
+    TITLE = "Batches"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        ("up", "move(-1)"),
+        ("down", "move(1)"),
+        ("s", "next_sort"),
+        ("enter", "go_to_batch"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sort = self._selected = 0
+        self._ends: list[int] = []
+
+    def action_move(self, rows: int) -> None:
+        self.action_select(self._selected + rows)
+
+    def action_select(self, position: int) -> None:
+        self._selected = max(0, min(len(self._ends) - 1, position))
+        self.redraw()
+
+    def action_next_sort(self) -> None:
+        self.action_sort((self._sort + 1) % len(_SORTS))
+
+    def action_sort(self, column: int) -> None:
+        self._sort = column
+        self.action_select(0)
+
+    async def action_go_to_batch(self) -> None:
+        if self._ends:
+            await self.app.run_action(f"seek({self._ends[self._selected]})")
+
+    def lay_out(self, canvas: Canvas, frame: Frame) -> None:
+        pitch = 3 if canvas.height >= 44 else 2 if canvas.height >= 32 else 1
+        histograms, lower = canvas.rows(2 + pitch * len(_HISTOGRAMS), None)
+        table, place = lower.columns(None, canvas.width - 96 if canvas.width >= WIDE else 0)
+        _draw_histograms(histograms, frame, pitch)
+        chosen = self._draw_table(table, frame)
+        if place.width:
+            batches = frame.timeline.batches
+            opened = (
+                frame.snapshot.slide
+                if chosen is None
+                else frame.timeline.slides.get(int(batches["slide"][chosen]))
+            )
+            index = -1 if chosen is None else int(batches["index"][chosen])
+            draw_slide(place.panel("The selected batch"), frame, opened, only_batch=index)
+
+    def _draw_table(self, canvas: Canvas, frame: Frame) -> int | None:
+        """Returns the selected batch's row in the timeline."""
+        batches = frame.timeline.batches
+        rows = batches.between(*frame.axis)
+        inside = canvas.panel(
+            "Slowest batches, ms", f"of {plural(rows.stop - rows.start, 'batch')} in view"
+        )
+        canvas.footnote(
+            [
+                ("s", ACCENT),
+                (" sort  ", MUTED),
+                ("↑↓", ACCENT),
+                (" select  ", MUTED),
+                ("enter", ACCENT),
+                (" go there", MUTED),
+            ]
+        )
+        columns = [
+            batches[name][rows] if name else batches["t"][rows] - batches["start"][rows]
+            for _, name in _SORTS
+        ]
+        order = np.argsort(-np.nan_to_num(columns[self._sort]), kind="stable")[:_MAX_LISTED]
+        self._ends = [int(end) for end in batches["t"][rows][order]]
+        self._selected = max(0, min(self._selected, len(order) - 1))
+        if not len(order):
+            inside.centre("No batch has ended in this span of time.")
+            return None
+
+        pitch = 8 if inside.width >= 84 else 7
+        ends = [16 + pitch * (column + 1) for column in range(len(_SORTS))]
+        inside.text(0, 0, "time", MUTED)
+        inside.right(16, 0, "batch", MUTED)
+        inside.text(ends[-1] + 3, 0, "first tile x,y", MUTED)
+        for column, ((heading, _), end) in enumerate(zip(_SORTS, ends, strict=True)):
+            sorted_by = column == self._sort
+            inside.right(end, 0, "▼" * sorted_by + heading, ACCENT if sorted_by else MUTED)
+            inside.area(end - pitch, 0, pitch, 1).on_click(f"sort({column})")
+        for y, position in enumerate(
+            visible_rows(self._selected, len(order), inside.height - 1), start=1
+        ):
+            line, within = inside.area(0, y, None, 1), int(order[position])
+            row = rows.start + within
+            ink = Ink("accent", reverse=True) if position == self._selected else PLAIN
+            line.fill(ink)
+            line.on_click(f"select({position})")
+            seconds = batches["t"][row] / SECOND
+            line.text(0, 0, f"{clock(seconds)}.{int(seconds % 1 * 10)}", ink)
+            line.right(16, 0, f"{batches['index'][row]:.0f}", ink)
+            for column, end in enumerate(ends):
+                value = number(known(columns[column][within] / MS))
+                line.right(end, 0, value, ink._replace(bold=column == self._sort))
+            place = f"{batches['x'][row]:.0f},{batches['y'][row]:.0f}"
+            slide = f" #{batches['slide'][row] + 1:.0f}" * (
+                len(frame.timeline.head.slide_paths) > 1
+            )
+            line.text(ends[-1] + 3, 0, place + slide, ink)
+        return int(rows.start + order[self._selected])
+
+
+def _draw_histograms(canvas: Canvas, frame: Frame, pitch: int) -> None:
+    inside = canvas.panel("Latency")
+    canvas.right(canvas.width - 1, 0, " ms:  p50    p95    max ", MUTED)
+    durations = stage_durations(frame.timeline, *frame.axis)
+    left, width = 12, max(1, inside.width - 12 - 21)
+    longest = max(float(durations[stage].max(initial=1)) for stage in _HISTOGRAMS)
+    decades = min(len(_DECADES) - 1, int(np.log10(longest)) + 1 - _LEAST_EXPONENT)
+    for position, (stage, (label, colour)) in enumerate(_HISTOGRAMS.items()):
+        row, stats = inside.area(0, position * pitch, None, pitch), describe(durations[stage])
+        row.text(0, pitch - 1, label, PLAIN if stats else MUTED)
+        if stats is None:
+            row.right(row.width - 14, pitch - 1, NA, MUTED)
+            continue
+        # Square roots keep a handful of slow batches visible beside thousands of usual ones.
+        heights = np.sqrt(_log_counts(durations[stage], width, decades))
+        heights = np.where(heights > 0, np.maximum(heights / heights.max(), 1 / (8 * pitch)), 0)
+        charts.area_chart(row.area(left, 0, width), heights, 1, Ink(colour))
+        for end, value in ((14, stats.p50_ms), (7, stats.p95_ms), (0, stats.max_ms)):
+            row.right(row.width - end, pitch - 1, number(value), BOLD if end == 14 else PLAIN)
+    for decade, name in enumerate(_DECADES[: decades + 1]):
+        x = 2 + left + decade * width // decades - len(name) // 2
+        canvas.text(x, canvas.height - 1, name, MUTED)
+
+
+def _log_counts(milliseconds: Floats, bins: int, decades: int) -> Floats:
+    places = (np.log10(np.maximum(milliseconds, 1e-9)) - _LEAST_EXPONENT) / decades * bins
+    return np.bincount(np.clip(places, 0, bins - 1).astype(int), minlength=bins).astype(np.float64)

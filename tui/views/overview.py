@@ -1,0 +1,86 @@
+"""The verdict first, then the evidence."""
+
+from wsiprof.tui.canvas import MUTED, Canvas, Ink
+from wsiprof.tui.frame import Frame
+from wsiprof.tui.views.alerts import alert_runs
+from wsiprof.tui.views.view import WIDE, View
+from wsiprof.tui.widgets import headline, stages
+from wsiprof.tui.widgets.history import draw_history
+from wsiprof.tui.widgets.lanes import draw_lanes
+from wsiprof.tui.widgets.slide_picture import draw_slide
+from wsiprof.tui.widgets.startup import draw_startup
+from wsiprof.units import SECOND, clock, plural
+
+
+class Overview(View):
+    TITLE = "Overview"
+
+    def lay_out(self, canvas: Canvas, frame: Frame) -> None:
+        wide = canvas.width >= WIDE
+        side = canvas.width // 3 if wide else 0
+        if frame.snapshot.window is None:
+            phases, picture = canvas.columns(None, side * 3 // 2)
+            draw_startup(phases, frame)
+            draw_slide(picture.panel("Slide"), frame, frame.snapshot.slide)
+        elif wide and canvas.height >= 32:
+            self._lay_out_large(canvas, frame, side)
+        else:
+            table_rows = 7 if canvas.height >= 19 else 0
+            canvas = headline.draw_verdict(canvas, frame)
+            figures, middle, tables, news = canvas.rows(1, None, table_rows, 1)
+            history, picture = middle.columns(None, side)
+            loop, workers = tables.columns(None, None)
+            headline.draw_figures_line(figures, frame)
+            draw_history(history, frame)
+            _draw_picture(picture, frame)
+            stages.draw_loop_stages(loop, frame)
+            stages.draw_worker_stages(workers, frame)
+            _draw_news(news.area(1, 0, news.width - 2), frame)
+
+    def _lay_out_large(self, canvas: Canvas, frame: Frame, side: int) -> None:
+        engine = frame.timeline.engine
+        lanes_wanted = 3 + max(1, engine.workers if engine else 0)
+        lane_rows = min(lanes_wanted, canvas.height - 33) if canvas.height >= 39 else 0
+        cards, body, bottom = headline.draw_verdict(canvas, frame).rows(6, None, 7)
+        charts, picture = body.columns(None, side)
+        history, lanes = charts.rows(None, lane_rows)
+        loop, workers, news = bottom.columns(None, None, side)
+        headline.draw_cards(cards, frame)
+        draw_history(history, frame)
+        if lane_rows:
+            draw_lanes(lanes, frame, frame.axis, compact=True)
+        _draw_picture(picture, frame)
+        stages.draw_loop_stages(loop, frame)
+        stages.draw_worker_stages(workers, frame)
+        _draw_news(news.panel("Alerts", plural(len(frame.snapshot.stalls), "stall")), frame)
+
+
+def _draw_picture(canvas: Canvas, frame: Frame) -> None:
+    if canvas.width:
+        opened = frame.snapshot.slide
+        draw_slide(
+            canvas.panel("Slide", plural(opened.facts.tiles, "tile") if opened else ""),
+            frame,
+            opened,
+        )
+        canvas.on_click("app.show_view(1)")
+
+
+def _draw_news(canvas: Canvas, frame: Frame) -> None:
+    """The newest alerts, and then the notices."""
+    snapshot = frame.snapshot
+    canvas.on_click("app.show_view(5)")
+    count = len(snapshot.stalls) + len(snapshot.notices)
+    if not count:
+        canvas.runs(0, 0, [("✓ ", Ink("good")), ("No stalls", MUTED)])
+        return
+    if canvas.height == 1 and count > 1:
+        more = f"  +{count - 1} more"
+        canvas.right(canvas.width, 0, more, MUTED)
+        canvas = canvas.area(0, 0, canvas.width - len(more))
+    newest = snapshot.stalls[::-1][: canvas.height]
+    for y, stall in enumerate(newest):
+        canvas.runs(0, y, alert_runs(snapshot.alert(stall), with_cause=False))
+    y = len(newest)
+    for time, notice in snapshot.notices[::-1][: canvas.height]:
+        y = canvas.paragraph(y, f"{clock(time / SECOND)} {notice}", Ink("warning"))

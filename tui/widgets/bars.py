@@ -1,0 +1,152 @@
+"""The one-line bars above and below the view."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wsiprof.analysis.progress import PHASE_NAMES
+from wsiprof.tui.canvas import BORDER, MUTED, Canvas, Ink, Run, runs_width
+from wsiprof.tui.frame import Frame
+from wsiprof.tui.widgets.drawn import Drawn
+from wsiprof.units import SECOND, clock, percent, plural, printable
+
+_BAR = Ink(fill="surface")
+_BAR_MUTED = Ink("muted", "surface")
+_BAR_KEY = Ink("accent", "surface", bold=True)
+_ENDINGS = {"complete": ("DONE", "good"), "failed": ("FAILED", "bad")}
+
+
+class HeaderBar(Drawn):
+    """What is running, and how far it has got."""
+
+    def draw(self, canvas: Canvas, frame: Frame) -> None:
+        canvas.fill(_BAR)
+        progress = _progress(frame, meter_width=10 if canvas.width < 120 else 24)
+        left = canvas.area(0, 0, max(0, canvas.width - runs_width(progress) - 1))
+        canvas.runs(left.width + 1, 0, progress)
+        state, colour = _state(frame)
+        badge: Run = (f" {state} ", Ink(colour, bold=True, reverse=True))
+        name: Run = (f" {printable(_slide_name(frame))}", Ink(fill="surface", bold=True))
+        brand: Run = (" wsiprof ", _BAR_KEY)
+        runs = (
+            [brand, badge, name] if runs_width([brand, badge, name]) < left.width else [badge, name]
+        )
+        for detail in _details(frame):
+            run = (f"  {detail}", _BAR_MUTED)
+            if runs_width([*runs, run]) <= left.width:
+                runs.append(run)
+        left.runs(0, 0, runs)
+
+
+def _state(frame: Frame) -> tuple[str, str]:
+    status = frame.timeline.status
+    if frame.loading:
+        return "LOADING", "muted"
+    if not frame.following:
+        return ("REPLAY", "accent") if frame.playing else ("PAUSED", "warning")
+    if status != "running":
+        return _ENDINGS.get(status, ("INTERRUPTED", "warning"))
+    stalls = frame.snapshot.stalls
+    return ("STALLED", "bad") if stalls and stalls[-1].end is None else ("LIVE", "good")
+
+
+def _slide_name(frame: Frame) -> str:
+    paths, opened = frame.timeline.head.slide_paths, frame.snapshot.slide
+    number = opened.slide if opened else 0
+    name = Path(paths[number]).name
+    return name if len(paths) == 1 else f"{number + 1}/{len(paths)} {name}"
+
+
+def _details(frame: Frame) -> list[str]:
+    """The most telling first, since the last are dropped on a narrow screen."""
+    timeline, opened = frame.timeline, frame.snapshot.slide
+    model = str(timeline.head.settings.get("model"))
+    details = ["no model" if model == "none" else model]
+    if engine := timeline.engine:
+        details += [f"b{engine.batch_size} w{engine.workers}"]
+        if engine.precision:
+            details.append(f"{engine.precision} on {timeline.gpu.name if timeline.gpu else 'CPU'}")
+    return details + ([f"{opened.facts.reader} reader"] if opened else [])
+
+
+def _progress(frame: Frame, meter_width: int) -> list[Run]:
+    snapshot = frame.snapshot
+    done = snapshot.progress
+    if snapshot.is_final:
+        return [(f"{plural(done.tiles, 'tile')} in {clock(snapshot.at / SECOND)} ", _BAR)]
+    if snapshot.phase.name != "steady" or done.fraction is None:
+        return [(f"{PHASE_NAMES[snapshot.phase.name]} ", _BAR)]
+    filled = round(done.fraction * meter_width)
+    return [
+        ("━" * filled, Ink("accent", "surface")),
+        ("─" * (meter_width - filled), _BAR_MUTED),
+        (f" {percent(done.fraction):>3} ETA {clock(done.seconds_left)} ", _BAR),
+    ]
+
+
+class TabBar(Drawn):
+    """The views, and the whole run as a track that shows the playhead and takes clicks."""
+
+    def __init__(self, titles: Sequence[str]) -> None:
+        super().__init__()
+        self._titles = titles
+        self.current = 0
+
+    def draw(self, canvas: Canvas, frame: Frame) -> None:
+        x = 0
+        for number, title in enumerate(self._titles):
+            start, alarm = x, title == "Alerts" and frame.snapshot.stalls
+            key, name = Ink("accent"), Ink("bad", bold=True) if alarm else MUTED
+            if number == self.current:
+                key = name = Ink("accent", bold=True, reverse=True)
+            x = canvas.runs(x, 0, [(f" {number + 1} ", key), (f"{title} ", name)])
+            canvas.area(start, 0, x - start).on_click(f"app.show_view({number})")
+        self._track(canvas.area(x + 1, 0, canvas.width - x - 2), frame)
+
+    def _track(self, canvas: Canvas, frame: Frame) -> None:
+        at, length = frame.snapshot.at, max(1, frame.timeline.now)
+        speed = f" {frame.speed:g}x" if frame.speed != 1 or frame.playing else ""
+        total = f" / {clock(length / SECOND)}" if canvas.width > 40 else ""
+        label = f" {clock(at / SECOND)}{total}{speed}"
+        track = canvas.area(0, 0, canvas.width - len(label))
+        canvas.text(track.width, 0, label)
+        canvas.area(track.width, 0).on_click("app.toggle_play")
+        if track.width < 2:
+            return
+        last = track.width - 1
+        head = round(at / length * last)
+        track.runs(0, 0, [("━" * head, Ink("accent")), ("─" * (track.width - head), BORDER)])
+        for stall in frame.timeline.detector.stalls:
+            track.text(round(stall.start / length * last), 0, "!", Ink("bad", bold=True))
+        track.text(head, 0, "●", Ink("accent"))
+        for x in range(track.width):
+            track.area(x, 0, 1).on_click(f"app.seek({x * length // last})")
+
+
+class KeyBar(Drawn):
+    """The main keys, and the labels that every view must carry."""
+
+    def draw(self, canvas: Canvas, frame: Frame) -> None:
+        canvas.fill(_BAR)
+        labels = f"{' · '.join(frame.snapshot.labels)} "
+        canvas.right(canvas.width, 0, labels, Ink("warning", "surface"))
+        moving = frame.playing or (frame.following and frame.timeline.status == "running")
+        keys = [
+            ("q", "quit", "quit"),
+            ("?", "help", "help"),
+            ("space", "pause" if moving else "play", "toggle_play"),
+            *([] if frame.following else [("end", "now", "follow")]),
+            ("e", "evidence", "evidence"),
+            ("←→", "step", "step(-0.05)"),
+            ("+-", "zoom", "zoom(1)"),
+            ("n p", "alerts", "jump_to_alert(-1)"),
+            ("<>", "speed", "change_speed(1)"),
+            ("t", "theme", "next_theme"),
+            ("^p", "commands", "command_palette"),
+        ]
+        x = 0
+        for key, label, action in keys:
+            runs = [(f" {key}", _BAR_KEY), (f" {label} ", _BAR_MUTED)]
+            if x + runs_width(runs) > canvas.width - len(labels):
+                break
+            canvas.area(x, 0, runs_width(runs)).on_click(f"app.{action}")
+            x = canvas.runs(x, 0, runs)

@@ -1,0 +1,151 @@
+"""The top of the Overview: the verdict, and the few figures that say how the run is going."""
+
+from dataclasses import dataclass
+
+from textual.renderables.digits import DIGITS, DIGITS3X3_BOLD
+
+from wsiprof.analysis import thresholds
+from wsiprof.analysis.verdict import suggestion
+from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink, runs_width, wrap
+from wsiprof.tui.frame import Frame
+from wsiprof.tui.widgets.charts import meter
+from wsiprof.units import NA, number, percent
+
+_VERDICT_LINES = 3
+_TITLES = {
+    "model": ("MODEL-BOUND", "good"),
+    "decode": ("DECODE-BOUND", "warning"),
+    "unknown": ("CAUSE UNKNOWN", "muted"),
+}
+
+
+def cause_title(cause: str) -> tuple[str, str]:
+    """A cause's heading and the role of its colour."""
+    return _TITLES.get(cause, (cause.replace("-", " ").upper(), "warning"))
+
+
+def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
+    """Takes the two or three lines that it needs from the top, and returns the rest."""
+    snapshot, end = frame.snapshot, frame.timeline.end
+    verdict, rate = snapshot.verdict, snapshot.window.tiles_per_second if snapshot.window else None
+    title, colour = cause_title(verdict.cause)
+    evidence, advice = verdict.evidence, verdict.advice
+    flags, predicted = verdict.flags, verdict.predicted_tiles_per_second
+    if snapshot.is_final and end and end.message:
+        title, colour, evidence = f"FAILED · {title}", "bad", [f"{end.message}.", *evidence]
+    elif snapshot.stalls and (alert := snapshot.alert(snapshot.stalls[-1])).open:
+        title, colour = f"STALL · {cause_title(alert.cause)[0]}", "bad"
+        evidence = [f"{alert.message.capitalize()}.", *alert.evidence]
+        if alert.cause != verdict.cause:
+            advice, flags = alert.advice, []
+
+    width = canvas.width - 4
+    remedy = suggestion(flags, advice, predicted, rate)
+    if len(remedy) > width:
+        remedy = suggestion(flags, "", predicted, rate).strip() or remedy
+    room = max(1, _VERDICT_LINES - len(wrap(remedy, width)))
+    shown = evidence[:1]
+    for sentence in evidence[1:]:
+        if len(wrap(" ".join([*shown, sentence]), width)) <= room:
+            shown.append(sentence)
+    text = " ".join(shown)
+    lines = min(_VERDICT_LINES, len(wrap(text, width)) + len(wrap(remedy, width)))
+    box, rest = canvas.rows(lines + 2, None)
+    inside = box.panel(title, frame.scope, Ink(colour), Ink(colour, bold=True, reverse=True))
+    box.on_click("app.evidence")
+    inside.paragraph(inside.paragraph(0, text, most=room), remedy, ACCENT if flags else MUTED)
+    return rest
+
+
+@dataclass(frozen=True)
+class _Figure:
+    name: str
+    value: str
+    unit: str
+    colour: str | None
+    fraction: float | None = None
+    note: str = ""
+
+
+def _figures(frame: Frame) -> list[_Figure]:
+    snapshot, timeline = frame.snapshot, frame.timeline
+    window, ceiling = snapshot.window, snapshot.ceiling
+    rate = window.tiles_per_second if window else None
+    wait = window.shares["loader_wait"] if window else None
+    busy = window.gpu_busy if window else None
+    amplification = window.workers.read_amplification if window else None
+    reached = rate / ceiling if rate is not None and ceiling else None
+    starved = ceiling is not None and (wait or 0) >= thresholds.STARVED_WAIT
+    estimated = snapshot.slide is not None and snapshot.slide.facts.reader == "openslide"
+    no_gpu = (
+        "no model" if ceiling is None else "model on the CPU" if not timeline.gpu else "no samples"
+    )
+    return [
+        _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),
+        _Figure("Ceiling", number(ceiling), "tiles/s", None, note="the model alone"),
+        _Figure("GPU busy", _whole_percent(busy), "%", _grade(busy), busy, no_gpu),
+        _Figure("Loader wait", _whole_percent(wait), "%", "warning" if starved else None, wait),
+        _Figure(
+            "Read amplification",
+            number(amplification),
+            "x",
+            "warning" if (amplification or 0) >= thresholds.AMPLIFICATION else None,
+            note="estimated" if estimated else "decoded / used",
+        ),
+    ]
+
+
+def _whole_percent(fraction: float | None) -> str:
+    return percent(fraction).removesuffix("%")
+
+
+def _grade(fraction: float | None) -> str | None:
+    return (
+        None if fraction is None else "good" if fraction >= thresholds.MODEL_FORWARD else "warning"
+    )
+
+
+def draw_figures_line(canvas: Canvas, frame: Frame) -> None:
+    rate, ceiling, busy, wait, amplification = _figures(frame)
+    reached = "" if rate.fraction is None else f" of {ceiling.value} ({percent(rate.fraction)})"
+    parts = [[(rate.value, Ink(rate.colour, bold=True)), (f" tiles/s{reached}", PLAIN)]]
+    for label, figure in (("GPU busy", busy), ("loader wait", wait), ("reads", amplification)):
+        value = NA if figure.value == NA else figure.value + figure.unit
+        parts.append([(f"{label} ", MUTED), (value, Ink(figure.colour, bold=True))])
+    gap = max(2, (canvas.width - 4 - sum(map(runs_width, parts))) // (len(parts) - 1))
+    x = 2
+    for part in parts:
+        if x + runs_width(part) <= canvas.width:
+            x = canvas.runs(x, 0, part) + gap
+
+
+def draw_cards(canvas: Canvas, frame: Frame) -> None:
+    figures = _figures(frame)
+    for card, figure in zip(canvas.columns(*[None] * len(figures)), figures, strict=True):
+        inside = card.panel(figure.name)
+        if figure.value == NA:
+            inside.text(0, 1, NA, BOLD)
+        else:
+            x = _big_number(inside, figure.value, Ink(figure.colour, bold=True))
+            if x + 1 + len(figure.unit) <= inside.width:
+                inside.text(x + 1, 2, figure.unit, MUTED)
+        if figure.fraction is None:
+            inside.text(0, 3, figure.note, MUTED)
+            continue
+        label = f" {percent(figure.fraction)} of ceiling" if figure is figures[0] else ""
+        bar = inside.area(0, 3, inside.width - len(label))
+        meter(bar, figure.fraction, Ink(figure.colour or "accent"))
+        inside.text(bar.width, 3, label, MUTED)
+
+
+def _big_number(canvas: Canvas, text: str, ink: Ink) -> int:
+    x = 0
+    for character in text:
+        if character.isdigit():
+            first = DIGITS.index(character) * 3
+            for y, row in enumerate(DIGITS3X3_BOLD[first : first + 3]):
+                canvas.text(x, y, row, ink)
+            x += 3
+        else:
+            x = canvas.text(x, 2, character, ink)
+    return x

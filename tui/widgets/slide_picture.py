@@ -1,0 +1,168 @@
+"""A slide's thumbnail in half blocks, with the run drawn over it."""
+
+import io
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiprof.analysis.series import Floats
+from wsiprof.events import SlideOpened
+from wsiprof.events.facts import SlideMap
+from wsiprof.themes import DARK, Palette
+from wsiprof.tui.canvas import PLAIN, Canvas, Ink
+from wsiprof.tui.frame import Frame
+from wsiprof.units import MS
+
+_SHADES = np.array(list(" ·░▒▓█"))
+_MIN_GRID_PITCH = 5
+
+
+@dataclass(frozen=True)
+class Legend:
+    """`heat_range` is in ms a tile. A grid line is drawn at every `grid_step`-th block edge."""
+
+    heat_range: tuple[float, float] | None = None
+    grid_step: int | None = None
+
+
+@lru_cache(maxsize=8)
+def _scaled(
+    slide_map: SlideMap, width: int, height: int
+) -> tuple[Floats, NDArray[np.int32], NDArray[np.int32]]:
+    from PIL import Image  # Imported late: most first frames have no map.
+
+    thumbnail = Image.open(io.BytesIO(slide_map.thumbnail), formats=["JPEG"]).convert("RGB")
+    pixels = np.asarray(thumbnail.resize((width, height), Image.Resampling.BOX), np.float64)
+    ys = ((np.arange(height) + 0.5) * slide_map.height / height).astype(int)
+    xs = ((np.arange(width) + 0.5) * slide_map.width / width).astype(int)
+    batches, jobs = (
+        np.frombuffer(zlib.decompress(grid), "<i4").reshape(slide_map.height, -1)[ys][:, xs]
+        for grid in (slide_map.batch_grid, slide_map.job_grid)
+    )
+    return pixels, batches, jobs
+
+
+def draw_slide(
+    canvas: Canvas,
+    frame: Frame,
+    opened: SlideOpened | None,
+    *,
+    heat: bool = False,
+    grid: bool = False,
+    only_batch: int | None = None,
+) -> Legend:
+    """Encoded tiles are in full colour and the rest are dimmed. `only_batch` lights just one."""
+    if opened is None or canvas.width < 2 or canvas.height < 1:
+        canvas.centre("The slide appears once its tissue has been found.")
+        return Legend()
+    scale = min(canvas.width / opened.map.width, 2 * canvas.height / opened.map.height)
+    width = max(1, round(opened.map.width * scale))
+    height = max(2, round(opened.map.height * scale / 2) * 2)
+    try:
+        pixels, batches, jobs = _scaled(opened.map, width, height)
+    except (OSError, ValueError, zlib.error):
+        canvas.centre("The session's thumbnail is damaged.")
+        return Legend()
+
+    palette = frame.palette or DARK
+    tiled = batches >= 0
+    lit = tiled & (
+        batches <= _last_batch(frame, opened) if only_batch is None else batches == only_batch
+    )
+    colours, shades = _dimmed(pixels, palette), tiled.astype(int)
+    heat_range = None
+    if heat:
+        costs = _job_costs(frame, opened, int(jobs.max()) + 1)[jobs]
+        if (lit := ~np.isnan(costs)).any():
+            heat_range = (0.0, float(np.quantile(costs[lit], 0.98)))
+            level = np.clip(costs[lit] / (heat_range[1] or 1), 0, 1)
+            colours[lit], shades[lit] = heat_colours(level, palette), 2 + np.rint(level * 3)
+    else:
+        colours[lit], shades[lit] = pixels[lit], 5
+    lines, grid_step = _grid_lines(opened, width, height) if grid else (None, None)
+    if lines is not None:
+        colours[lines] = (colours[lines] + _rgb(palette.accent)) / 2
+
+    target = canvas.area((canvas.width - width) // 2, (canvas.height - height // 2) // 2)
+    if frame.palette:
+        # Fewer distinct colours make longer runs, and a cheaper screen.
+        packed = (colours.astype(np.uint32) & 0xFC) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
+        background = int(palette.background[1:], 16)
+        packed[np.abs(colours - _rgb(palette.background)).max(axis=2) < 4] = background
+        for y in range(height // 2):
+            target.cells(0, y, "▀" * width, _row_inks(packed[2 * y : 2 * y + 2].tobytes()))
+    else:
+        characters = _SHADES[np.maximum(shades[::2], shades[1::2])]
+        if lines is not None:
+            characters[lines[::2] | lines[1::2]] = "+"
+        for y, row in enumerate(characters.tolist()):
+            target.cells(0, y, row, [PLAIN] * width)
+    return Legend(heat_range, grid_step)
+
+
+@lru_cache(maxsize=512)
+def _row_inks(two_rows: bytes) -> list[Ink]:
+    upper, lower = np.frombuffer(two_rows, np.uint32).reshape(2, -1).tolist()
+    return [Ink(f"#{a:06x}", f"#{b:06x}") for a, b in zip(upper, lower, strict=True)]
+
+
+def _rgb(colour: str) -> Floats:
+    return np.array(list(bytes.fromhex(colour[1:])), np.float64)
+
+
+def heat_colours(levels: Floats, palette: Palette) -> Floats:
+    stops = np.array([_rgb(colour) for colour in palette.heat])
+    places = np.linspace(0, 1, len(stops))
+    return np.stack([np.interp(levels, places, channel) for channel in stops.T], axis=-1)
+
+
+def _dimmed(pixels: Floats, palette: Palette) -> Floats:
+    """Tissue as a grey shadow on the panel, with glass left out."""
+    density = np.clip((232 - pixels.mean(axis=2, keepdims=True)) / 110, 0, 1)
+    ground = _rgb(palette.background)
+    return np.asarray(ground + density * 0.55 * (_rgb(palette.muted) - ground))
+
+
+def _last_batch(frame: Frame, opened: SlideOpened) -> int:
+    """A slide's batches run in order, so the last one done says which are."""
+    batches, done = frame.timeline.batches, frame.snapshot.batches_done
+    if not done or batches["slide"][done - 1] != opened.slide:
+        return -1
+    if (
+        frame.snapshot.is_final
+        and (batches["slide"][:done] == opened.slide).sum() >= opened.facts.batches
+    ):
+        return opened.facts.batches  # A looped run stops in the middle of a pass.
+    return int(batches["index"][done - 1])
+
+
+def _job_costs(frame: Frame, opened: SlideOpened, count: int) -> Floats:
+    """Milliseconds of reading per tile for each job so far, and a last NaN for "no job"."""
+    jobs = frame.timeline.jobs
+    done = jobs.count_until(frame.snapshot.at)
+    rows = np.flatnonzero((jobs["slide"][:done] == opened.slide) & (jobs["job"][:done] < count))
+    numbers = jobs["job"][rows].astype(int)
+    spent, tiles = (
+        np.bincount(numbers, jobs[name][rows], count + 1) for name in ("read_ns", "tiles")
+    )
+    return np.asarray(spent / MS / np.where(tiles > 0, tiles, np.nan))
+
+
+def _grid_lines(
+    opened: SlideOpened, width: int, height: int
+) -> tuple[NDArray[np.bool_] | None, int | None]:
+    facts = opened.facts
+    if facts.block is None:
+        return None, None
+    pitch_x = facts.block[0] * facts.downsample * width / facts.width
+    pitch_y = facts.block[1] * facts.downsample * height / facts.height
+    step = 1
+    while min(pitch_x, pitch_y) * step < _MIN_GRID_PITCH:
+        step *= 2
+    lines = np.zeros((height, width), bool)
+    lines[:, np.arange(0, width, pitch_x * step).astype(int)] = True
+    lines[np.arange(0, height, pitch_y * step).astype(int)] = True
+    return lines, step

@@ -1,0 +1,72 @@
+"""Each stage's mean and p95: for the loop, and for the workers that overlap it."""
+
+from wsiprof.analysis.series import ratio
+from wsiprof.analysis.window import StageStats, pressure_some
+from wsiprof.themes import GLYPHS
+from wsiprof.tui.canvas import BOLD, MUTED, PLAIN, Canvas, Ink
+from wsiprof.tui.frame import Frame
+from wsiprof.tui.widgets.charts import STAGE_NAMES, meter
+from wsiprof.units import NA, number, percent
+
+_MEAN_END, _P95_END, _SHARE_END = 18, 24, 29
+
+
+def _table(canvas: Canvas, title: str) -> Canvas:
+    inside = canvas.panel(title)
+    canvas.right(_SHARE_END + 3, 0, " mean   p95 part ", MUTED)
+    return inside
+
+
+def _row(
+    canvas: Canvas, y: int, label: str, stats: StageStats | None, share: float | None, key: str
+) -> None:
+    canvas.text(0, y, label, PLAIN if stats else MUTED)
+    if stats is None:
+        canvas.right(_MEAN_END, y, NA, MUTED)
+        return
+    canvas.right(_MEAN_END, y, number(stats.mean_ms), BOLD)
+    canvas.right(_P95_END, y, number(stats.p95_ms))
+    if share is not None:
+        canvas.right(_SHARE_END, y, percent(share))
+        meter(canvas.area(_SHARE_END + 1, y, None, 1), share, Ink(key), GLYPHS[key])
+
+
+def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
+    inside, snapshot = _table(canvas, "Loop, ms"), frame.snapshot
+    shares = snapshot.window.shares if snapshot.window else {}
+    for y, stage in enumerate(("loader_wait", "ready_wait", "preprocess", "forward", "write")):
+        _row(inside, y, STAGE_NAMES[stage], snapshot.stages[stage], shares.get(stage), stage)
+    copy = snapshot.stages["copy"]
+    overlapped = f"copy {number(copy.mean_ms)} ms · " if copy else ""
+    canvas.footnote(f"{overlapped}other {percent(shares.get('other'), 1)}")
+
+
+def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
+    inside, snapshot, timeline = _table(canvas, "Workers, ms"), frame.snapshot, frame.timeline
+    stages = snapshot.stages
+    job = stages["worker_batch"]
+    rows = [("open", "reader_open", "other"), ("storage", "storage", "storage")]
+    rows.append(
+        ("decode", "decode", "decode") if stages["decode"] else ("read", "reader_read", "decode")
+    )
+    for y, (label, stage, key) in enumerate(rows):
+        stats = stages[stage]
+        share = ratio(stats.total_ms, job.total_ms) if stats and job else None
+        _row(inside, y, label, stats, share, key)
+    _row(inside, 3, "whole job", job, None, "other")
+
+    window, done = snapshot.window, snapshot.batches_done
+    ready = int(timeline.batches["ready"][done - 1]) if done else None
+    cores = f"{number(window.cores_used if window else None)}/{timeline.head.machine.usable_cores}"
+    x = 0
+    for label, value in (
+        ("busy", percent(window.workers.busy if window else None)),
+        ("queue", NA if ready is None else str(ready)),
+        ("cores", cores),
+    ):
+        x = inside.runs(x, 4, [(f"{label} ", MUTED), (value, BOLD)]) + 2
+    for scope in ("cgroup", "host"):
+        shares = pressure_some(timeline, window, scope) if window else {}
+        if any(share is not None for share in shares.values()):
+            canvas.footnote("PSI " + " ".join(f"{r} {percent(s)}" for r, s in shares.items()))
+            break

@@ -1,0 +1,50 @@
+"""The phases before the first batch."""
+
+from wsiprof.analysis.progress import PHASE_NAMES
+from wsiprof.analysis.summary import phase_seconds
+from wsiprof.events import PhaseName
+from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
+from wsiprof.tui.frame import Frame
+from wsiprof.units import SECOND, number, plural
+
+_SPINNER = "◐◓◑◒"
+
+
+def draw_startup(canvas: Canvas, frame: Frame) -> None:
+    snapshot, timeline = frame.snapshot, frame.timeline
+    inside = canvas.panel("No batch was run" if snapshot.is_final else "Starting")
+    inside = inside.area(0, 1)
+    seconds = phase_seconds(timeline, snapshot.at)
+    steps = _steps(frame)
+    for y, (name, detail) in enumerate(steps.items()):
+        spent, label = seconds[name], PHASE_NAMES[name].capitalize()
+        if spent is None:
+            inside.text(1, y, f"· {label}", MUTED)
+            continue
+        if name == snapshot.phase.name and not snapshot.is_final:
+            inside.text(1, y, f"{_SPINNER[snapshot.at * 4 // SECOND % 4]} {label}", ACCENT)
+        else:
+            inside.runs(1, y, [("✓ ", Ink("good")), (label, PLAIN)])
+        inside.right(28, y, f"{spent:.1f} s")
+        inside.text(31, y, detail, MUTED)
+
+    y = len(steps) + 1
+    if snapshot.is_final and timeline.end and timeline.end.message:
+        y = inside.paragraph(y, timeline.end.message, Ink("bad", bold=True)) + 1
+    for _, notice in snapshot.notices:
+        y = inside.paragraph(y, notice, Ink("warning"))
+
+
+def _steps(frame: Frame) -> dict[PhaseName, str]:
+    snapshot = frame.snapshot
+    model, opened = str(frame.timeline.head.settings.get("model")), snapshot.slide
+    ceiling = f"{number(snapshot.ceiling)} tiles/s, the ceiling" if snapshot.ceiling else ""
+    steps: dict[PhaseName, str] = {
+        "startup": "libraries and workers",
+        "model_load": model,
+        "tiling": plural(opened.facts.tiles, "tile") if opened else "",
+        "warmup": ceiling or "timing the model alone",
+        "steady": "reading the first batch",
+    }
+    skipped = ("model_load", "warmup") if model == "none" else ()
+    return {name: detail for name, detail in steps.items() if name not in skipped}

@@ -1,0 +1,93 @@
+"""A run as it stood at one moment. Live viewing and replay both draw from this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from wsiprof import events as ev
+from wsiprof.analysis import messages
+from wsiprof.analysis.alerts import Alert, explain
+from wsiprof.analysis.progress import Progress, progress
+from wsiprof.analysis.stalls import Stall
+from wsiprof.analysis.thresholds import RECENT_NS
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.verdict import Verdict, judge
+from wsiprof.analysis.window import StageStats, Window, describe, measure, stage_durations
+from wsiprof.units import SECOND
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Each figure is worked out when first asked for, so a view pays only for what it shows."""
+
+    timeline: Timeline
+    at: int
+
+    @cached_property
+    def is_final(self) -> bool:
+        """Whether this is the end of a run that is over. Figures then cover the whole of it."""
+        return self.timeline.status != "running" and self.at >= self.timeline.now
+
+    @cached_property
+    def phase(self) -> ev.Phase:
+        return self.timeline.phase_at(self.at)
+
+    @cached_property
+    def window(self) -> Window | None:
+        end = self.timeline.accounted_until(self.at)
+        return measure(self.timeline, 0 if self.is_final else end - RECENT_NS, end)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge(self.timeline, self.window)
+
+    @cached_property
+    def stages(self) -> dict[str, StageStats | None]:
+        start, end = (self.window.start, self.window.end) if self.window else (0, 0)
+        durations = stage_durations(self.timeline, start, end)
+        return {stage: describe(values) for stage, values in durations.items()}
+
+    @cached_property
+    def batches_done(self) -> int:
+        return self.timeline.batches.count_until(self.at)
+
+    @cached_property
+    def slide(self) -> ev.SlideOpened | None:
+        return self.timeline.slide_at(self.at)
+
+    @cached_property
+    def ceiling(self) -> float | None:
+        ceiling = self.timeline.ceiling
+        return ceiling.tiles_per_second if ceiling and ceiling.t <= self.at else None
+
+    @cached_property
+    def progress(self) -> Progress:
+        batches, done = self.timeline.batches, self.batches_done
+        planned = [
+            slide.facts.tiles for slide in self.timeline.slides.values() if slide.t <= self.at
+        ]
+        planned += [0 for event in self.told if isinstance(event, ev.SlideFailed)]
+        dropped = sum(event.tiles for event in self.told if isinstance(event, ev.Dropped))
+        elapsed = (self.at - batches["compute_start"][0]) / SECOND if done else 0
+        rate = self.window.tiles_per_second if self.window else None
+        tiles = int(batches["tiles"][:done].sum()) + dropped
+        return progress(self.timeline.head, tiles, planned, elapsed, rate)
+
+    @cached_property
+    def stalls(self) -> list[Stall]:
+        return [stall for stall in self.timeline.detector.stalls if stall.noticed <= self.at]
+
+    def alert(self, stall: Stall) -> Alert:
+        return explain(self.timeline, stall, self.at)
+
+    @cached_property
+    def told(self) -> list[ev.Event]:
+        return [event for event in self.timeline.messages if event.t <= self.at]
+
+    @cached_property
+    def notices(self) -> list[tuple[int, str]]:
+        return [(event.t, line) for event in self.told if (line := messages.describe(event))]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        synthetic = any(slide.facts.synthetic for slide in self.timeline.slides.values())
+        return messages.labels(self.timeline.engine, synthetic)
