@@ -1,9 +1,8 @@
 """`wsiprof tui`: start a recording, and follow its session as `replay` would."""
 
-import shlex
-import sys
 from pathlib import Path
 
+from wsiprof.cli.replay import say_still_recording
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import require_terminal
 from wsiprof.config import Settings
@@ -11,7 +10,6 @@ from wsiprof.errors import InputError
 from wsiprof.run.detached import DetachedRecording
 from wsiprof.run.preflight import plan_run
 from wsiprof.session import Follower, load
-from wsiprof.units import printable
 
 
 def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> int:
@@ -30,11 +28,7 @@ def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> in
 
     stop = view(follower, theme, recording)
     if recording.running and not stop and follower.catch_up().end is None:
-        replay = printable(shlex.join(["wsiprof", "replay", str(out)]))
-        print(
-            f"Still recording. Watch with `{replay}`; stop with `kill {recording.pid}`.",
-            file=sys.stderr,
-        )
+        say_still_recording(follower)
         return 0
     if stop:
         recording.stop()

@@ -124,6 +124,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     wsiprof_version: str
     wsiprof_commit: str | None
     command: list[str]
+    recorder_pid: int | None = None
     settings: dict[str, Any]
     slide_paths: list[str]
     machine: Machine

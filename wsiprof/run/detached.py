@@ -27,7 +27,6 @@ class DetachedRecording:
             stderr=self._errors,
             start_new_session=True,
         )
-        self.pid = self._process.pid
         assert self._process.stdin and self._process.stdout
         with self._process.stdin as request:
             request.write(msgspec.json.encode((run, str(out))))

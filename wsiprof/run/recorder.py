@@ -1,5 +1,6 @@
 """The session's only writer. It merges the engine's events with its own samples."""
 
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -31,7 +32,7 @@ class Recorder:
     """Claims the path at once. `record` then runs the engine, passing each event to `watch`."""
 
     def __init__(self, run: Run, out: Path) -> None:
-        self._run = run
+        self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
         self._clock = RunClock(run.monotonic_origin_ns)
         self._journal = Journal(out, run, run.settings["force"])
         self._stop_requests = 0
