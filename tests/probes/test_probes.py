@@ -1,0 +1,145 @@
+import os
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from wsiprof import cgroup
+from wsiprof import events as ev
+from wsiprof.probes.nvml import Nvml
+from wsiprof.probes.pressure import PressureProbe
+from wsiprof.probes.processes import TreeProbe
+from wsiprof.probes.sampler import Sampler
+from wsiprof.units import MIB, MS, SECOND
+
+from scripted import Script
+
+
+def proc_with(tmp_path, membership, kind, options, files):
+    """A stand-in for /proc/self that points at a cgroup tree of plain files."""
+    (tmp_path / "cgroup").write_text(f"{membership}\n")
+    (tmp_path / "mountinfo").write_text(f"1 1 0:1 / {tmp_path}/fs rw - {kind} cgroup {options}\n")
+    for name, text in files.items():
+        (tmp_path / "fs" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "fs" / name).write_text(text)
+    return tmp_path
+
+
+def test_a_quota_on_an_ancestor_limits_the_cores(tmp_path):
+    files = {"job/cpu.max": "50000 100000\n", "job/step/cpu.max": "max 100000\n"}
+    proc = proc_with(tmp_path, "0::/job/step", "cgroup2", "rw", files)
+    assert (cgroup.cpu_quota(proc), cgroup.usable_cores(proc)) == (0.5, 1)
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("300000", 3), ("-1", None)])
+def test_a_v1_quota_is_read(tmp_path, quota, cores):
+    files = {"job/cpu.cfs_quota_us": f"{quota}\n", "job/cpu.cfs_period_us": "100000\n"}
+    proc = proc_with(tmp_path, "4:cpu,cpuacct:/job", "cgroup", "rw,cpu,cpuacct", files)
+    assert cgroup.cpu_quota(proc) == cores
+
+
+def test_affinity_limits_the_default_workers():
+    code = "from wsiprof.engine.defaults import *; print(default_workers('none'))"
+    one_core = {min(os.sched_getaffinity(0))}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], preexec_fn=lambda: os.sched_setaffinity(0, one_core)
+    )
+    assert int(printed) == 1
+
+
+def test_pressure_totals_are_read_and_gaps_explained(tmp_path):
+    text = (
+        "some avg10=0.00 avg60=0.00 avg300=0.00 total=7\nfull avg10=0.00 avg60=0 avg300=0 total=0\n"
+    )
+    for name in ("cpu", "io"):
+        (tmp_path / name).write_text(text)
+    probe = PressureProbe.for_host(tmp_path)
+    assert probe.read() == ev.Pressure(cpu_some=7, io_some=7, io_full=0)
+    assert "memory" in probe.reason
+    v1_only = PressureProbe.for_cgroup(proc_with(tmp_path, "4:cpu:/", "cgroup", "rw,cpu", {}))
+    assert v1_only.read() is None
+    assert "cgroup v2" in v1_only.reason
+
+
+def test_the_tree_counts_a_grandchilds_cpu_and_memory():
+    work = "import time\nb = b'x' * (200 << 20)\nwhile time.process_time() < 0.5: pass\nprint(flush=True)\ninput()"
+    parent = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", parent, work], **pipes) as process:
+        process.stdout.readline()
+        reading = TreeProbe(process.pid).read()
+        process.communicate(b"\n")
+    assert len(reading.states) == 2
+    assert reading.cpu_ns > 0.45 * SECOND
+    assert 200 * MIB < reading.rss_bytes < 300 * MIB
+    assert TreeProbe(process.pid).read() is None
+
+
+class FakeDriver:
+    """NVML for a GPU with the UUID "0". Functions that are not defined here are unsupported."""
+
+    def __init__(self, **functions):
+        self.__dict__.update(functions)
+
+    def nvmlInit(self):
+        pass
+
+    def nvmlDeviceGetHandleByUUID(self, uuid):
+        if uuid != "GPU-0":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return "handle"
+
+    def __getattr__(self, name):
+        assert hasattr(pynvml, name), f"pynvml has no {name}"
+
+        def unsupported(*_):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+        return unsupported
+
+
+def sample_gpu(driver, ticks=1):
+    sampler = Sampler(
+        os.getpid(), ev.RunClock(time.monotonic_ns() - 10 * SECOND), lambda: Nvml(driver)
+    )
+    sampler.observe(next(e for e in Script().events if isinstance(e, ev.EngineReady)))
+    events = [event for _ in range(ticks) for event in sampler.tick()]
+    limits = {event.subject: event.reason for event in events if isinstance(event, ev.Limit)}
+    return events, limits
+
+
+def test_an_unsupported_reading_is_none_with_a_reason_and_the_rest_go_on():
+    events, limits = sample_gpu(FakeDriver(nvmlDeviceGetPowerUsage=lambda _: 250_000))
+    (sample,) = [event for event in events if isinstance(event, ev.GpuSample)]
+    assert (sample.power_w, sample.utilization) == (250, None)
+    assert "Not Supported" in limits["GPU utilisation"]
+
+
+def test_a_missing_driver_is_a_limit():
+    def missing():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    events, limits = sample_gpu(FakeDriver(nvmlInit=missing))
+    assert "Not Found" in limits["NVML"]
+    assert not any(isinstance(event, ev.GpuSample) for event in events)
+
+
+def test_each_of_the_drivers_samples_is_taken_once_with_its_span():
+    now_us = time.time_ns() // 1000
+    buffer = [
+        SimpleNamespace(timeStamp=now_us - ago, sampleValue=SimpleNamespace(uiVal=value))
+        for ago, value in ((400_000, 10), (200_000, 20), (0, 30))
+    ]
+
+    def samples(handle, kind, since):
+        if not (new := [sample for sample in buffer if sample.timeStamp > since]):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return None, new
+
+    events, limits = sample_gpu(FakeDriver(nvmlDeviceGetSamples=samples), ticks=3)
+    spans = [(e.t - e.start, e.fraction) for e in events if isinstance(e, ev.GpuBusy)]
+    assert spans == [(200 * MS, 0.2), (200 * MS, 0.3)]
+    assert "GPU busy" not in limits

@@ -1,0 +1,197 @@
+"""Runs of known behaviour, played on a made-up clock and a made-up GPU."""
+
+import io
+import zlib
+
+import msgspec
+import numpy as np
+from PIL import Image
+
+from wsiprof import events as ev
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.config import Settings
+from wsiprof.events import codec, facts
+from wsiprof.store import layout
+from wsiprof.units import MS, SECOND
+
+BATCH = 64
+GPU = facts.Gpu(
+    name="Test GPU", uuid="0", memory_bytes=80 << 30, power_limit_w=700, max_sm_clock_mhz=1980
+)
+
+
+def describe_run(name="slide.svs", **settings):
+    machine = facts.Machine(
+        host="elsewhere",
+        system="Linux",
+        cpu="Test CPU",
+        host_cores=16,
+        usable_cores=16,
+        cpu_quota=None,
+        memory_bytes=1 << 36,
+        libraries={},
+    )
+    return facts.Run(
+        id="run",
+        started_at="2026-01-01T00:00:00.000+00:00",
+        monotonic_origin_ns=0,
+        wsiprof_version="0",
+        wsiprof_commit=None,
+        command=[],
+        settings=msgspec.to_builtins(Settings(**settings)),
+        slide_paths=[f"/slides/{name}"],
+        machine=machine,
+    )
+
+
+def _map(batches):
+    thumbnail = io.BytesIO()
+    Image.new("RGB", (40, 30), (200, 100, 170)).save(thumbnail, "JPEG")
+    grid = zlib.compress((np.arange(1200) * batches // 1200).astype("<i4").tobytes())
+    return facts.SlideMap(
+        width=40, height=30, thumbnail=thumbnail.getvalue(), batch_grid=grid, job_grid=grid
+    )
+
+
+class Script:
+    """Starts up for 3 s. Each call then moves the clock on, sampling every 200 ms as it goes."""
+
+    def __init__(self, name="slide.svs", gpu=True, workers=4, forward_ms=20, planned=1000, **slide):
+        self.run = describe_run(name)
+        self.events, self.t = [], 0
+        self._gpu, self._workers, self._forward_ms = gpu, workers, forward_ms
+        self._sampled = self._index = 0
+        self._steady = False
+        self.utilization, self.stopped, self.dead = 0.0, (), ()
+        for phase in ("model_load", "tiling", "warmup"):
+            self.idle(0.5)
+            self.add(ev.Phase, name=phase)
+        described = {
+            **dict.fromkeys(["blocks_refusal", "blocks_tile_ns", "openslide_cache_bytes"]),
+            **{"id": name, "path": self.run.slide_paths[0], "vendor": "aperio", "synthetic": False},
+            **{"file_bytes": 1 << 30, "fingerprint": "f", "coords_sha256": "c", "tiling_ns": MS},
+            **{"width": 40960, "height": 30720, "slide_mpp": 0.5, "tile_mpp": 0.5, "level": 0},
+            **{"downsample": 1.0, "block": (4096, 4096), "read_size": 224, "supertile": 1},
+            **{"tiles": planned * BATCH, "batches": planned, "reader": "blocks", **slide},
+        }
+        self.add(ev.SlideOpened, slide=0, facts=facts.Slide(**described), map=_map(planned))
+        engine = facts.Engine(
+            model="resnet50",
+            device="cuda:0" if gpu else "cpu",
+            batch_size=BATCH,
+            workers=workers,
+            prefetch=4,
+            tile_size=224,
+            precision="fp16" if gpu else "fp32",
+            weights=facts.Weights(kind="random", sha256="w", parameters=1),
+        )
+        self.add(ev.EngineReady, engine=engine, gpu=GPU if gpu else None)
+        if not gpu:
+            self.add(ev.Limit, subject="GPU", reason="the model runs on the CPU")
+        self.add(ev.WorkersStarted, pids=list(range(workers)))
+        self.idle(1.5)
+        rate = BATCH * 1000 / forward_ms
+        self.add(ev.Ceiling, tiles_per_second=rate, batch_ns=forward_ms * MS, batches=3)
+        self.add(ev.Phase, name="steady")
+        self._steady, self._batch_start = True, self.t
+
+    def add(self, kind, **fields):
+        self.events.append(kind(t=self.t, **fields))
+        return self
+
+    def idle(self, seconds):
+        end = self.t + round(seconds * SECOND)
+        while self._sampled + 200 * MS <= end:
+            start, self._sampled = self._sampled, self._sampled + 200 * MS
+            self.t = self._sampled
+            pressure = ev.Pressure(
+                *(self.t // 1000 // share for share in (10, 50, 1000, 1000, 4, 5))
+            )
+            self.add(
+                ev.SystemSample,
+                host=pressure,
+                cgroup=pressure,
+                cpu_ns=5 * self.t,
+                rss_bytes=2 << 30,
+                minor_faults=self.t // MS,
+                major_faults=0,
+                stopped_workers=self.stopped,
+                dead_workers=self.dead,
+            )
+            if self._gpu:
+                self.add(ev.GpuBusy, start=start, fraction=self.utilization)
+                readings = {"memory_bytes": 20 << 30, "power_w": 350.0, "sm_clock_mhz": 1485}
+                self.add(
+                    ev.GpuSample,
+                    utilization=self.utilization,
+                    temperature_c=60,
+                    clock_events=4,
+                    **readings,
+                )
+        self.t = end
+        return self
+
+    def hang(self, seconds):
+        """The loop waits, and no batch comes."""
+        self.utilization = 0.0
+        for _ in range(round(seconds * 5)):
+            self.idle(0.2).add(ev.Waiting, start=self._batch_start)
+        return self
+
+    def batches(self, count, wait_ms=0, utilization=None, job_ms=10, on_cpu=1.0, amplification=1):
+        forward = self._forward_ms * MS
+        for _ in range(count):
+            turn = wait_ms + self._forward_ms
+            self.utilization = self._forward_ms / turn if utilization is None else utilization
+            self.idle(turn / 1000)
+            length, covered = round(job_ms * MS), BATCH * 224**2
+            self.add(
+                ev.WorkerBatch,
+                worker=self._index % self._workers,
+                slide=0,
+                job=self._index,
+                start=self.t - length,
+                tiles=BATCH,
+                read_ns=length * 9 // 10,
+                storage_ns=length // 10,
+                decode_ns=length * 8 // 10,
+                cpu_ns=round(length * on_cpu),
+                pixels_covered=covered,
+                pixels_decoded=covered * amplification,
+            )
+            self.add(
+                ev.Batch,
+                slide=0,
+                index=self._index,
+                start=self._batch_start,
+                tiles=BATCH,
+                x=self._index * 7,
+                y=self._index * 3,
+                ready=0 if wait_ms else 3,
+                loader_wait_ns=self.t - forward - self._batch_start,
+                compute_start=self.t - forward,
+                preprocess_ns=0,
+                forward_ns=forward,
+                **({"copy_ns": MS, "ready_wait_ns": 0} if self._gpu else {}),
+            )
+            self._batch_start, self._index = self.t, self._index + 1
+        return self
+
+    def end(self, status="complete", message=None):
+        return (
+            self.add(ev.Phase, name="finish").idle(0.4).add(ev.End, status=status, message=message)
+        )
+
+    def timeline(self):
+        timeline = Timeline(self.run)
+        for event in self.events:
+            timeline.add(event)
+        return timeline
+
+    def journal(self):
+        head = msgspec.json.encode(layout.Head(layout.JOURNAL_FORMAT, layout.VERSION, self.run))
+        return head + b"\n" + b"".join(map(codec.encode, self.events))
+
+    def save(self, path):
+        path.write_bytes(self.journal())
+        return path

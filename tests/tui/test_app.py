@@ -1,0 +1,268 @@
+"""The app, driven by keys and clicks, on scripted runs."""
+
+import re
+from contextlib import asynccontextmanager
+
+import pytest
+
+from wsiprof import events as ev
+from wsiprof.session import Follower
+from wsiprof.themes import PALETTES, preference
+from wsiprof.tui.app import ProfilerApp
+
+from scripted import Script
+
+VIEW_KEYS = "123456"
+
+
+def eventful(**options):
+    """Healthy for 12 s, frozen for 3 s, starved for 12 s, hung for 2 s, starved for 12 s."""
+    script = Script(planned=1500, **options).batches(600)
+    script.stopped = (2,)
+    script.hang(3).stopped = ()
+    starved = {"wait_ms": 20, "job_ms": 150}
+    return script.batches(300, **starved).hang(2).batches(300, **starved)
+
+
+class Viewer:
+    def __init__(self, pilot, clock):
+        self.pilot, self.app, self._clock = pilot, pilot.app, clock
+
+    @property
+    def strips(self):
+        return self.app.screen._compositor.render_strips()
+
+    @property
+    def text(self):
+        return "\n".join(strip.text.rstrip() for strip in self.strips)
+
+    @property
+    def time(self):
+        return re.search(r"\d\d:\d\d", self.text.splitlines()[1])[0]
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self.pilot.pause()
+        return self.text
+
+    async def click(self, label):
+        y, line = next((y, line) for y, line in enumerate(self.text.splitlines()) if label in line)
+        await self.pilot.click(offset=(line.index(label), y))
+        await self.pilot.pause()
+        return self.text
+
+    async def wait(self, seconds=0.25):
+        self._clock[0] += seconds
+        self.app.tick()
+        await self.pilot.pause()
+        return self.text
+
+
+@pytest.fixture
+def watch(tmp_path):
+    @asynccontextmanager
+    async def open_viewer(script, size=(80, 24), **options):
+        clock = [0.0]
+        follower = Follower(script.save(tmp_path / "s.json"))
+        follower.catch_up()
+        async with ProfilerApp(follower, clock=lambda: clock[0], **options).run_test(
+            size=size
+        ) as pilot:
+            await pilot.pause()
+            yield Viewer(pilot, clock)
+
+    return open_viewer
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
+@pytest.mark.parametrize("gpu", [True, False], ids=["gpu", "cpu"])
+async def test_layout(watch, snapshot, size, gpu):
+    async with watch(eventful(gpu=gpu).end(), size) as viewer:
+        for key in VIEW_KEYS if gpu else "14":
+            text = await viewer.press(key)
+            assert "…" not in text
+            assert text == snapshot(name=f"view {key}")
+
+
+async def test_replay_opens_at_the_end_and_space_plays_from_the_start(watch):
+    async with watch(eventful().end()) as viewer:
+        assert re.search(r"DONE +slide\.svs", viewer.text)
+        assert "whole run" in viewer.text
+        assert viewer.time == "00:44"
+        assert "Loading the model" in await viewer.press("space")
+        assert viewer.time == "00:00"
+        assert "MODEL-BOUND" in await viewer.wait(10)
+        assert "3,200 tiles/s of 3,200 (100%)" in viewer.text
+        await viewer.press(">")
+        assert "STALL · WORKER FROZEN" in await viewer.wait(3)
+        assert viewer.time == "00:16"
+        assert "PAUSED" in await viewer.press("space")
+        await viewer.wait(5)
+        assert viewer.time == "00:16"
+        await viewer.press("space")
+        assert "DONE" in await viewer.wait(60)
+
+
+async def test_stepping_zooming_and_jumping_between_alerts(watch):
+    async with watch(eventful().end()) as viewer:
+        await viewer.press("p")
+        assert viewer.time == "00:32"
+        await viewer.press("p")
+        assert viewer.time == "00:18"
+        await viewer.press("n")
+        assert viewer.time == "00:32"
+        await viewer.press("left")
+        assert viewer.time == "00:30"
+        await viewer.press("pagedown")
+        assert viewer.time == "00:44"
+        assert "00:10" in viewer.text
+        zoomed = await viewer.press("plus", "plus", "plus")
+        assert "00:10" not in zoomed
+        assert "00:40" in zoomed
+        assert "00:10" in await viewer.press("0")
+        await viewer.press("home")
+        assert viewer.time == "00:00"
+        assert "DONE" in await viewer.press("end")
+
+
+async def test_a_live_run_is_followed_and_can_be_paused(watch, tmp_path):
+    script = Script().batches(300)
+
+    def append_new_events():
+        with (tmp_path / "s.json").open("ab") as file:
+            file.write(script.journal()[file.tell() :])
+
+    async with watch(script) as viewer:
+        assert re.search(r"LIVE.* 30% ETA 00:14", viewer.text)
+        script.hang(2)
+        append_new_events()
+        assert "STALLED" in await viewer.wait()
+        assert "2.0 s+" in viewer.text
+        await viewer.press("space")
+        script.batches(600, wait_ms=20, job_ms=150)
+        append_new_events()
+        await viewer.wait()
+        assert viewer.time == "00:11"
+        assert "DECODE-BOUND" in await viewer.press("end")
+        assert "Try --workers 9: about 3,200 tiles/s (2.0x)" in viewer.text
+
+
+async def test_enter_on_an_alert_shows_its_evidence_and_goes_there(watch):
+    async with watch(eventful().end()) as viewer:
+        evidence = await viewer.press("6", "up", "enter")
+        assert "Worker 2 stopped by a signal" in evidence
+        assert re.search(r"PSI cgroup +cpu 10.0%", evidence)
+        await viewer.press("escape")
+        assert viewer.time == "00:18"
+
+
+async def test_the_slowest_batches_sort_and_lead_to_their_moment(watch):
+    async with watch(eventful().end()) as viewer:
+        assert re.search(r"▼total.*\n.*00:18.0 +600 +3,040 .* 4200,1800", await viewer.press("5"))
+        assert "▼wait" in await viewer.press("s")
+        assert "▼model" in await viewer.click("model")
+        await viewer.click("total")
+        await viewer.press("down", "enter")
+        assert viewer.time == "00:32"
+
+
+async def test_the_map_fills_in_and_has_its_overlays(watch, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with watch(eventful().end()) as viewer:
+        late = (await viewer.press("2")).count("█")
+        assert 0 < (await viewer.press("p", "p")).count("█") < late * 0.6
+        assert "ms a tile" in await viewer.press("h")
+        assert "+++++" in await viewer.press("g")
+        for key in VIEW_KEYS:
+            await viewer.press(key)
+            styles = [segment.style for strip in viewer.strips for segment in strip]
+            colours = [colour for style in styles for colour in (style.color, style.bgcolor)]
+            assert all(colour is None or colour.is_default for colour in colours)
+
+
+async def test_the_mouse_switches_views_and_seeks(watch):
+    async with watch(eventful().end()) as viewer:
+        assert "GPU power" in await viewer.click("4 System")
+        await viewer.click("━")
+        assert viewer.time == "00:00"
+        assert "Metrics" in await viewer.click("? help")
+
+
+async def test_themes_are_chosen_and_remembered(watch):
+    def background(viewer):
+        return next(iter(viewer.strips[5])).style.bgcolor.triplet.hex
+
+    async with watch(eventful().end(), theme="light") as viewer:
+        assert background(viewer) == PALETTES["light"].background
+    async with watch(eventful().end()) as viewer:
+        assert background(viewer) == PALETTES["light"].background
+        await viewer.press("ctrl+p", *"blind")
+        await viewer.app.workers.wait_for_complete()
+        await viewer.pilot.pause(0.5)
+        await viewer.press("enter")
+        await viewer.pilot.pause(0.2)
+        assert background(viewer) == PALETTES["colour-blind"].background
+        await viewer.press("t")
+    assert preference.recall() == "dark"
+
+
+async def test_names_and_errors_are_never_markup(watch):
+    name, error = "slide_H&E [red]_5.tiff", "cannot read [bold]x[/] [@click=quit]"
+    script = Script(name=name).batches(50).add(ev.Notice, message="[/oops] 切片\x1b[2J")
+    async with watch(script.end("failed", error)) as viewer:
+        assert name in viewer.text
+        assert error in viewer.text
+        assert "[/oops] 切片?[2J" in viewer.text
+        assert all(strip.cell_length == 80 for strip in viewer.strips)
+        evidence = await viewer.press("e")
+        assert error in evidence
+        assert "[/oops]" in evidence
+
+
+def cut(script, count):
+    script.events = script.events[:count]
+    return script
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        cut(Script(), 0),
+        cut(Script(), 5).add(ev.End, status="failed", message="no"),
+        Script().end(),
+        Script().hang(2),
+        Script().batches(1).end(),
+        Script(workers=40, block=None).batches(100),
+    ],
+    ids=[
+        "no events",
+        "failed early",
+        "no batches",
+        "first batch late",
+        "one batch",
+        "many workers",
+    ],
+)
+async def test_every_view_survives_odd_runs_and_any_size(watch, script):
+    async with watch(script) as viewer:
+        await viewer.press("2", "h", "g")
+        for size in [(80, 24), (60, 17), (121, 35), (200, 60), (20, 5)]:
+            await viewer.pilot.resize_terminal(*size)
+            for number in range(len(VIEW_KEYS)):
+                viewer.app.action_show_view(number)
+                await viewer.pilot.pause()
+                assert ("too small" in " ".join(viewer.text.split())) == (size == (20, 5))
+                assert size == (20, 5) or "╯" in viewer.text
+
+
+class Started:
+    error = None
+
+
+@pytest.mark.parametrize(("keys", "stop"), [("qs", True), ("ql", False), (["ctrl+c"], True)])
+async def test_quitting_a_live_run_asks_what_to_do_with_it(watch, keys, stop):
+    async with watch(Script().batches(50), recording=Started()) as viewer:
+        assert "Stop and save" in await viewer.press("q")
+        assert "Stop and save" not in await viewer.press("escape")
+        await viewer.pilot.press(*keys)
+    assert viewer.app.return_value is stop
