@@ -31,8 +31,8 @@ def main(events_fd: int, origin: int) -> None:
     except RunError as error:
         end = End(t=clock.now(), status="failed", message=str(error))
     except Exception as error:
-        traceback.print_exc()
-        end = End(t=clock.now(), status="failed", message=_explain(error, pipeline.batch_size))
+        message = _explain(error, pipeline.batch_size)
+        end = End(t=clock.now(), status="failed", message=message, traceback=traceback.format_exc())
     emitter.emit(end)
     emitter.close()
 
@@ -41,7 +41,7 @@ def _explain(error: Exception, batch_size: int | None) -> str:
     kind = type(error).__name__
     if kind == "OutOfMemoryError" and batch_size and batch_size > 1:
         return f"the GPU ran out of memory; try --batch-size {batch_size // 2}"
-    return f"the engine failed with {kind}: {first_line(error)}"
+    return f"the engine failed with {kind}: {first_line(error)}; the session has the traceback"
 
 
 if __name__ == "__main__":

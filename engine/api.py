@@ -8,7 +8,7 @@ from numbers import Integral
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from wsiprof.config import MAX_WORKERS
 from wsiprof.engine import ring as rings
@@ -21,7 +21,7 @@ from wsiprof.engine.readers.plan import ReadPlan, plan_reads
 from wsiprof.engine.readers.tiff import UnsupportedLayoutError
 from wsiprof.engine.scale import MAX_READ_SIZE
 from wsiprof.engine.slides import read_header
-from wsiprof.errors import InputError, ReadError
+from wsiprof.errors import InputError, ReadError, first_line
 from wsiprof.events import Event, RunClock
 
 # Less than this is read sooner than worker processes can start.
@@ -48,11 +48,9 @@ def read_tiles(
     _check_range("size", size, 1, MAX_READ_SIZE)
     _check_range("batch_size", batch_size, 1, 1 << 30)
     _check_range("workers", 0 if workers is None else workers, 0, MAX_WORKERS)
-    points = np.asarray(coords)
-    if points.size == 0:
-        points = np.empty((0, 2), np.int64)
-    if points.shape[1:] != (2,) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
-        raise InputError(f"coords must be (N, 2) finite numbers, not {points.shape} {points.dtype}")
+    if not isinstance(slide, str | os.PathLike):
+        raise InputError(f"slide must be a path, not {type(slide).__name__}")
+    points = _as_points(coords)
 
     header = read_header(os.fspath(slide))
     read_level = header.level(level)
@@ -74,6 +72,18 @@ def read_tiles(
     if workers is None and plan.blocks_decoded is not None and read_level.block:
         wanted *= plan.blocks_decoded * read_level.block[0] * read_level.block[1] > _INLINE_PIXELS
     return _stream(header.name, plan, buffers, min(wanted, len(plan.job_batches)))
+
+
+def _as_points(coords: ArrayLike) -> NDArray[np.number]:
+    try:
+        points = np.asarray(coords)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"coords must be (N, 2) numbers: {first_line(error)}") from None
+    if points.size == 0:
+        return np.empty((0, 2), np.int64)
+    if points.shape[1:] != (2,) or points.dtype.kind not in "iuf" or not np.isfinite(points).all():
+        raise InputError(f"coords must be (N, 2) finite numbers, not {points.shape} {points.dtype}")
+    return points
 
 
 def _check_range(name: str, value: object, least: int, most: int) -> None:

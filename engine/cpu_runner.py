@@ -1,5 +1,7 @@
 """Runs the model in the loop's own thread. The CUDA runner builds on it."""
 
+from collections.abc import Iterable
+
 import torch
 
 from wsiprof.engine.encoders import Encoder
@@ -37,7 +39,7 @@ class CpuRunner(Runner):
         self._device = device
 
     @torch.inference_mode()
-    def warm_up(self, batch_size: int, read_size: int) -> Ceiling:
+    def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
         """Try the whole path once, then time the model alone."""
         shape = (batch_size, read_size, read_size, 3)
         # Noise, not zeros: a GPU draws less power on zeros, and so runs faster than it really can.

@@ -1,6 +1,7 @@
 """Runs the model on a GPU, with the next batch's copy overlapping it and no synchronisation."""
 
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ from wsiprof.units import MS
 
 # One batch running, and two queued behind it so that a late host leaves no gap.
 DEPTH = 3
+# A short batch is padded to one of this many sizes, since each new shape stalls cuDNN once.
+_SHAPES = 8
 
 
 class _Slot:
@@ -60,7 +63,7 @@ class CudaRunner(CpuRunner):
         self._copy = self._compute if serial_copy else torch.cuda.Stream(device)
         self._idle = deque(_Slot() for _ in range(DEPTH))
         self._flights: deque[_Flight] = deque()
-        self._batch_size = 0
+        self._batch_size = self._step = 1
         # An event whose time on the host's clock is known. Each batch's end becomes the next one.
         self._anchor = torch.cuda.Event(enable_timing=True)
         self._anchor_ns = 0
@@ -82,13 +85,20 @@ class CudaRunner(CpuRunner):
         return not int(status)
 
     @torch.inference_mode()
-    def warm_up(self, batch_size: int, read_size: int) -> Ceiling:
+    def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
+        self._step = -(-batch_size // _SHAPES)
         self._batch_size = batch_size
-        ceiling = super().warm_up(batch_size, read_size)
-        # Allocating memory or loading a kernel can stall the device, so each slot does it now.
+        # cuDNN searches for its best kernels at full size. For other sizes a guess will do.
+        torch.backends.cudnn.benchmark = True
+        ceiling = super().warm_up(batch_size, read_size, lengths)
+        torch.backends.cudnn.benchmark = False
+        # Allocating memory or loading a kernel can stall the device, so it is all done now.
         dummy = torch.zeros((batch_size, read_size, read_size, 3), dtype=torch.uint8)
         for slot in self._idle:
             self._launch(slot, dummy)
+        for rows in {self._padded(length) for length in lengths} - {batch_size}:
+            torch.cuda.synchronize(self._device)
+            self._launch(self._idle[0], dummy[:rows])
         torch.cuda.synchronize(self._device)
         self._anchor.record(self._compute)
         self._anchor.synchronize()
@@ -114,25 +124,28 @@ class CudaRunner(CpuRunner):
         self._launch(flight.slot, torch.from_numpy(batch.pixels))
         self._flights.append(flight)
 
+    def _padded(self, length: int) -> int:
+        rounded = -(-length // self._step) * self._step
+        return min(rounded, max(length, self._batch_size))
+
     def _launch(self, slot: _Slot, pixels: torch.Tensor) -> None:
-        # A short batch is run at full size: a new shape would set cuDNN searching, mid-run.
-        shape = (max(self._batch_size, len(pixels)), *pixels.shape[1:])
+        rows = self._padded(len(pixels))
         with torch.cuda.stream(self._copy):
-            if slot.tiles.shape != shape:
-                slot.tiles = torch.zeros(shape, dtype=torch.uint8, device=self._device)
+            if len(slot.tiles) < rows or slot.tiles.shape[1:] != pixels.shape[1:]:
+                slot.tiles = pixels.new_zeros((rows, *pixels.shape[1:]), device=self._device)
             slot.copy_start.record(self._copy)
             slot.tiles[: len(pixels)].copy_(pixels, non_blocking=True)
             slot.copy_end.record(self._copy)
         self._compute.wait_event(slot.copy_end)
         slot.start.record(self._compute)
-        inputs = self._preprocess(slot.tiles)
+        inputs = self._preprocess(slot.tiles[:rows])
         slot.forward_start.record(self._compute)
         output = self._model(inputs)
         slot.forward_end.record(self._compute)
         if self._keep_features:
-            if slot.features.shape != output.shape:
+            if len(slot.features) < rows:
                 slot.features = torch.empty(output.shape, dtype=torch.float32, pin_memory=True)
-            slot.features.copy_(output.float(), non_blocking=True)
+            slot.features[:rows].copy_(output.float(), non_blocking=True)
         slot.end.record(self._compute)
 
     def collect(self) -> list[Finished]:

@@ -36,8 +36,6 @@ def configure(device: torch.device) -> None:
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        # Every batch has one shape, so the search happens once, in warm-up.
-        torch.backends.cudnn.benchmark = True
 
 
 def describe_gpu(device: torch.device) -> Gpu | None:

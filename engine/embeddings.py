@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import uuid
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -92,7 +93,7 @@ class EmbeddingWriter:
         if spool is None:
             return []
         path = embeddings_path(self._folder, slide.facts.path)
-        partial = path.with_name(f".{os.getpid()}.partial")
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
         with spool.file:
             indices = np.concatenate(spool.indices)
             if not len(indices):

@@ -122,7 +122,8 @@ def _load_file(module: torch.nn.Module, path: str) -> None:
         missing = module.load_state_dict(state, strict=False).missing_keys
     except Exception as error:
         raise InputError(
-            f"cannot load --weights {path}: {first_line(error)}; give a state dict of this model"
+            f"cannot load --weights {path} ({type(error).__name__}: {first_line(error)[:80]});"
+            " give this model's state dict, as .safetensors or .pt"
         ) from None
     if missing:
         raise InputError(

@@ -68,7 +68,7 @@ class Loader:
         self._emit = emit
         self._plans: deque[_Progress] = deque()
         self._plans_added = 0
-        self._buffer_bytes = 0
+        self._stride = 0
         self._in_use: set[int] = set()
         self._ready = 0
 
@@ -129,16 +129,17 @@ class Loader:
 
     def _dispatch(self, progress: _Progress) -> bool:
         plan, job = progress.plan, progress.next_job
-        size = batch_bytes(plan.batch_size, plan.size)
-        if size != self._buffer_bytes and self._in_use:
-            return False  # The ring can be divided anew only while it is empty.
-        self._buffer_bytes = size
-        capacity = min(len(self._ring.memory) // size, buffers_needed(plan, self._prefetch))
+        size, room = batch_bytes(plan.batch_size, plan.size), len(self._ring.memory)
+        if not self._in_use:
+            self._stride = size
+        capacity = min(room // self._stride, buffers_needed(plan, self._prefetch))
+        if self._stride != size and (self._stride < size or capacity <= plan.peak_open_batches):
+            return False  # The ring must be divided anew, and for that it must be empty.
         new = [batch for batch in plan.job_batches[job] if batch not in progress.buffers]
         if new:
             if len(self._in_use) + len(new) > capacity:
                 return False
-            free = (number for number in range(capacity) if number not in self._in_use)
+            free = (at for at in range(0, room, self._stride) if at not in self._in_use)
             progress.buffers.update(zip(new, free, strict=False))
             self._in_use.update(progress.buffers[batch] for batch in new)
         start, end = plan.job_offsets[job : job + 2]

@@ -14,6 +14,8 @@ from wsiprof.units import MIB
 
 MAX_SIDE = 4096
 _PIECE = 2048
+# Unreadable parts are painted as stain, so that their tiles are tried and counted if they fail.
+_DAMAGE = (200, 30, 30)
 _CACHE_BYTES = 256 * MIB  # Four 4096 px blocks, which is all that one piece can touch.
 
 
@@ -23,7 +25,7 @@ class Overview:
 
     image: Image.Image
     downsample: float
-    unreadable_pieces: int
+    damaged: bool
 
 
 def build_overview(header: SlideHeader, downsample: float) -> Overview:
@@ -54,11 +56,11 @@ def build_overview(header: SlideHeader, downsample: float) -> Overview:
                 _salvage(header, level, (x, y, step), image, factor)
     finally:
         slide.close()
-    if errors and image.getextrema() == ((255, 255),) * 3:
+    if errors and image.getextrema() == tuple((value, value) for value in _DAMAGE):
         raise InputError(
             f"cannot decode {header.path}: {first_line(errors[0])}; copy the slide again"
         )
-    return Overview(image, level.downsample * factor, len(errors))
+    return Overview(image, level.downsample * factor, bool(errors))
 
 
 def _open(header: SlideHeader) -> openslide.OpenSlide:
@@ -75,7 +77,7 @@ def _read_piece(slide: openslide.OpenSlide, level: Level, x: int, y: int, edge: 
 def _salvage(
     header: SlideHeader, level: Level, piece: tuple[int, int, int], image: Image.Image, factor: int
 ) -> None:
-    """Read a damaged piece in block-sized parts. Parts that fail stay white."""
+    """Read a damaged piece in block-sized parts."""
     left, top, edge = piece
     step = max(1, max(level.block or (256, 256)) // factor) * factor
     for y in range(top, min(top + edge, level.height), step):
@@ -84,5 +86,5 @@ def _salvage(
                 with _open(header) as slide:
                     part = _read_piece(slide, level, x, y, step)
             except openslide.OpenSlideError:
-                continue
+                part = Image.new("RGB", (step, step), _DAMAGE)
             image.paste(part.reduce(factor), (x // factor, y // factor))

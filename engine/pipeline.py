@@ -93,10 +93,8 @@ class Pipeline:
             prefetch = self._settings.prefetch or rings.default_prefetch(
                 first.plan, request.workers
             )
-            batch_size = first.plan.batch_size
-            if not feed.more_to_prepare:
-                # The ceiling must be timed on batches of the size that will really run.
-                batch_size = max(map(len, first.plan.batches))
+            # The ceiling must be timed on batches of the size that will really run.
+            batch_size = first.batch_limit if feed.more_to_prepare else first.plan.batch_size
         return Engine(
             model=self._settings.model,
             device=model.device,
@@ -130,7 +128,8 @@ class Pipeline:
 
         if model.weights:
             self._enter("warmup")
-        if ceiling := model.runner.warm_up(engine.batch_size, plan.size):
+        lengths = range(1, engine.batch_size) if feed.more_to_prepare else map(len, plan.batches)
+        if ceiling := model.runner.warm_up(engine.batch_size, plan.size, lengths):
             self._emit(ceiling)
         writer = None
         if (folder := self._settings.embeddings) is not None:

@@ -32,18 +32,22 @@ class SlideRequest:
 
     @property
     def ring_bytes(self) -> int:
-        return ring.budget(self.batch_size, self.tile_size)
+        return ring.budget(self.settings.batch_size or 1, self.tile_size)
 
 
 @dataclass(frozen=True)
 class PreparedSlide:
-    """`coords` are the tiles' level-0 origins, in the order that embeddings are saved."""
+    """`coords` are the tiles' level-0 origins, in the order that embeddings are saved.
+
+    `batch_limit` is the batch size that fits in memory, which a small slide does not reach.
+    """
 
     number: int
     facts: Slide
     map: SlideMap
     coords: Ints
     plan: ReadPlan
+    batch_limit: int
     notices: list[str]
 
 
@@ -56,8 +60,10 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     notices = [scale.notice] if scale.notice else []
 
     overview = build_overview(header, size * level.downsample / CELLS_PER_TILE)
-    if overview.unreadable_pieces:
-        notices.append(f"{header.name} has damaged blocks, which count as holding no tissue")
+    if overview.damaged:
+        notices.append(
+            f"{header.name} has damaged blocks; every tile on them is tried, tissue or not"
+        )
     origins = tile_origins(level, size, settings.overlap, overview, settings.min_tissue)
     if min(level.width, level.height) < size:
         notices.append(f"{header.name} gives 0 tiles: it is smaller than one; lower --tile-size")
@@ -66,7 +72,8 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     if request.max_tiles is not None:
         origins = first_tiles(origins, request.max_tiles, level)
 
-    batch_size, buffers = ring.fit_batches(request.ring_bytes, request.batch_size, size)
+    batch_limit, buffers = ring.fit_batches(request.ring_bytes, request.batch_size, size)
+    batch_size = max(1, min(batch_limit, len(origins)))
     if batch_size < min(request.batch_size, len(origins)):
         notices.append(
             f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles"
@@ -120,4 +127,4 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         openslide_cache_bytes=cache,
         tiling_ns=time.monotonic_ns() - began,
     )
-    return PreparedSlide(request.number, facts, slide_map, coords, plan, notices)
+    return PreparedSlide(request.number, facts, slide_map, coords, plan, batch_limit, notices)

@@ -12,7 +12,8 @@ import numpy as np
 
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.slides import Pixels
-from wsiprof.units import MIB
+from wsiprof.errors import InputError
+from wsiprof.units import GIB, MIB
 
 BUDGET_BYTES = 1280 * MIB
 MIN_BUFFERS = 6
@@ -50,13 +51,19 @@ class Ring:
 
     @classmethod
     def create(cls, size: int) -> "Ring":
+        if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
+            raise InputError(
+                f"the batch buffers would take {size / GIB:,.0f} GiB, over half of this machine's"
+                " memory; lower the batch size"
+            )
         fd = os.memfd_create("wsiprof-ring")
         os.ftruncate(fd, size)
         return cls(fd)
 
-    def buffer(self, number: int, batch_size: int, size: int) -> Pixels:
-        length = batch_bytes(batch_size, size)
-        return self.memory[number * length : (number + 1) * length].reshape(-1, size, size, 3)
+    def buffer(self, offset: int, batch_size: int, size: int) -> Pixels:
+        return self.memory[offset : offset + batch_bytes(batch_size, size)].reshape(
+            -1, size, size, 3
+        )
 
     def close(self) -> None:
         os.close(self.fd)

@@ -1,6 +1,6 @@
 """What the loop needs from whatever runs the model, and the runner for no model at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +44,8 @@ class Runner:
         """Page-lock the ring if copies from it need that. False if the system refuses."""
         return True
 
-    def warm_up(self, batch_size: int, read_size: int) -> Ceiling | None:
+    def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling | None:
+        """Time the model alone, and get ready for batches of these lengths."""
         return None
 
     def submit(self, batch: TileBatch, release: Release) -> None:

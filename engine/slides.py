@@ -77,12 +77,13 @@ def read_header(path: str) -> SlideHeader:
             return _describe(path, slide, file_bytes)
     except openslide.OpenSlideUnsupportedFormatError:
         raise InputError(
-            f"{path} is not a slide that OpenSlide reads; give a tiled TIFF, SVS, NDPI, MRXS, SCN"
-            " or DICOM file"
+            f"{path} is not a slide that OpenSlide reads; give an SVS, NDPI, MRXS, SCN or DICOM"
+            " file, or convert it to a tiled JPEG TIFF"
         ) from None
     except openslide.OpenSlideError as error:
         raise InputError(
-            f"OpenSlide cannot open {path}: {first_line(error)}; copy the slide again or convert it"
+            f"OpenSlide cannot open {path}: {first_line(error)}; if the file is whole, convert it"
+            " to a tiled JPEG TIFF"
         ) from None
 
 

@@ -1,6 +1,6 @@
 """A generated slide that looks enough like H&E to tile, for the demo."""
 
-import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def write_synthetic_slide(path: Path) -> None:
     random = np.random.default_rng(0)
     textures = _textures(random)
     tissue, grades = _anatomy(random)
-    partial = path.with_name(f".{os.getpid()}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with tifffile.TiffWriter(partial) as file:
             for downsample in _DOWNSAMPLES:

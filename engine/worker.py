@@ -25,7 +25,7 @@ READY = b"ready"
 
 
 class Ticket(NamedTuple):
-    """Where to find a job in its plan's memory file, and which buffers it fills."""
+    """Where to find a job in its plan's memory file, and the offsets of the buffers it fills."""
 
     plan: int
     slide: int
@@ -51,7 +51,7 @@ class Worker:
         self._number = number
         self._ring = ring
         self._clock = clock
-        self._open: tuple[Source, Reader] | None = None
+        self._open: tuple[int, Reader] | None = None
 
     def close(self) -> None:
         if self._open:
@@ -62,10 +62,10 @@ class Worker:
         start, cpu_before, queue_before = self._clock.now(), time.thread_time_ns(), _run_queue_ns()
         job: Job = pickle.loads(os.pread(plan_fd, ticket.length, ticket.offset))
         size = job.source.size
-        buffers = [self._ring.buffer(number, ticket.batch_size, size) for number in ticket.buffers]
+        buffers = [self._ring.buffer(offset, ticket.batch_size, size) for offset in ticket.buffers]
         events: list[Event] = []
         try:
-            reading = self._reader(job.source, ticket.slide, events).read(job, buffers)
+            reading = self._reader(job.source, ticket, events).read(job, buffers)
         except (OSError, ValueError, openslide.OpenSlideError) as error:
             self.close()
             reading = Reading(
@@ -100,12 +100,15 @@ class Worker:
             failed = np.packbits(np.isin(np.arange(len(job.targets)), reading.failed)).tobytes()
         return Result(ticket.plan, ticket.job, events, failed, reading.error)
 
-    def _reader(self, source: Source, slide: int, events: list[Event]) -> Reader:
-        if self._open is None or self._open[0] != source:
+    def _reader(self, source: Source, ticket: Ticket, events: list[Event]) -> Reader:
+        # A second pass over one slide starts afresh too, or it would not decode what it claims to.
+        if self._open is None or self._open[0] != ticket.plan:
             self.close()
             start = self._clock.now()
-            self._open = source, BlockReader(source) if source.format else RegionReader(source)
-            opened = ReaderOpen(t=self._clock.now(), start=start, worker=self._number, slide=slide)
+            self._open = ticket.plan, BlockReader(source) if source.format else RegionReader(source)
+            opened = ReaderOpen(
+                t=self._clock.now(), start=start, worker=self._number, slide=ticket.slide
+            )
             events.append(opened)
         return self._open[1]
 

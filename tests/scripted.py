@@ -115,8 +115,8 @@ class Script:
                 rss_bytes=2 << 30,
                 minor_faults=self.t // MS,
                 major_faults=0,
-                stopped_workers=self.stopped,
-                dead_workers=self.dead,
+                stopped_pids=self.stopped,
+                dead_pids=self.dead,
             )
             if self._gpu:
                 self.add(ev.GpuBusy, start=start, fraction=self.utilization)

@@ -111,5 +111,5 @@ GLYPHS = {
     "decode": "█",
     "storage": "▒",
     "blocked": "×",
-    "idle": "·",
+    "idle": "_",
 }

@@ -27,7 +27,7 @@ class Settings:
     tile_size
         Tile edge in pixels. Default: the encoder's input size.
     overlap
-        Share of a tile that its neighbour repeats, from 0 to below 1.
+        Share of a tile that its neighbour repeats, from 0 to 0.99. Default: 0.
     mpp
         Target spacing in microns per pixel. Default: 0.5, or level 0 if the slide has no spacing.
     level
@@ -35,7 +35,7 @@ class Settings:
     slide_mpp
         The true level-0 spacing, where the file's is missing or wrong.
     min_tissue
-        Least tissue share of a tile. 0 keeps the whole grid.
+        Least tissue share of a tile. 0 keeps the whole grid. Default: 0.1.
     max_tiles
         Stop after this many tiles.
     duration
@@ -43,9 +43,9 @@ class Settings:
     loop
         Read the slides again and again until the duration is up.
     model
-        A timm name, hf-hub:ID, module:factory, or none to time reading alone.
+        A timm name, hf-hub:ID, module:factory, or none to time reading alone. Default: resnet50.
     weights
-        auto (pretrained where they can be had, else random), pretrained, random, or a file.
+        pretrained, random or a file. Default: auto, which is pretrained if possible, else random.
     device
         cpu, cuda or cuda:N. Default: the first GPU, if there is one.
     precision
@@ -58,8 +58,9 @@ class Settings:
         Batches read ahead of the model. Default: enough to keep every worker busy.
     reader
         blocks decodes each stored block once; openslide reads a region per tile.
+        Default: auto, which is blocks where the format allows.
     supertile
-        For the openslide reader: read NxN tiles at once.
+        For the openslide reader: read NxN tiles at once. Default: 1.
     openslide_cache
         For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB.
     serial_copy
@@ -107,7 +108,9 @@ class Settings:
         for name, (least, most) in _RANGES.items():
             value = getattr(self, name)
             if value is not None and not (least <= value <= most and math.isfinite(value)):
-                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                allowed = (
+                    f"a number from {least} up" if most == math.inf else f"from {least} to {most}"
+                )
                 raise InputError(f"--{name.replace('_', '-')} must be {allowed}, not {value}")
         conflicts = {
             "no slide was given; pass --slide PATH, or try `wsiprof demo`": not self.slide,
@@ -123,7 +126,8 @@ class Settings:
             "--slide and --embeddings each need a path, not empty text": (
                 "" in (*self.slide, self.embeddings)
             ),
-            "--loop never ends by itself; add --duration SECONDS": self.loop and not self.duration,
+            "--loop repeats the tiles for a time; add --duration SECONDS": self.loop
+            and not self.duration,
             "--loop would embed each tile many times; drop it or --embeddings": (
                 self.loop and self.embeddings is not None
             ),

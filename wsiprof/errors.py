@@ -4,9 +4,15 @@
 class InputError(ValueError):
     """Bad usage or input. The message names the cause and the way out."""
 
+    exit_code = 2
+
 
 class RunError(RuntimeError):
     """Work that had begun cannot go on."""
+
+    def __init__(self, message: str | None, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
 
 
 class ReadError(RunError):

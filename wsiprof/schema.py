@@ -23,7 +23,7 @@ class SessionDocument(msgspec.Struct):
 
 
 def session_schema() -> dict[str, Any]:
-    schema = msgspec.json.schema(SessionDocument)
+    schema = msgspec.json.decode(msgspec.json.encode(msgspec.json.schema(SessionDocument)))
     events = schema["$defs"]["SessionDocument"]["properties"]["events"]["items"]
     del events["discriminator"]
     events["anyOf"].append(

@@ -23,6 +23,7 @@ class Follower:
         self.path = self._reader.path
         self.timeline = Timeline(self._reader.head.run)
         self._damage_told = 0
+        self._cut_short = self._reader.head.summary is not None and not self._reader.whole
 
     def advance(self) -> bool:
         """Fold in one more chunk of the file. Returns False when there was nothing new."""
@@ -33,6 +34,10 @@ class Follower:
         if damaged := self._reader.damaged_lines - self._damage_told:
             self._damage_told += damaged
             message = f"{damaged:,} damaged lines of the session file were skipped"
+            self.timeline.add(Notice(t=self.timeline.now, message=message))
+        if not events and self._cut_short:
+            self._cut_short = False
+            message = "the session file is cut short, so the end of the run is missing"
             self.timeline.add(Notice(t=self.timeline.now, message=message))
         return bool(events)
 

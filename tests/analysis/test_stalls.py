@@ -47,7 +47,7 @@ def test_a_stopped_worker_and_the_gap_that_it_causes_are_one_alert():
 def test_a_death_lasts_until_the_workers_are_replaced():
     script = Script().batches(50).add(ev.WorkerDied, worker=1, exit_code=-9)
     script.dead = (0, 1, 2, 3)  # The engine ends the rest.
-    script.hang(0.6).dead = ()
+    script.hang(0.6)  # And a sample of the old workers may come after the news of the new ones.
     (alert,) = alerts(script.add(ev.WorkersStarted, pids=[5, 6, 7, 8]).batches(50))
     assert (alert.cause, alert.message) == ("worker-died", "worker 1 died")
     assert alert.end - alert.start == 600 * MS

@@ -83,6 +83,8 @@ def test_duration_and_max_tiles_end_a_run_as_complete(slide):
     assert looped["status"] == "complete"
     assert looped["tiles"] > 63
     assert looped["phases"]["steady"] >= 1
+    one_block = record("c.json", *flags, "--max-tiles", 1, "--loop", "--duration", 0.3).summary
+    assert one_block["read_amplification"] == pytest.approx(256**2 / 224**2)
     assert record("b.json", *flags, "--max-tiles", 10).summary["tiles"] == 10
 
 
@@ -124,6 +126,7 @@ def test_control_characters_in_a_session_never_reach_the_terminal(tmp_path):
         (["--slide", "cut.tiff"], "truncated"),
         (["--slide", "empty"], "holds no slide"),
         ([], "no slide was given"),
+        (["ok.tiff"], "goes after --slide"),
         (["--slide", "ok.tiff", "--model", "resnet5O"], "did you mean resnet50"),
         (["--slide", "ok.tiff", "--device", "cuda"], "--device cpu"),
         (["--slide", "ok.tiff", "--level", "3"], "no level 3"),
@@ -165,7 +168,7 @@ def test_an_existing_session_is_replaced_only_with_force(tmp_path, slide):
     assert "--force" in run_cli("record", *flags, "--out", "s.json").stderr
     assert (tmp_path / "s.json").read_text() == "precious"
     assert record("s.json", *flags, "--force").summary["status"] == "complete"
-    assert os.listdir(tmp_path) == ["s.json"]
+    assert [path.name for path in tmp_path.iterdir()] == ["s.json"]
 
 
 def test_loading_a_session_imports_no_torch(recorded):

@@ -35,6 +35,7 @@ def test_no_coordinates_give_no_batches(slide):
     ("coords", "options", "message"),
     [
         ([1, 2, 3], {}, "coords must be"),
+        ([(1, 2), (3,)], {}, "coords must be"),
         ([(np.nan, 0)], {}, "coords must be"),
         ([(0, 0)], {"level": 7}, "no level 7"),
         ([(0, 0)], {"workers": -1}, "workers must be"),

@@ -68,7 +68,7 @@ def test_cmu1_embeddings_match_an_independent_loop(tmp_path, pretrained, reader,
     "flags",
     [
         ["--device", "cpu"],
-        pytest.param(["--device", "cuda"], marks=needs_gpu),
+        pytest.param(["--device", "cuda", "--precision", "fp32"], marks=needs_gpu),
         pytest.param(["--device", "cuda", "--serial-copy", "--workers", 0], marks=needs_gpu),
     ],
 )
@@ -82,15 +82,16 @@ def test_embeddings_of_several_slides_match_an_independent_loop(tmp_path, flags)
     session = record(
         "s.json",
         *("--slide", "slides", "--model", "resnet18", "--weights", "weights.pt", "--tile-size", 64),
-        *("--precision", "fp32", "--batch-size", 8, "--embeddings", "out", *flags),
+        *("--batch-size", 20, "--embeddings", "out", *flags),
     )
     for name, size in sizes.items():
         features, coords, attributes = read_embeddings(f"out/{name}.h5")
         expected = reference_features(
             model, openslide_tiles(f"slides/{name}.tiff", coords, size), 64
         )
-        # Resized pixels may differ from Pillow's by one level.
-        np.testing.assert_allclose(features, expected, rtol=0, atol=1e-4 if size == 64 else 0.02)
+        # Resized pixels may differ from Pillow's by one level, and a GPU's default is fp16.
+        exact = size == 64 and session.run["engine"]["precision"] == "fp32"
+        np.testing.assert_allclose(features, expected, rtol=0, atol=1e-4 if exact else 0.02)
         assert coords.tolist() == sorted(coords.tolist(), key=lambda xy: xy[::-1])
         assert (attributes["weights"], attributes["tiles_planned"]) == ("file", len(coords))
     summary = session.summary

@@ -65,7 +65,10 @@ def test_pressure_totals_are_read_and_gaps_explained(tmp_path):
 
 
 def test_the_tree_counts_a_grandchilds_cpu_and_memory():
-    work = "import time\nb = b'x' * (200 << 20)\nwhile time.process_time() < 0.5: pass\nprint(flush=True)\ninput()"
+    work = (
+        "import time\nheld = b'x' * (200 << 20)\n"
+        "while time.process_time() < 0.5: pass\nprint(flush=True)\ninput()"
+    )
     parent = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", parent, work], **pipes) as process:

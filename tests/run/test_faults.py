@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import wsiprof
-from wsiprof.events import Batch, TilesFailed, WorkersStarted
+from wsiprof.events import Batch, End, SystemSample, TilesFailed, WorkersStarted
 
 from support import (
     WSIPROF,
@@ -21,6 +21,7 @@ from support import (
     is_alive,
     openslide_tiles,
     record,
+    run_cli,
     stained,
     wait_for,
     write_slide,
@@ -132,14 +133,13 @@ def test_an_interrupted_slide_leaves_no_embeddings(slide, tmp_path):
         wait_for(lambda: events_of("s.json", Batch))
         process.terminate()
     assert process.returncode == 130
-    assert os.listdir("out") == []
+    assert list((tmp_path / "out").iterdir()) == []
 
 
 def test_damage_costs_only_its_own_tiles_and_slides(tmp_path):
     (tmp_path / "mean_colour.py").write_text(MEAN_COLOUR)
     (tmp_path / "a.svs").write_text("not a slide")
-    # With a coarse enough level, finding the tissue never touches the damaged block.
-    good = write_slide(tmp_path / "good.tiff", stained(512, 512), block=128, downsamples=(1, 8))
+    good = write_slide(tmp_path / "good.tiff", stained(512, 512), block=128)
     (bad := tmp_path / "b.tiff").write_bytes(good.read_bytes())
     corrupt_block(bad, 0)
     session = record("s.json", "--slide", "a.svs", "--slide", bad, *MEAN_COLOUR_FLAGS, code=1)
@@ -149,3 +149,25 @@ def test_damage_costs_only_its_own_tiles_and_slides(tmp_path):
     failed = {xy for event in events_of("s.json", TilesFailed) for xy in event.coords}
     assert failed == {(0, 0), (64, 0), (0, 64), (64, 64)}
     assert_embeddings_are_mean_colours("out/b.h5", good, 60)
+
+
+def test_force_keeps_the_old_session_if_the_new_run_never_began(slide, tmp_path):
+    (tmp_path / "s.json").write_text("precious")
+    command = [*WSIPROF, "record", "--slide", slide, "--out", "s.json", "--force"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: events_of("s.json", SystemSample))
+        process.terminate()
+        assert "s.json was kept" in process.communicate()[1]
+    assert process.returncode == 130
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_model_that_fails_midway_gets_one_line(slide, tmp_path):
+    failing = MEAN_COLOUR.replace("time.sleep(0.02)", "assert len(images) == 7, 'short batch'")
+    (tmp_path / "mean_colour.py").write_text(failing)
+    done = run_cli(
+        "record", "--slide", slide, "--out", "s.json", "--batch-size", 7, *MEAN_COLOUR_FLAGS
+    )
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "AssertionError: short batch" in line) == (1, True)
+    assert "mean_colour.py" in events_of("s.json", End)[0].traceback

@@ -111,6 +111,7 @@ def test_a_document_that_was_cut_short_reports_what_is_left(tmp_path):
     summary = wsiprof.load(path).summary
     assert summary["status"] == "interrupted"
     assert 0 < summary["tiles"] < EXPECTED["tiles"]
+    assert "cut short" in summary["notices"][0]
 
 
 @pytest.mark.parametrize(

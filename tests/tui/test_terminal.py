@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pexpect
 import psutil
@@ -13,6 +14,13 @@ from wsiprof.events import Batch, Output
 
 from support import events_of, is_alive, run_cli, wait_for
 
+NOISY_MODEL = """
+import os, torch
+
+def build():
+    os.write(2, b"NATIVE NOISE\\n")
+    return torch.nn.Flatten()
+"""
 ENDLESS = ["--model", "none", "--workers", "1", "--loop", "--duration", "120"]
 
 
@@ -29,7 +37,7 @@ def start(slide):
     yield spawn
     for terminal in terminals:
         terminal.close(force=True)
-    if os.path.exists("s.json") and status() == "running":
+    if Path("s.json").exists() and status() == "running":
         os.kill(wsiprof.load("s.json").run["recorder_pid"], signal.SIGKILL)
 
 
@@ -50,8 +58,7 @@ def assert_still_recording():
 
 
 def test_it_stays_open_when_the_run_ends_and_libraries_never_draw_on_it(start, tmp_path):
-    noisy = "import os, torch\ndef build():\n    os.write(2, b'NATIVE NOISE\\n')\n    return torch.nn.Flatten()"
-    (tmp_path / "noisy.py").write_text(noisy)
+    (tmp_path / "noisy.py").write_text(NOISY_MODEL)
     terminal = start("--model", "noisy:build")
     terminal.expect("DONE")
     assert b"NATIVE NOISE" not in terminal.before
@@ -99,7 +106,7 @@ def test_bad_input_closes_the_screen_and_leaves_one_line(start):
     terminal = start("--level", "9")
     assert exit_code(terminal) == 2
     assert terminal.before.rstrip().endswith(b"has no level 9; choose one from 0 to 1")
-    assert not os.path.exists("s.json")
+    assert not Path("s.json").exists()
 
 
 def test_without_a_terminal_it_points_to_record(slide):

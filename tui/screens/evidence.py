@@ -47,6 +47,7 @@ def _readings(timeline: Timeline, window: Window | None) -> Section:
     if window is None:
         return "Readings", []
     load = window.workers
+    working = f"in a job {percent(load.busy)} of the time, on a core {percent(load.on_cpu)} of that"
     shares = [(name, window.shares[stage]) for stage, name in STAGE_NAMES.items()]
     rows = [
         ("throughput", number(window.tiles_per_second, " tiles/s")),
@@ -54,7 +55,7 @@ def _readings(timeline: Timeline, window: Window | None) -> Section:
         ("loop", ", ".join(f"{name} {percent(share)}" for name, share in shares if share)),
         (
             "workers",
-            f"in a job {percent(load.busy)} of the time, on a core {percent(load.on_cpu)} of that",
+            working if load.busy is not None else "no job ended in this span",
         ),
         ("amplification", number(load.read_amplification, "x")),
         ("cores", f"{number(window.cores_used)} of {timeline.head.machine.usable_cores}"),

@@ -1,6 +1,6 @@
 """The verdict first, then the evidence."""
 
-from wsiprof.tui.canvas import MUTED, Canvas, Ink
+from wsiprof.tui.canvas import MUTED, Canvas, Ink, runs_width
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.alerts import alert_runs
 from wsiprof.tui.views.view import WIDE, View
@@ -78,9 +78,14 @@ def _draw_news(canvas: Canvas, frame: Frame) -> None:
         more = f"  +{count - 1} more"
         canvas.right(canvas.width, 0, more, MUTED)
         canvas = canvas.area(0, 0, canvas.width - len(more))
-    newest = snapshot.stalls[::-1][: canvas.height]
-    for y, stall in enumerate(newest):
-        canvas.runs(0, y, alert_runs(snapshot.alert(stall), with_cause=False))
-    y = len(newest)
+    y = 0
+    for stall in snapshot.stalls[::-1][: canvas.height]:
+        *when, message = runs = alert_runs(snapshot.alert(stall), with_cause=False)
+        if runs_width(runs) <= canvas.width or y + 1 >= canvas.height:
+            canvas.runs(0, y, runs)
+        else:
+            canvas.runs(0, y, when)
+            canvas.text(2, y := y + 1, *message)
+        y += 1
     for time, notice in snapshot.notices[::-1][: canvas.height]:
         y = canvas.paragraph(y, f"{clock(time / SECOND)} {notice}", Ink("warning"))

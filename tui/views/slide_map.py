@@ -9,7 +9,7 @@ from wsiprof.events.facts import Slide
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View
-from wsiprof.tui.widgets.slide_picture import Legend, draw_slide, heat_colours
+from wsiprof.tui.widgets.slide_picture import Legend, draw_slide, heat_colours, hex_colour
 from wsiprof.units import NA, SECOND, number, size
 
 
@@ -48,19 +48,19 @@ class SlideMapView(View):
 
     def _draw_key(self, canvas: Canvas, frame: Frame, legend: Legend) -> None:
         if not self._heat:
-            waiting = ("█", MUTED) if frame.palette else ("·", PLAIN)
+            waiting = ("█", Ink(legend.to_do)) if frame.palette else ("·", PLAIN)
             canvas.runs(
-                0, 0, [("█", Ink("#d98bbd")), (" encoded  ", PLAIN), waiting, (" to do", PLAIN)]
+                0,
+                0,
+                [("█", Ink(legend.encoded)), (" encoded  ", PLAIN), waiting, (" to do", PLAIN)],
             )
         elif legend.heat_range is None:
             canvas.text(0, 0, "Nothing read yet", MUTED)
         else:
             levels = np.linspace(0, 1, canvas.width)
             if frame.palette:
-                colours = heat_colours(levels, frame.palette).astype(np.uint8)
-                canvas.cells(
-                    0, 0, "█" * canvas.width, [Ink(f"#{c.tobytes().hex()}") for c in colours]
-                )
+                colours = heat_colours(levels, frame.palette)
+                canvas.cells(0, 0, "█" * canvas.width, [Ink(hex_colour(c)) for c in colours])
             else:
                 canvas.text(0, 0, "".join("░▒▓█"[round(level * 3)] for level in levels))
             canvas.text(0, 1, "0", MUTED)

@@ -35,7 +35,7 @@ class SystemView(View):
             gpu, host, pressure = canvas.rows(3, None, pressure_rows)
             reasons = (timeline.limits.get(subject) for subject in ("GPU", "NVML", "GPU samples"))
             gpu.panel("GPU").text(
-                0, 0, f"{NA}: {next(filter(None, reasons), 'not in use yet')}", MUTED
+                0, 0, f"{NA}: {next(filter(None, reasons), 'none in use')}", MUTED
             )
         _draw_host(host, frame)
         for panel, scope in zip(pressure.columns(None, None), SCOPES, strict=True):

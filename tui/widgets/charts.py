@@ -83,16 +83,19 @@ def time_axis(row: Canvas, frame: Frame, edges: Floats) -> None:
     steps = (0.02, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 900, 3600, 14400, 86400)
     step = next((s for s in steps if s / span * row.width >= 11), steps[-1])
     marked = stall_columns(frame, edges)
+    for x in np.flatnonzero(marked).tolist():
+        row.text(x, 0, "━", Ink("bad"))
+    starts = marked & ~np.append(False, marked[:-1])
     for tick in range(
         max(0, math.ceil(edges[0] / SECOND / step)), int(edges[-1] / SECOND / step) + 1
     ):
         seconds = round(tick * step, 3)
         digits = f"{seconds % 1:.{2 if step < 0.1 else 1}f}"[1:] if step < 1 else ""
-        label = f"╴{clock(seconds)}{digits}╶"
+        label = f" {clock(seconds)}{digits} "
         x = int((seconds * SECOND - edges[0]) / (edges[1] - edges[0])) - len(label) // 2
-        if 0 <= x <= row.width - len(label) and not marked[x : x + len(label)].any():
-            row.runs(x, 0, [(label[0], BORDER), (label[1:-1], MUTED), (label[-1], BORDER)])
-    for x in np.flatnonzero(marked).tolist():
+        if 0 <= x <= row.width - len(label) and not starts[x : x + len(label)].any():
+            row.text(x, 0, label, Ink("bad") if marked[x + len(label) // 2] else MUTED)
+    for x in np.flatnonzero(starts).tolist():
         row.text(x, 0, "!", Ink("bad", bold=True, reverse=True))
 
 

@@ -33,7 +33,11 @@ def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
     flags, predicted = verdict.flags, verdict.predicted_tiles_per_second
     if snapshot.is_final and end and end.message:
         title, colour, evidence = f"FAILED · {title}", "bad", [f"{end.message}.", *evidence]
-    elif snapshot.stalls and (alert := snapshot.alert(snapshot.stalls[-1])).open:
+    elif (
+        not snapshot.is_final
+        and snapshot.stalls
+        and (alert := snapshot.alert(snapshot.stalls[-1])).open
+    ):
         title, colour = f"STALL · {cause_title(alert.cause)[0]}", "bad"
         evidence = [f"{alert.message.capitalize()}.", *alert.evidence]
         if alert.cause != verdict.cause:

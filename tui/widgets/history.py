@@ -26,7 +26,8 @@ def draw_history(canvas: Canvas, frame: Frame) -> None:
     }
     names = labels if canvas.width < 100 else charts.STAGE_NAMES
     inside = canvas.panel(
-        "Loop time", charts.legend((stage, stage, names[stage]) for stage in stages)
+        "Throughput / Loop time" if canvas.height >= 11 else "Loop time",
+        charts.legend((stage, stage, names[stage]) for stage in stages),
     )
     edges = frame.edges(inside.width - GUTTER)
     held, lengths = charts.loop_coverage(frame, edges)

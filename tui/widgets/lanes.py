@@ -38,7 +38,8 @@ def draw_lanes(
     which = f" {first_worker}-{first_worker + shown - 1} of {workers}" * (shown < workers)
     inside = canvas.panel(f"Workers{which}", charts.legend([*_STATES, ("idle", "muted", "idle")]))
     if engine is None or frame.timeline.steady_start is None:
-        inside.centre("The workers start once the model is loaded and the tissue is found.")
+        waiting = "The workers start once the model is loaded and the tissue is found."
+        inside.centre("No worker ran." if frame.snapshot.is_final else waiting)
         return 0
 
     edges = frame.edges(inside.width - charts.GUTTER - _FIGURES * (not compact), axis)
@@ -62,6 +63,9 @@ def draw_lanes(
     if not compact:
         inside.right(inside.width, 0, "busy  tiles/s", MUTED)
         spent = spans.stage_ns(frame.timeline, held)
+        seen = [stage for stage, values in spent.items() if np.nansum(values) > length / 200]
+        key = charts.legend((stage, stage, charts.STAGE_NAMES[stage]) for stage in seen)
+        inside.area(0, 0, inside.width - _FIGURES).runs(charts.GUTTER, 0, key)
         working = sum(float(np.nansum(v)) for stage, v in spent.items() if "wait" not in stage)
         loop = lane("loop", working, float(spans.tiles(frame.timeline, held).sum()))
         shares = {stage: values / lengths for stage, values in spent.items()}
@@ -94,9 +98,12 @@ def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
     """The batches that were ready behind each one as the loop took it."""
     batches = frame.timeline.batches
     rows = batches.around(edges[0], edges[-1])
-    taken = np.searchsorted(batches["t"][rows], (edges[:-1] + edges[1:]) / 2)
-    # Past the last batch the loop is waiting, so nothing is ready.
-    return np.where(np.isnan(lengths), np.nan, np.append(batches["ready"][rows], 0)[taken])
+    middles = (edges[:-1] + edges[1:]) / 2
+    taken = np.searchsorted(batches["t"][rows], middles)
+    # While the loop waits, and past its last batch, nothing is ready for it.
+    waits_until = np.append(batches["start"][rows] + batches["loader_wait_ns"][rows], np.inf)
+    depths = np.where(middles < waits_until[taken], 0, np.append(batches["ready"][rows], 0)[taken])
+    return np.where(np.isnan(lengths), np.nan, depths)
 
 
 def _worker_states(frame: Frame, worker: int, edges: Floats) -> tuple[Floats, float]:

@@ -26,6 +26,8 @@ class Legend:
 
     heat_range: tuple[float, float] | None = None
     grid_step: int | None = None
+    encoded: str | None = None
+    to_do: str | None = None
 
 
 @lru_cache(maxsize=8)
@@ -100,13 +102,19 @@ def draw_slide(
             characters[lines[::2] | lines[1::2]] = "+"
         for y, row in enumerate(characters.tolist()):
             target.cells(0, y, row, [PLAIN] * width)
-    return Legend(heat_range, grid_step)
+    typical = np.median(pixels[tiled], axis=0) if tiled.any() else _rgb(palette.background)
+    swatches = (typical, _dimmed(typical[None, None], palette)[0, 0])
+    return Legend(heat_range, grid_step, *map(hex_colour, swatches))
 
 
 @lru_cache(maxsize=512)
 def _row_inks(two_rows: bytes) -> list[Ink]:
     upper, lower = np.frombuffer(two_rows, np.uint32).reshape(2, -1).tolist()
     return [Ink(f"#{a:06x}", f"#{b:06x}") for a, b in zip(upper, lower, strict=True)]
+
+
+def hex_colour(rgb: Floats) -> str:
+    return f"#{rgb.astype(np.uint8).tobytes().hex()}"
 
 
 def _rgb(colour: str) -> Floats:

@@ -45,23 +45,23 @@ def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
     inside, snapshot, timeline = _table(canvas, "Workers, ms"), frame.snapshot, frame.timeline
     stages = snapshot.stages
     job = stages["worker_batch"]
+    # Only the blocks reader tells the two apart, and a run may mix readers.
+    apart = job and stages["decode"] and stages["decode"].count == job.count
     rows = [("open", "reader_open", "other"), ("storage", "storage", "storage")]
-    rows.append(
-        ("decode", "decode", "decode") if stages["decode"] else ("read", "reader_read", "decode")
-    )
+    rows.append(("decode", "decode", "decode") if apart else ("read", "reader_read", "decode"))
     for y, (label, stage, key) in enumerate(rows):
         stats = stages[stage]
         share = ratio(stats.total_ms, job.total_ms) if stats and job else None
         _row(inside, y, label, stats, share, key)
     _row(inside, 3, "whole job", job, None, "other")
 
-    window, done = snapshot.window, snapshot.batches_done
-    ready = int(timeline.batches["ready"][done - 1]) if done else None
+    window, batches = snapshot.window, timeline.batches
+    ready = batches["ready"][batches.between(window.start, window.end) if window else slice(0)]
     cores = f"{number(window.cores_used if window else None)}/{timeline.head.machine.usable_cores}"
     x = 0
     for label, value in (
         ("busy", percent(window.workers.busy if window else None)),
-        ("queue", NA if ready is None else str(ready)),
+        ("queue", f"{ready.mean():.0f}" if len(ready) else NA),
         ("cores", cores),
     ):
         x = inside.runs(x, 4, [(f"{label} ", MUTED), (value, BOLD)]) + 2

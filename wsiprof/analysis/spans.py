@@ -55,8 +55,8 @@ def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
     """The share of time in which a kernel of this run was on the GPU.
 
     CUDA events say exactly when the model held the GPU, but count the gaps between launches.
-    NVML sees those gaps, but is coarse and also counts copies and other processes. So each NVML
-    sample says what part of the events' time was real, and can only lower it.
+    NVML sees those gaps, but is coarse and also counts copies and other processes. So NVML's
+    samples say what part of the events' time was real, and can only lower it.
     """
     samples = timeline.gpu_busy
     rows = samples.around(edges[0], edges[-1])
@@ -74,10 +74,10 @@ def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
     during = stage_ns(timeline, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
     by_events = held(during)[::2]
     by_driver = (ends - starts) * fractions - np.nan_to_num(during["ready_wait"][::2])
-    real = spread(starts, ends, np.clip(by_driver, 0, by_events), edges)
+    real = spread(starts, ends, by_driver, edges)
     claimed = spread(starts, ends, by_events, edges)
     share = held(stage_ns(timeline, edges)) / np.diff(edges)
-    return np.where(share > 0, share * _divide(real, claimed), 0)
+    return np.where(share > 0, share * np.clip(_divide(real, claimed), 0, 1), 0)
 
 
 def counter_rate(series: Series, name: str, edges: Floats) -> Floats:

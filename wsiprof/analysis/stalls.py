@@ -39,7 +39,7 @@ class Stall:
                 return f"worker{'s' * (len(workers) > 1)} {names} {state}"
         if self.usual_interval_ns is None:
             return "the first batch is slow to come"
-        return f"no batch, where one usually takes {_span(self.usual_interval_ns)}"
+        return f"no batch; usually every {_span(self.usual_interval_ns)}"
 
 
 def _span(nanoseconds: int) -> str:
@@ -61,7 +61,7 @@ class StallDetector:
         self._gap_open = False
         self._stopped: tuple[int, ...] = ()
         self._dead: tuple[int, ...] = ()
-        self._workers_since = 0
+        self._pids: list[int] = []
 
     def add(self, event: Event) -> None:
         if isinstance(event, Batch):
@@ -70,6 +70,9 @@ class StallDetector:
             self._expected = event.batch_ns
         elif isinstance(event, Phase) and event.name == "steady":
             self._last_batch = event.t
+        elif isinstance(event, WorkersStarted):
+            self._stopped, self._dead, self._pids = (), (), event.pids
+            self._update(event.t)
         elif self._last_batch is None:
             return
         elif isinstance(event, Phase | End):
@@ -80,14 +83,11 @@ class StallDetector:
         elif isinstance(event, WorkerDied):
             self._dead = (event.worker,)
             self._update(event.t)
-        elif isinstance(event, WorkersStarted):
-            self._stopped, self._dead, self._workers_since = (), (), event.t
-            self._update(event.t)
         elif isinstance(event, SystemSample | Waiting):
-            if isinstance(event, SystemSample) and event.t > self._workers_since:
-                self._stopped = event.stopped_workers
+            if isinstance(event, SystemSample):
+                self._stopped = self._workers_among(event.stopped_pids)
                 # The engine ends the others when one dies, and they are not to blame.
-                self._dead = self._dead or event.dead_workers
+                self._dead = self._dead or self._workers_among(event.dead_pids)
             self._gap_open = self._is_stall(event.t - self._last_batch)
             self._update(event.t)
 
@@ -101,6 +101,9 @@ class StallDetector:
         self._last_batch, self._gap_open = batch.t, False
         self._intervals.append(interval)
         self._update(batch.t)
+
+    def _workers_among(self, pids: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self._pids.index(pid) for pid in pids if pid in self._pids)
 
     def _usual_interval(self) -> int | None:
         return int(median(self._intervals)) if self._intervals else self._expected

@@ -9,6 +9,7 @@ from wsiprof import events as ev
 from wsiprof.analysis import messages
 from wsiprof.analysis.alerts import alerts_until
 from wsiprof.analysis.series import ratio, total
+from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.analysis.timeline import SCOPES, Timeline
 from wsiprof.analysis.verdict import Verdict, judge
 from wsiprof.analysis.window import StageStats, Window, describe, measure, stage_durations
@@ -57,6 +58,7 @@ class Summary:
     alerts: list[AlertSummary]
     verdict: Verdict
     embeddings: list[str]
+    failures: list[str]
     notices: list[str]
     limits: dict[str, str]
 
@@ -70,6 +72,7 @@ def summarise(timeline: Timeline) -> Summary:
     failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
     slides = [opened.facts for opened in timeline.slides.values()]
     pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
+    lines = [(messages.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
     rss = timeline.system["rss_bytes"]
     return Summary(
         status=timeline.status,
@@ -102,7 +105,8 @@ def summarise(timeline: Timeline) -> Summary:
         ],
         verdict=judge(timeline, window),
         embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
-        notices=[line for event in told if (line := messages.describe(event))],
+        failures=[line for line, failed in lines if line and failed],
+        notices=[line for line, failed in lines if line and not failed],
         limits=limits(timeline, window),
     )
 
@@ -116,11 +120,14 @@ def phase_seconds(timeline: Timeline, at: int) -> dict[str, float | None]:
 
 
 def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
-    """The recorded limits, and the reason if a GPU was in use but has no busy fraction."""
+    """The recorded limits, and those that show only in the figures."""
     recorded = dict(timeline.limits)
     explained = recorded.keys() & {"NVML", "GPU samples", "GPU busy"}
     if timeline.gpu and window and window.gpu_busy is None and not explained:
         recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
+    rate = (window.tiles_per_second or 0) if window else 0
+    if timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
+        recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
     return recorded
 
 

@@ -71,16 +71,20 @@ def _judge_fed(case: Case) -> Verdict:
         return Verdict("unknown", [evidence], "Neither the model nor the reader explains this.")
     if window.gpu_busy is not None and forward - window.gpu_busy > limit.LAUNCH_GAP:
         evidence = f"{share}, yet a kernel runs for only {percent(window.gpu_busy)}."
-        return Verdict("unknown", [evidence], "The host feeds kernels slowly; try a larger batch.")
+        advice = "Kernels are launched too slowly: the batch is small or the host is busy."
+        return Verdict("unknown", [evidence], advice)
     evidence = f"{share} and runs at {percent(rate / case.ceiling)} of its ceiling."
     if rate < limit.MODEL_OF_CEILING * case.ceiling:
-        return Verdict("unknown", [evidence], "The model is slower than it was in warm-up.")
+        advice = "The model is slower than in warm-up: it shares its device, or batches are short."
+        return Verdict("unknown", [evidence], advice)
+    if rate > limit.OVER_CEILING * case.ceiling:
+        evidence = f"{share}. It outruns its ceiling, so something slowed the warm-up."
     if case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
         return Verdict("model", [evidence], advice, flags=["--precision", "fp16"])
     device = "faster GPU" if case.on_gpu else "GPU"
     advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
-    return Verdict("model", [evidence], advice, predicted_tiles_per_second=case.ceiling)
+    return Verdict("model", [evidence], advice, predicted_tiles_per_second=max(rate, case.ceiling))
 
 
 def _unexplained_wait(case: Case) -> Verdict | None:
@@ -89,10 +93,13 @@ def _unexplained_wait(case: Case) -> Verdict | None:
         found, advice = "No worker has finished a job.", "The cause shows once one does."
     elif load.busy < limit.WORKERS_BUSY:
         found = f"The workers are in a job only {percent(load.busy)} of the time."
-        advice = "Decoding is not the limit; look for stalls, or for too small a --prefetch."
+        advice = "Look for stalls, slides that take long to tile, or too small a --prefetch."
     elif load.on_cpu < limit.WORKERS_ON_CPU:
         found = f"The workers are on a core for only {percent(load.on_cpu)} of each job."
         advice = "They are waiting, for storage or for a core; PSI shows which."
+        if case.engine.workers > case.cores:
+            flags = ["--workers", str(case.cores)]
+            return Verdict("unknown", [case.waiting, found], "They outnumber the cores.", [], flags)
     else:
         return None
     return Verdict("unknown", [case.waiting, found], advice)
@@ -137,7 +144,7 @@ def _decode(case: Case) -> Verdict:
         predicted = _predict(case, more, load.cpu_ns_per_tile)
         flags = ["--workers", str(more)]
         return Verdict("decode", evidence, "Put the idle cores to work.", [], flags, predicted)
-    return Verdict("decode", evidence, "Every core is in use; only more cores would go faster.")
+    return Verdict("decode", evidence, "Each core has its worker; only more cores would help.")
 
 
 def _use_blocks(cause: str, evidence: list[str], case: Case) -> Verdict:

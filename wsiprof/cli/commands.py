@@ -4,17 +4,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
-from cyclopts import Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
+from wsiprof import __version__
 from wsiprof.config import ReaderChoice, Settings
+from wsiprof.errors import InputError
 
-RunOptions = Annotated[Settings, Parameter(name="*", negative=())]
+RunOptions = Annotated[Settings, Parameter(name="*", negative=(), show_default=False)]
 Out = Annotated[Path | None, Parameter(help="The session file. Default: a new time-stamped name.")]
 Theme = Annotated[
     Literal["dark", "light", "colour-blind"] | None,
     Parameter(help="The colours, which are remembered for next time."),
 ]
-Flag = Annotated[bool, Parameter(negative=())]
+Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 _DEFAULTS = Settings()
 
 
@@ -94,11 +96,27 @@ def doctor(*, slide: Path | None = None) -> int:
     Parameters
     ----------
     slide
-        Also show this slide's layout and what reading it will cost.
+        Also show this slide's layout and what reading it will cost. For a folder, the first.
     """
     from wsiprof.cli.doctor import run_doctor
 
     return run_doctor(slide)
 
 
-ALL: tuple[Callable[..., int], ...] = (demo, tui, record, replay, report, doctor)
+def dispatch() -> int:
+    app = App(
+        name="wsiprof",
+        help="A live terminal profiler for whole-slide image inference. Start with `wsiprof demo`.",
+        version=__version__,
+        result_action="return_value",
+    )
+    verbs: tuple[Callable[..., int], ...] = (demo, tui, record, replay, report, doctor)
+    for position, verb in enumerate(verbs):
+        app.command(verb, sort_key=position)
+    try:
+        return int(app(exit_on_error=False, print_error=False) or 0)
+    except UnusedCliTokensError as error:
+        extra = " ".join(error.unused_tokens or ())
+        raise InputError(f"{extra} follows no flag; a slide goes after --slide") from None
+    except CycloptsError as error:
+        raise InputError(f"{' '.join(str(error).split()).rstrip('.')} (see --help)") from None

@@ -13,6 +13,7 @@ from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
+from wsiprof.slide_files import find_slides
 from wsiprof.units import MS, NA, SECOND, number, plural, size
 
 Rows = list[tuple[str, str]]
@@ -21,7 +22,7 @@ Rows = list[tuple[str, str]]
 def run_doctor(slide: Path | None) -> int:
     if sys.platform != "linux":
         raise InputError("recording needs Linux; `replay` and `report` work here")
-    survey = survey_slide(str(slide)) if slide else None
+    survey = survey_slide(find_slides([str(slide)])[0]) if slide else None
     out = console()
     print_pairs(out, _machine() + _gpus() + _kernel())
     if survey:
@@ -90,10 +91,10 @@ def _slide(survey: SlideSurvey) -> Rows:
     tiles = f"{plural(facts.tiles, 'tile')} of {facts.read_size} px at level {facts.level}"
     rows.append(("At defaults", f"{tiles}, found in {facts.tiling_ns / SECOND:.1f} s"))
     for reader, cost in survey.costs.items():
-        text = f"read amplification {number(cost.amplification, 'x')}"
+        text = f"read amplification {number(cost.amplification, 'x')} with one worker"
         if cost.ns_per_tile:
             seconds = number(cost.ns_per_tile * facts.tiles / SECOND)
-            text += f"; about {number(cost.ns_per_tile / MS)} ms a tile, {seconds} s on one core"
+            text += f"; about {number(cost.ns_per_tile / MS)} ms a tile, {seconds} s in all"
         rows.append((reader, text))
     if facts.blocks_refusal:
         rows.append(("blocks", f"{NA}: {facts.blocks_refusal}"))

@@ -58,6 +58,7 @@ def print_report(session: Session) -> None:
         out,
         _listed("Alerts", alerts or ["none"])
         + _listed("Embeddings", summary.embeddings)
+        + _listed("Failures", summary.failures)
         + _listed("Notices", summary.notices)
         + _listed("Limits", limits),
     )

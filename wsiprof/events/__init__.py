@@ -173,7 +173,10 @@ class Pressure(msgspec.Struct, frozen=True, array_like=True):
 
 
 class SystemSample(Event, frozen=True, kw_only=True):
-    """PSI, and the engine's process tree. CPU time and faults are running totals."""
+    """PSI, and the engine's process tree. CPU time and faults are running totals.
+
+    Workers are named by pid, since a sample may cross the news that they were replaced.
+    """
 
     host: Pressure | None = None
     cgroup: Pressure | None = None
@@ -181,8 +184,8 @@ class SystemSample(Event, frozen=True, kw_only=True):
     rss_bytes: int | None = None
     minor_faults: int | None = None
     major_faults: int | None = None
-    stopped_workers: tuple[int, ...] = ()
-    dead_workers: tuple[int, ...] = ()
+    stopped_pids: tuple[int, ...] = ()
+    dead_pids: tuple[int, ...] = ()
 
 
 class GpuIdentified(Event, frozen=True, kw_only=True):
@@ -235,11 +238,15 @@ class Dropped(Event, frozen=True, kw_only=True):
 
 
 class End(Event, frozen=True, kw_only=True):
-    """The last event. `rejected` means that the input was refused before any work."""
+    """The last event. `rejected` means that the input was refused before any work.
+
+    `traceback` is kept for a failure that nobody foresaw.
+    """
 
     status: Ending
     message: str | None = None
     rejected: bool = False
+    traceback: str | None = None
 
 
 AnyEvent = (

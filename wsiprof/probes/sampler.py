@@ -74,7 +74,7 @@ class Sampler:
         tree = self._tree.read()
         if tree is None:
             return SystemSample(t=now, host=host, cgroup=cgroup)
-        states = list(enumerate(tree.states.get(pid, "X") for pid in self._workers))
+        states = [(pid, tree.states.get(pid, "X")) for pid in self._workers]
         return SystemSample(
             t=now,
             host=host,
@@ -83,6 +83,6 @@ class Sampler:
             rss_bytes=tree.rss_bytes,
             minor_faults=tree.minor_faults,
             major_faults=tree.major_faults,
-            stopped_workers=tuple(worker for worker, state in states if state in "Tt"),
-            dead_workers=tuple(worker for worker, state in states if state in "ZX"),
+            stopped_pids=tuple(pid for pid, state in states if state in "Tt"),
+            dead_pids=tuple(pid for pid, state in states if state in "ZX"),
         )

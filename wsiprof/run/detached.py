@@ -11,12 +11,14 @@ from wsiprof import children
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
 from wsiprof.run.recorder import EXIT_CODES, Recorder
+from wsiprof.units import printable
 
+_GAVE_UP = "gave up: "
 _CLAIMED = b"claimed\n"
 
 
 class DetachedRecording:
-    """Returns once the session file exists, or raises `InputError` if it cannot be made."""
+    """Returns once the session file exists, or raises the reason that it cannot be made."""
 
     def __init__(self, run: Run, out: Path) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the recording)
@@ -42,11 +44,13 @@ class DetachedRecording:
     @property
     def error(self) -> str | None:
         """Why the recorder gave up, if it has."""
-        if self._process.poll() not in (1, 2):
+        if self.running:
             return None
         self._errors.seek(0)
-        lines = self._errors.read().decode(errors="replace").strip().splitlines()
-        return lines[-1] if lines else None
+        printed = self._errors.read().decode(errors="replace").strip()
+        if _GAVE_UP not in printed and "Traceback" not in printed:
+            return None
+        return printed.splitlines()[-1].removeprefix(_GAVE_UP)
 
     def stop(self) -> None:
         self._process.terminate()
@@ -55,7 +59,7 @@ class DetachedRecording:
         """The exit code for the run. Raises the recorder's own error, if it had one."""
         code = self._process.wait()
         if error := self.error:
-            raise InputError(error) if code == 2 else RunError(error)
+            raise RunError(error, code)
         return code if code >= 0 else EXIT_CODES["interrupted"]
 
 
@@ -67,8 +71,8 @@ def main() -> int:
         sys.stdout.flush()
         return EXIT_CODES[recorder.record().status]
     except (InputError, RunError) as error:
-        print(error, file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        print(_GAVE_UP + printable(str(error)), file=sys.stderr)
+        return error.exit_code
 
 
 if __name__ == "__main__":

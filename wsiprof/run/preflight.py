@@ -6,7 +6,6 @@ import tempfile
 import time
 import uuid
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -31,11 +30,13 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
     if settings.embeddings is not None:
         _check_embeddings(settings.embeddings, paths, settings.force)
     started, origin = datetime.now().astimezone(), time.monotonic_ns()
-    out = out or _new_name(started)
+    run_id = uuid.uuid4().hex
+    # The time alone would collide among the jobs of an array.
+    out = out or Path(f"wsiprof-{started:%Y%m%d-%H%M%S}-{run_id[:4]}.json")
     if out.name.lower().endswith(EXTENSIONS) or _is_one_of(out, [*paths, weights]):
         raise InputError(f"--out {out} names a slide or an input; give a name ending in .json")
     run = Run(
-        id=uuid.uuid4().hex,
+        id=run_id,
         started_at=started.isoformat(timespec="milliseconds"),
         monotonic_origin_ns=origin,
         wsiprof_version=__version__,
@@ -54,12 +55,6 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
 
 def _is_one_of(path: Path, others: list[str]) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, others)
-
-
-def _new_name(started: datetime) -> Path:
-    stem = f"wsiprof-{started:%Y%m%d-%H%M%S}"
-    names = (Path(f"{stem}{f'-{n}' if n > 1 else ''}.json") for n in count(1))
-    return next(name for name in names if not name.exists())
 
 
 def _check_embeddings(folder: str, paths: list[str], force: bool) -> None:

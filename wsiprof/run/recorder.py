@@ -52,6 +52,12 @@ class Recorder:
                 if end.rejected:
                     journal.discard()
                     raise InputError(end.message)
+                if journal.displaces_a_file and end.status != "complete":
+                    journal.discard()
+                    reason = end.message or "interrupted before the first batch"
+                    raise RunError(
+                        f"{reason}; {journal.path} was kept as it was", EXIT_CODES[end.status]
+                    )
                 journal.accept()
                 journal.append(end)
                 journal.flush()

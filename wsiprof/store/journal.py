@@ -55,7 +55,9 @@ class Journal:
         try:
             if os.path.lexists(self.path):
                 self._check_replaceable(force)
-                self._set_aside = self.path.rename(self.path.with_name(f".{run_id}.replaced"))
+                self._set_aside = self.path.rename(
+                    self.path.with_name(f"{self.path.name}.old-{run_id[:4]}")
+                )
             return os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         except OSError as error:
             if self._set_aside and not self.path.exists():
@@ -85,6 +87,10 @@ class Journal:
     def flush(self) -> None:
         while self._buffer:
             del self._buffer[: os.write(self._fd, self._buffer)]
+
+    @property
+    def displaces_a_file(self) -> bool:
+        return self._set_aside is not None
 
     def accept(self) -> None:
         if self._set_aside:
