@@ -20,7 +20,7 @@ schema: $(READY)
 	$(BIN)/python -m wsiprof.schema > docs/session.schema.json
 
 screenshot: $(READY)
-	$(BIN)/python docs/screenshot.py docs/demo.svg
+	$(BIN)/python docs/screenshot.py docs/demo.png
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,7 @@ SPANS = tuple(
     int(seconds * SECOND)
     for seconds in (0.1, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 900, 3600, 14400, 86400)
 )
-_FOLLOW_SPANS = (10 * SECOND, 20 * SECOND, 30 * SECOND, 60 * SECOND)
+_FOLLOW_SPANS = tuple(seconds * SECOND for seconds in (10, 15, 20, 30, 45, 60))
 # Start-up has little to show, so playback crosses it in this long.
 _STARTUP_PLAY_SECONDS = 1.5
 

@@ -20,7 +20,7 @@ def alert_runs(alert: Alert, with_cause: bool = True) -> list[Run]:
         (f"{clock(alert.start / SECOND)} ", MUTED),
         ("STALL ", Ink("bad", bold=True)),
         (f"{seconds:<8}" if with_cause else f"{seconds} ", BOLD),
-        (f"{alert.cause:<15} " * with_cause, Ink("warning")),
+        (f"{alert.cause:<19} " * with_cause, Ink("warning")),
         (alert.message, PLAIN),
     ]
 

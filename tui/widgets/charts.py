@@ -37,14 +37,15 @@ def area_chart(canvas: Canvas, values: Floats, top: float | None, ink: Ink) -> N
     """One column for each value. A measured zero keeps a faint baseline, unlike a gap."""
     measured = ~np.isnan(values)
     levels = np.rint(np.clip(np.nan_to_num(values) / (top or 1), 0, 1) * canvas.height * 8)
+    # A tall chart is tinted under a bright edge, since a solid block would outshine everything.
+    inks = (ink, Ink(f"{ink.colour}:tint") if canvas.height > 3 else ink, BORDER)
     for y in range(canvas.height):
-        row = np.clip(levels - 8 * (canvas.height - 1 - y), 0, 8).astype(int)
-        inks = [ink] * len(values)
+        above = (levels - 8 * (canvas.height - 1 - y)).astype(int)
+        row, numbers = np.clip(above, 0, 8), (above > 12).astype(int)
         if y == canvas.height - 1:
             flat = measured & (row == 0)
-            row[flat] = 1
-            inks = [BORDER if is_flat else ink for is_flat in flat.tolist()]
-        canvas.cells(0, y, EIGHTHS[row].tolist(), inks)
+            row[flat], numbers[flat] = 1, 2
+        canvas.cells(0, y, EIGHTHS[row].tolist(), [inks[number] for number in numbers.tolist()])
 
 
 def stacked_chart(canvas: Canvas, shares: Mapping[str, Floats], known: Floats) -> None:

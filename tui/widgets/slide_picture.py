@@ -86,7 +86,7 @@ def draw_slide(
         colours[lit], shades[lit] = pixels[lit], 5
     lines, grid_step = _grid_lines(opened, width, height) if grid else (None, None)
     if lines is not None:
-        colours[lines] = (colours[lines] + _rgb(palette.accent)) / 2
+        colours[lines] = 0.6 * colours[lines] + 0.4 * _rgb(palette.text)
 
     target = canvas.area((canvas.width - width) // 2, (canvas.height - height // 2) // 2)
     if frame.palette:
@@ -153,10 +153,12 @@ def _job_costs(frame: Frame, opened: SlideOpened, count: int) -> Floats:
     done = jobs.count_until(frame.snapshot.at)
     rows = np.flatnonzero((jobs["slide"][:done] == opened.slide) & (jobs["job"][:done] < count))
     numbers = jobs["job"][rows].astype(int)
-    spent, tiles = (
-        np.bincount(numbers, jobs[name][rows], count + 1) for name in ("read_ns", "tiles")
-    )
-    return np.asarray(spent / MS / np.where(tiles > 0, tiles, np.nan))
+    tiles = jobs["tiles"][rows]
+    if opened.facts.reader == "blocks":
+        # A job also feeds tiles that others complete, so count the tiles' worth that it decoded.
+        tiles = np.nan_to_num(jobs["pixels_decoded"][rows]) / opened.facts.read_size**2
+    spent, read = (np.bincount(numbers, each, count + 1) for each in (jobs["read_ns"][rows], tiles))
+    return np.asarray(spent / MS / np.where(read > 0, read, np.nan))
 
 
 def _grid_lines(
@@ -171,6 +173,6 @@ def _grid_lines(
     while min(pitch_x, pitch_y) * step < _MIN_GRID_PITCH:
         step *= 2
     lines = np.zeros((height, width), bool)
-    lines[:, np.arange(0, width, pitch_x * step).astype(int)] = True
-    lines[np.arange(0, height, pitch_y * step).astype(int)] = True
+    lines[:, np.arange(0, width, pitch_x * step)[1:].astype(int)] = True
+    lines[np.arange(0, height, pitch_y * step)[1:].astype(int)] = True
     return lines, step

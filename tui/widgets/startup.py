@@ -5,15 +5,16 @@ from wsiprof.analysis.summary import phase_seconds
 from wsiprof.events import PhaseName
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
-from wsiprof.units import SECOND, number, plural
+from wsiprof.units import NA, SECOND, number, plural, size
 
 _SPINNER = "◐◓◑◒"
 
 
 def draw_startup(canvas: Canvas, frame: Frame) -> None:
     snapshot, timeline = frame.snapshot, frame.timeline
-    inside = canvas.panel("No batch was run" if snapshot.is_final else "Starting")
-    inside = inside.area(0, 1)
+    top, bottom = canvas.rows(None, 6)
+    _draw_run(bottom.panel("This run"), frame)
+    inside = top.panel("No batch was run" if snapshot.is_final else "Start-up").area(0, 1)
     seconds = phase_seconds(timeline, snapshot.at)
     steps = _steps(frame)
     for y, (name, detail) in enumerate(steps.items()):
@@ -33,6 +34,23 @@ def draw_startup(canvas: Canvas, frame: Frame) -> None:
         y = inside.paragraph(y, timeline.end.message, Ink("bad", bold=True)) + 1
     for _, notice in snapshot.notices:
         y = inside.paragraph(y, notice, Ink("warning"))
+
+
+def _draw_run(canvas: Canvas, frame: Frame) -> None:
+    timeline = frame.timeline
+    paths, machine = timeline.head.slide_paths, timeline.head.machine
+    gpu = (
+        timeline.gpu.name if timeline.gpu else "none in use" if timeline.engine else "not known yet"
+    )
+    rows = {
+        "slide": paths[0] if len(paths) == 1 else plural(len(paths), "slide"),
+        "host": f"{machine.host}, {size(machine.memory_bytes)}",
+        "CPU": f"{plural(machine.usable_cores, 'usable core')} of {machine.cpu or NA}",
+        "GPU": gpu,
+    }
+    for y, (label, text) in enumerate(rows.items()):
+        canvas.text(1, y, label, MUTED)
+        canvas.text(8, y, text)
 
 
 def _steps(frame: Frame) -> dict[PhaseName, str]:
