@@ -11,7 +11,7 @@ from wsiprof.units import printable
 
 
 class Ink(NamedTuple):
-    """Each colour is a role in the palette, "role:tint" or "#rrggbb". None is the screen's own."""
+    """Each colour is a palette role, "role:30" for 30% of it, "#rrggbb", or None for plain."""
 
     colour: str | None = None
     fill: str | None = None

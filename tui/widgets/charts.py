@@ -37,15 +37,16 @@ def area_chart(canvas: Canvas, values: Floats, top: float | None, ink: Ink) -> N
     """One column for each value. A measured zero keeps a faint baseline, unlike a gap."""
     measured = ~np.isnan(values)
     levels = np.rint(np.clip(np.nan_to_num(values) / (top or 1), 0, 1) * canvas.height * 8)
-    # A tall chart is tinted under a bright edge, since a solid block would outshine everything.
-    inks = (ink, Ink(f"{ink.colour}:tint") if canvas.height > 3 else ink, BORDER)
     for y in range(canvas.height):
-        above = (levels - 8 * (canvas.height - 1 - y)).astype(int)
-        row, numbers = np.clip(above, 0, 8), (above > 12).astype(int)
+        row = np.clip(levels - 8 * (canvas.height - 1 - y), 0, 8).astype(int)
+        # A tall chart fades downwards, since a solid block would outshine everything else.
+        strength = 90 - 45 * y // canvas.height
+        inks = [Ink(f"{ink.colour}:{strength}") if canvas.height > 3 else ink] * len(values)
         if y == canvas.height - 1:
             flat = measured & (row == 0)
-            row[flat], numbers[flat] = 1, 2
-        canvas.cells(0, y, EIGHTHS[row].tolist(), [inks[number] for number in numbers.tolist()])
+            row[flat] = 1
+            inks = [BORDER if is_flat else inks[0] for is_flat in flat.tolist()]
+        canvas.cells(0, y, EIGHTHS[row].tolist(), inks)
 
 
 def stacked_chart(canvas: Canvas, shares: Mapping[str, Floats], known: Floats) -> None:
@@ -55,7 +56,7 @@ def stacked_chart(canvas: Canvas, shares: Mapping[str, Floats], known: Floats) -
     glyphs = np.array([*(GLYPHS[stage] for stage in STAGE_NAMES), " "])
     inks = [*(Ink(stage) for stage in STAGE_NAMES), PLAIN]
     blank = len(inks) - 1
-    inks += [Ink("forward", f"{stage}:tint") for stage in STAGE_NAMES]
+    inks += [Ink("forward", f"{stage}:30") for stage in STAGE_NAMES]
     for y in range(canvas.height):
         floor = canvas.height - 1 - y
         # The model's edge is the one that matters, so it gets eighths of a cell, over a tint of

@@ -15,8 +15,6 @@ from wsiprof.themes import PALETTES
 from wsiprof.tui.canvas import Canvas, Ink, Sheet
 from wsiprof.tui.frame import Frame
 
-_TINT = 0.3
-
 
 @lru_cache(maxsize=1 << 14)
 def _style(ink: Ink, theme: str | None) -> Style:
@@ -33,10 +31,10 @@ def _style(ink: Ink, theme: str | None) -> Style:
 
 @lru_cache(maxsize=1 << 14)
 def _colour(name: str, theme: str) -> Color:
-    role, _, tinted = name.partition(":")
-    if tinted:
+    role, _, strength = name.partition(":")
+    if strength:
         pure, ground = (_colour(each, theme).get_truecolor() for each in (role, "background"))
-        return Color.from_triplet(blend_rgb(ground, pure, _TINT))
+        return Color.from_triplet(blend_rgb(ground, pure, int(strength) / 100))
     code = name if name.startswith("#") else getattr(PALETTES[theme], name)
     return Color.from_rgb(*bytes.fromhex(code[1:]))
 
