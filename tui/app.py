@@ -1,6 +1,7 @@
 """The app: a timer folds in new events, takes one snapshot and hands it to what is on screen."""
 
 import asyncio
+import gc
 import os
 import signal
 import time
@@ -265,4 +266,5 @@ def _textual_theme(palette: Palette) -> Theme:
 
 def view(follower: Follower, theme: str | None, recording: Recording | None = None) -> bool:
     """Show a session until the user quits. Returns whether they asked to stop the recording."""
+    gc.freeze()  # The libraries' objects never become garbage, and scanning them is not free.
     return bool(ProfilerApp(follower, theme, recording).run())

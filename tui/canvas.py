@@ -1,7 +1,7 @@
 """A grid of cells to draw on. Text that is put on it is only ever text."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ class Ink(NamedTuple):
 
 
 Run = tuple[str, Ink]
+#: A Textual action, or a function that makes one from the column that was clicked.
+Action = str | Callable[[int], str]
 
 PLAIN = Ink()
 BOLD = Ink(bold=True)
@@ -36,7 +38,7 @@ class Sheet:
     height: int
     characters: list[list[str]] = field(init=False)
     inks: list[list[Ink]] = field(init=False)
-    targets: list[tuple[range, range, str]] = field(default_factory=list)
+    targets: list[tuple[range, range, Action]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.characters = [[" "] * self.width for _ in range(self.height)]
@@ -46,11 +48,13 @@ class Sheet:
         return Canvas(self, 0, 0, self.width, self.height)
 
     def action_at(self, x: int, y: int) -> str | None:
-        return next((act for xs, ys, act in reversed(self.targets) if x in xs and y in ys), None)
+        for xs, ys, action in reversed(self.targets):
+            if x in xs and y in ys:
+                return action if isinstance(action, str) else action(x - xs.start)
+        return None
 
 
-@dataclass(frozen=True)
-class Canvas:
+class Canvas(NamedTuple):
     """A rectangle of a sheet. Whatever is drawn outside it is cut off."""
 
     sheet: Sheet
@@ -114,7 +118,7 @@ class Canvas:
         for y in range(self.height):
             self.cells(0, y, " " * self.width, [ink] * self.width)
 
-    def on_click(self, action: str) -> None:
+    def on_click(self, action: Action) -> None:
         xs, ys = range(self.left, self.left + self.width), range(self.top, self.top + self.height)
         self.sheet.targets.append((xs, ys, action))
 

@@ -118,8 +118,7 @@ class TabBar(Drawn):
         for stall in frame.timeline.detector.stalls:
             track.text(round(stall.start / length * last), 0, "!", Ink("bad", bold=True))
         track.text(head, 0, "●", Ink("accent"))
-        for x in range(track.width):
-            track.area(x, 0, 1).on_click(f"app.seek({x * length // last})")
+        track.on_click(lambda x: f"app.seek({x * length // last})")
 
 
 class KeyBar(Drawn):

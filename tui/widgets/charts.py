@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsiprof.analysis.series import Floats
 from wsiprof.themes import GLYPHS
@@ -12,7 +14,8 @@ from wsiprof.tui.frame import Frame
 from wsiprof.units import SECOND, clock
 
 GUTTER = 8
-EIGHTHS = np.array(list(" ▁▂▃▄▅▆▇█"))
+# Arrays of objects hand out the same strings each time, instead of making new ones.
+EIGHTHS = np.array(list(" ▁▂▃▄▅▆▇█"), object)
 STAGE_NAMES = {
     "forward": "forward",
     "preprocess": "preprocess",
@@ -35,39 +38,48 @@ def meter(canvas: Canvas, fraction: float | None, ink: Ink, glyph: str = "━") 
 
 def area_chart(canvas: Canvas, values: Floats, top: float | None, ink: Ink) -> None:
     """One column for each value. A measured zero keeps a faint baseline, unlike a gap."""
-    measured = ~np.isnan(values)
-    levels = np.rint(np.clip(np.nan_to_num(values) / (top or 1), 0, 1) * canvas.height * 8)
-    for y in range(canvas.height):
-        row = np.clip(levels - 8 * (canvas.height - 1 - y), 0, 8).astype(int)
+    rows = eighths(np.rint(np.fmax(values / (top or 1), 0) * canvas.height * 8), canvas.height)
+    flat = ~np.isnan(values) & (rows[-1] == 0)
+    rows[-1, flat] = 1
+    for y, characters in enumerate(EIGHTHS[rows].tolist()):
         # A tall chart fades downwards, since a solid block would outshine everything else.
-        strength = 90 - 45 * y // canvas.height
-        inks = [Ink(f"{ink.colour}:{strength}") if canvas.height > 3 else ink] * len(values)
+        shade = Ink(f"{ink.colour}:{90 - 45 * y // canvas.height}") if canvas.height > 3 else ink
+        inks = [shade] * len(values)
         if y == canvas.height - 1:
-            flat = measured & (row == 0)
-            row[flat] = 1
-            inks = [BORDER if is_flat else inks[0] for is_flat in flat.tolist()]
-        canvas.cells(0, y, EIGHTHS[row].tolist(), inks)
+            inks = [BORDER if is_flat else shade for is_flat in flat.tolist()]
+        canvas.cells(0, y, characters, inks)
+
+
+def eighths(levels: Floats, height: int) -> NDArray[np.int64]:
+    """How full each cell is, by row from the top, for bars that are `levels` eighths tall."""
+    floors = np.arange(8 * max(1, height) - 8, -1, -8)[:, None]
+    return np.minimum(np.maximum(levels[..., None, :] - floors, 0), 8).astype(np.int64)
 
 
 def stacked_chart(canvas: Canvas, shares: Mapping[str, Floats], known: Floats) -> None:
     """The loop's stages from the bottom up, in the columns where `known` is above zero."""
     stages = [stage for stage in STAGE_NAMES if stage != "other"]
-    tops = np.cumsum([np.nan_to_num(shares[stage]) for stage in stages], axis=0) * canvas.height
-    glyphs = np.array([*(GLYPHS[stage] for stage in STAGE_NAMES), " "])
+    tops = np.fmax([shares[stage] for stage in stages], 0).cumsum(axis=0) * canvas.height
+    glyphs = np.array([*(GLYPHS[stage] for stage in STAGE_NAMES), " "], object)
     inks = [*(Ink(stage) for stage in STAGE_NAMES), PLAIN]
     blank = len(inks) - 1
     inks += [Ink("forward", f"{stage}:30") for stage in STAGE_NAMES]
-    for y in range(canvas.height):
-        floor = canvas.height - 1 - y
-        # The model's edge is the one that matters, so it gets eighths of a cell, over a tint of
-        # the stage above it.
-        edge = np.rint((tops[0] - floor) * 8).astype(int)
-        partial = (edge >= 1) & (edge <= 7) & (known > 0)
-        middle = np.where(partial, (tops[0] + floor + 1) / 2, floor + 0.5)
-        stage = np.where(known > 0, (tops <= middle).sum(axis=0), blank)
-        characters = np.where(partial, EIGHTHS[np.clip(edge, 0, 8)], glyphs[stage])
-        numbers = stage + partial * (blank + 1)
-        canvas.cells(0, y, characters.tolist(), [inks[number] for number in numbers.tolist()])
+    floors = np.arange(max(1, canvas.height))[::-1, None]
+    # The model's edge is the one that matters, so it gets eighths of a cell, over a tint of the
+    # stage above it.
+    edge = eighths(np.rint(tops[0] * 8), canvas.height)
+    partial = (edge % 8 > 0) & (known > 0)
+    middle = np.where(partial, (tops[0] + floors + 1) / 2, floors + 0.5)
+    stage = np.where(known > 0, (tops[:, None] <= middle).sum(axis=0), blank)
+    paint(
+        canvas, np.where(partial, EIGHTHS[edge], glyphs[stage]), stage + partial * (blank + 1), inks
+    )
+
+
+def paint(canvas: Canvas, characters: NDArray[Any], numbers: NDArray[Any], inks: list[Ink]) -> None:
+    """Draw rows of characters, each in the ink that its number picks."""
+    for y, (row, picks) in enumerate(zip(characters.tolist(), numbers.tolist(), strict=True)):
+        canvas.cells(0, y, row, [inks[pick] for pick in picks])
 
 
 def legend(names: Iterable[tuple[str, str, str]]) -> list[Run]:
@@ -101,7 +113,7 @@ def time_axis(row: Canvas, frame: Frame, edges: Floats) -> None:
         row.text(x, 0, "!", Ink("bad", bold=True, reverse=True))
 
 
-def stall_columns(frame: Frame, edges: Floats) -> np.typing.NDArray[np.bool_]:
+def stall_columns(frame: Frame, edges: Floats) -> NDArray[np.bool_]:
     marked = np.zeros(len(edges) - 1, bool)
     for stall in frame.snapshot.stalls:
         if (stall.end or edges[-1]) > edges[0]:
@@ -110,8 +122,7 @@ def stall_columns(frame: Frame, edges: Floats) -> np.typing.NDArray[np.bool_]:
 
 
 def click_to_seek(canvas: Canvas, edges: Floats) -> None:
-    for x, time in enumerate(edges[1:].tolist()):
-        canvas.area(x, 0, 1).on_click(f"app.seek({int(time)})")
+    canvas.area(0, 0, len(edges) - 1).on_click(lambda x: f"app.seek({int(edges[x + 1])})")
 
 
 def loop_coverage(frame: Frame, edges: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,9 @@
 """What the loop and each worker were doing, moment by moment."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from wsiprof.analysis import spans
 from wsiprof.analysis.series import Floats, ratio
@@ -74,24 +77,27 @@ def draw_lanes(
     depths = _queue_depths(frame, edges, lengths)
     deepest = float(np.nan_to_num(np.fmax.reduce(depths)))
     queue = lane("queue", None, None)
-    charts.area_chart(queue, depths, max(1, deepest) * _headroom(queue), Ink("write"))
+    charts.area_chart(queue, depths, max(1, deepest) * _headroom(queue.height), Ink("write"))
     if not compact:
         inside.right(
             inside.width, queue.top + queue.height - 1 - inside.top, f"up to {deepest:.0f}"
         )
 
-    for worker in range(first_worker, first_worker + shown):
-        states, done = _worker_states(frame, worker, held)
-        row = lane(f"w{worker}" if engine.workers else "inline", float(states.sum()), done)
-        _draw_worker(row, states / lengths)
+    numbers = range(first_worker, first_worker + shown)
+    states, done = _worker_states(frame, numbers, held)
+    characters, inks = _worker_cells(states / lengths, pitch - (pitch > 2))
+    for position, worker in enumerate(numbers):
+        label = f"w{worker}" if engine.workers else "inline"
+        row = lane(label, float(states[:, position].sum()), float(done[position]))
+        charts.paint(row, characters[position], inks[position], _INKS)
     charts.time_axis(canvas.area(2 + charts.GUTTER, canvas.height - 1, len(lengths)), frame, edges)
     charts.click_to_seek(inside.area(charts.GUTTER, 0, len(lengths)), edges)
     return workers - shown
 
 
-def _headroom(lane: Canvas) -> float:
+def _headroom(height: int) -> float:
     """Full lanes stop a little short of the top, or neighbours would merge into one block."""
-    return 1 / (1 - 0.375 / max(1, lane.height))
+    return 1 / (1 - 0.375 / max(1, height))
 
 
 def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
@@ -106,39 +112,53 @@ def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
     return np.where(np.isnan(lengths), np.nan, depths)
 
 
-def _worker_states(frame: Frame, worker: int, edges: Floats) -> tuple[Floats, float]:
-    """Nanoseconds in each state for each column, and the tiles finished."""
+def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats, Floats]:
+    """Nanoseconds by state, worker and column; and the tiles that each worker finished."""
     jobs = frame.timeline.jobs
     # Jobs are filed by their end, and one that ends a little later may have begun in view.
     rows = jobs.between(edges[0], edges[-1] + _LONGEST_JOB)
-    mine = rows.start + np.flatnonzero(jobs["worker"][rows] == worker)
-    starts, ends = jobs["start"][mine], jobs["t"][mine]
-    storage = np.nan_to_num(jobs["storage_ns"][mine])
-    decode = np.minimum(jobs["cpu_ns"][mine], ends - starts - storage)
-    amounts = (storage, decode, ends - starts - storage - decode)
-    states = np.array([spans.spread(starts, ends, amount, edges) for amount in amounts])
+    whose = jobs["worker"][rows].astype(np.int16)
+    wanted = np.flatnonzero((whose >= workers.start) & (whose < workers.stop))
+    order = rows.start + wanted[np.argsort(whose[wanted], kind="stable")]
+    starts, ends = jobs["start"][order], jobs["t"][order]
+    storage = np.fmax(jobs["storage_ns"][order], 0)
+    decode = np.minimum(jobs["cpu_ns"][order], ends - starts - storage)
+
+    # With the lanes laid end to end in time, one pass serves every worker.
+    apart = 2 * (frame.timeline.now + 1.0)
+    shifts = jobs["worker"][order] * apart
+    all_edges = (np.array(workers)[:, None] * apart + edges).ravel()
+    amounts = (storage, decode, ends - starts - storage - decode, jobs["tiles"][order])
+    sums = np.zeros((len(amounts), len(workers), len(edges)))
+    for total, amount in zip(sums, amounts, strict=True):
+        if workers:
+            total.flat[:-1] = spans.spread(starts + shifts, ends + shifts, amount, all_edges)
+    states, tiles = sums[:3, :, :-1], sums[3, :, :-1].sum(axis=1)
+
     for stall in frame.snapshot.stalls:
-        if worker in stall.stopped + stall.dead:
+        if (stall.end or edges[-1]) > edges[0]:
             frozen = np.diff(np.clip(edges, stall.start, stall.end or frame.snapshot.at))
-            states[:2, frozen > 0] = 0
-            states[2] = np.maximum(states[2], frozen)
-    return states, float(spans.spread(starts, ends, jobs["tiles"][mine], edges).sum())
+            for worker in set(stall.stopped + stall.dead).intersection(workers):
+                lane = states[:, worker - workers.start]
+                lane[:2, frozen > 0] = 0
+                lane[2] = np.maximum(lane[2], frozen)
+    return states, tiles
 
 
-def _draw_worker(canvas: Canvas, shares: Floats) -> None:
-    """A column is as tall as the worker was busy, and drawn as what it did most."""
+def _worker_cells(shares: Floats, height: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Characters and ink numbers, by worker, row and column.
+
+    A column is as tall as the worker was busy, and drawn as what it did most.
+    """
     unknown = np.isnan(shares[0])
-    shares = np.nan_to_num(shares)
+    shares = np.fmax(shares, 0)
     # A whole-cell glyph would make a moment's wait look like a problem.
-    state = np.where(shares.max(axis=0) >= 0.25, shares.argmax(axis=0), _DECODING)
-    heights = np.clip(shares.sum(axis=0), 0, 1) / _headroom(canvas)
-    levels = np.ceil(heights * canvas.height * 8 - 0.05)
-    glyphs = np.array([GLYPHS[key] for key, _, _ in _STATES])[state]
-    for y in range(canvas.height):
-        row = np.clip(levels - 8 * (canvas.height - 1 - y), 0, 8).astype(int)
-        characters = np.where((state == _DECODING) | (row == 0), charts.EIGHTHS[row], glyphs)
-        inks = np.where(row == 0, _UNKNOWN, state)
-        if y == canvas.height - 1:
-            idle = (row == 0) & ~unknown
-            characters[idle], inks[idle] = GLYPHS["idle"], _IDLE
-        canvas.cells(0, y, characters.tolist(), [_INKS[number] for number in inks.tolist()])
+    state = np.where(shares.max(axis=0) >= 0.25, shares.argmax(axis=0), _DECODING)[:, None]
+    heights = np.minimum(shares.sum(axis=0), 1) / _headroom(height)
+    rows = charts.eighths(np.ceil(heights * height * 8 - 0.05), height)
+    glyphs = np.array([GLYPHS[key] for key, _, _ in _STATES], object)[state]
+    characters = np.where((state == _DECODING) | (rows == 0), charts.EIGHTHS[rows], glyphs)
+    inks = np.where(rows == 0, _UNKNOWN, state)
+    idle = (rows[:, -1] == 0) & ~unknown
+    characters[:, -1][idle], inks[:, -1][idle] = GLYPHS["idle"], _IDLE
+    return characters, inks

@@ -29,7 +29,7 @@ class Series:
 
     def count_until(self, time: float) -> int:
         self._absorb()
-        return int(np.searchsorted(self._data[-1, : self._length], time, side="right"))
+        return int(self._data[-1, : self._length].searchsorted(time, side="right"))
 
     def between(self, start: float, end: float) -> slice:
         """The rows with a time after `start`, up to and including `end`."""

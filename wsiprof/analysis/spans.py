@@ -17,9 +17,11 @@ def spread(starts: Floats, ends: Floats, amounts: Floats, edges: Floats) -> Floa
     """How much falls between the edges, of amounts spread evenly over ordered intervals."""
     if not len(starts):
         return np.zeros(len(edges) - 1)
-    last = np.minimum(np.searchsorted(ends, edges), len(ends) - 1)
-    part = np.clip((edges - starts[last]) / np.maximum(ends[last] - starts[last], 1), 0, 1)
-    return np.diff((np.cumsum(amounts) - amounts)[last] + amounts[last] * part)
+    times, totals = np.empty((2, 2 * len(starts)))
+    times[0::2], times[1::2] = starts, ends
+    totals[1::2] = amounts.cumsum()
+    totals[0], totals[2::2] = 0, totals[1:-1:2]
+    return _steps(np.interp(edges, times, totals))
 
 
 def tiles(timeline: Timeline, edges: Floats) -> Floats:
@@ -36,10 +38,11 @@ def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
     spent = {}
     for stage in reversed(LOOP_STAGES):
         lengths = batches[f"{stage}_ns"][rows]
-        if np.isnan(lengths).all():
+        missing = np.isnan(lengths)
+        if missing.all():
             spent[stage] = np.full(len(edges) - 1, np.nan)
             continue
-        lengths = np.nan_to_num(lengths)
+        lengths = np.where(missing, 0, lengths)
         spent[stage] = spread(ends - lengths, ends, lengths, edges)
         ends = ends - lengths
 
@@ -85,10 +88,10 @@ def counter_rate(series: Series, name: str, edges: Floats) -> Floats:
     times, totals = _measured(series, name, edges)
     if len(times) < 2:
         return np.full(len(edges) - 1, np.nan)
-    within = np.clip(edges, times[0], times[-1])
+    within = np.minimum(np.maximum(edges, times[0]), times[-1])
     # A total can dip for one sample, when a child has ended and its parent has not yet reaped it.
-    growth = np.diff(np.interp(within, times, np.maximum.accumulate(totals)))
-    return _divide(growth, np.diff(within))
+    growth = _steps(np.interp(within, times, np.maximum.accumulate(totals)))
+    return _divide(growth, _steps(within))
 
 
 def gauge_mean(series: Series, name: str, edges: Floats) -> Floats:
@@ -111,5 +114,10 @@ def _measured(series: Series, name: str, edges: Floats) -> tuple[Floats, Floats]
     return times[measured], values[measured]
 
 
+def _steps(values: Floats) -> Floats:
+    # The TUI makes hundreds of these calls a frame, and np.diff's checks cost more than the work.
+    return values[1:] - values[:-1]
+
+
 def _divide(top: Floats, bottom: Floats) -> Floats:
-    return np.asarray(np.divide(top, bottom, out=np.full(len(top), np.nan), where=bottom > 0))
+    return top / np.where(bottom > 0, bottom, np.nan)
