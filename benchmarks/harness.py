@@ -46,7 +46,9 @@ class Results:
         machine = session.run["machine"]
         gpu = f"{machine['gpu']['name']}, " if machine["gpu"] else ""
         torch = machine["libraries"]["torch"]
-        print(f"\n{gpu}{machine['usable_cores']} cores of {machine['cpu']}, torch {torch}")
+        print(
+            f"\nRecorded on {gpu}{machine['usable_cores']} cores of {machine['cpu']}, torch {torch}"
+        )
         return int(self._missed)
 
     @staticmethod

@@ -23,14 +23,12 @@ FIRST_FRAME_TARGET = 1.0
 
 
 def open_viewer(session: Path, columns: int, rows: int) -> pexpect.spawn:
-    viewer = pexpect.spawn(
+    return pexpect.spawn(
         sys.executable,
         ["-m", "wsiprof", "replay", str(session)],
         dimensions=(rows, columns),
         env=os.environ | {"TERM": "xterm-256color", "COLORTERM": "truecolor"},
     )
-    viewer.expect("Loop time")
-    return viewer
 
 
 def drain(viewer: pexpect.spawn, seconds: float) -> None:
@@ -60,18 +58,22 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=8, help="for each view")
     parser.add_argument("--model", default="none")
     parser.add_argument("--workers", default="1")
+    parser.add_argument("--replay", type=Path, help="only time the opening of this session")
     args = parser.parse_args()
     size = [int(side) for side in args.size.split("x")]
+    results = harness.Results(f"At {args.size}", "Measured")
+    if args.replay:
+        return time_replay(args.replay, size, results)
 
     out = (args.keep or Path(tempfile.mkdtemp())) / "viewer.json"
     flags = ["--model", args.model, "--workers", args.workers, "--duration", "3600", "--force"]
     command = [sys.executable, "-m", "wsiprof", "demo", "--out", out, *flags]
-    results = harness.Results(f"At {args.size}", "Measured")
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as recorder:
         try:
             while not has_batches(out) and recorder.poll() is None:
                 time.sleep(0.5)
             with open_viewer(out, *size) as viewer:
+                viewer.expect("Loop time")
                 for key, name in enumerate(VIEWS, start=1):
                     viewer.send(str(key))
                     share = cpu_share(viewer, args.seconds)
@@ -82,17 +84,26 @@ def main() -> int:
         finally:
             recorder.terminate()
 
+    return time_replay(out, size, results)
+
+
+def time_replay(path: Path, size: list[int], results: harness.Results) -> int:
+    """The first frame has the verdict and the headline figures. Charts need every event read."""
     waits = []
     for _ in range(5):
         began = time.monotonic()
-        with open_viewer(out, *size):
-            waits.append(time.monotonic() - began)
-    session, wait = wsiprof.load(out), statistics.median(waits)
+        with open_viewer(path, *size) as viewer:
+            viewer.expect("whole run")
+            first = time.monotonic() - began
+            viewer.expect("Loop time")
+            waits.append((first, time.monotonic() - began))
+    first, complete = map(statistics.median, zip(*waits, strict=True))
+    session = wsiprof.load(path)
     results.add(
         f"First frame, {sum(1 for _ in session.events()):,} events",
-        f"{wait:.2f} s",
+        f"{first:.2f} s; every chart at {complete:.2f} s",
         target=f"under {FIRST_FRAME_TARGET:g} s",
-        met=wait < FIRST_FRAME_TARGET,
+        met=first < FIRST_FRAME_TARGET,
     )
     return results.finish(session)
 

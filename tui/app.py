@@ -30,7 +30,9 @@ from wsiprof.tui.views.workers import WorkersView
 from wsiprof.tui.widgets.bars import HeaderBar, KeyBar, TabBar
 
 FRAME_SECONDS = 0.25
-_READ_BUDGET_SECONDS = 0.2
+# How long one frame may spend reading. Once a large session has its first frame, it gets longer.
+_READ_SECONDS = 0.1
+_LOAD_SECONDS = 0.4
 
 
 class Recording(Protocol):
@@ -116,11 +118,20 @@ class ProfilerApp(App[bool]):
         if not self.is_headless:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self.action_stop)
+        self._load()
+
+    def _load(self) -> None:
+        """Read what the file holds as fast as possible, and only then settle to the frame rate."""
         self.tick()
-        self.set_interval(FRAME_SECONDS, self.tick)
+        if self._loading:
+            self.call_after_refresh(self._load)
+        else:
+            self.set_interval(FRAME_SECONDS, self.tick)
 
     def tick(self) -> None:
-        deadline = time.monotonic() + _READ_BUDGET_SECONDS
+        deadline = time.monotonic() + (
+            _LOAD_SECONDS if self._loading and self._drawn else _READ_SECONDS
+        )
         while (more := self._follower.advance()) and time.monotonic() < deadline:
             pass
         self._loading &= more
@@ -146,7 +157,13 @@ class ProfilerApp(App[bool]):
             return
         self._drawn = wanted
         palette = None if self._colourless else self._palette
-        frame = Frame(Snapshot(timeline, head.at), head.recent_axis, *state, palette)
+        frame = Frame(
+            Snapshot(timeline, head.at),
+            head.recent_axis,
+            *state,
+            self._follower.saved_summary,
+            palette,
+        )
         for widget in (self._header, self._tabs, self._views[self._tabs.current], self._keys):
             widget.show(frame)
 

@@ -6,13 +6,17 @@ import numpy as np
 
 from wsiprof.analysis.series import Floats
 from wsiprof.analysis.snapshot import Snapshot
+from wsiprof.analysis.summary import Summary
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.themes import Palette
 
 
 @dataclass(frozen=True)
 class Frame:
-    """`palette` is None under NO_COLOR. `loading` means that the file is not all read yet."""
+    """`palette` is None under NO_COLOR. `loading` means that the file is not all read yet.
+
+    Until it is, a finished session's `saved_summary` stands in for the snapshot.
+    """
 
     snapshot: Snapshot
     recent_axis: tuple[int, int]
@@ -21,6 +25,7 @@ class Frame:
     playing: bool
     speed: float
     loading: bool
+    saved_summary: Summary | None
     palette: Palette | None
 
     @property

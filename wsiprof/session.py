@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.summary import Summary, summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.events import Event, Notice
@@ -24,6 +25,13 @@ class Follower:
         self.timeline = Timeline(self._reader.head.run)
         self._damage_told = 0
         self._cut_short = self._reader.head.summary is not None and not self._reader.whole
+
+    @cached_property
+    def saved_summary(self) -> Summary | None:
+        """The summary in a finished session's head, if it still holds."""
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(_valid_cache(self._reader), Summary)
+        return None
 
     def advance(self) -> bool:
         """Fold in one more chunk of the file. Returns False when there was nothing new."""
@@ -53,8 +61,7 @@ class Session:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         reader = SessionReader(path)
-        self._head = reader.head
-        self._cache_is_good = reader.whole and reader.head.rules == RULES_VERSION
+        self._head, self._cache = reader.head, _valid_cache(reader)
 
     @cached_property
     def _timeline(self) -> Timeline:
@@ -63,14 +70,12 @@ class Session:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `wsiprof report --json` prints."""
-        if self._cache_is_good and self._head.summary is not None:
-            return self._head.summary
-        return _plain(summarise(self._timeline))
+        return self._cache or _plain(summarise(self._timeline))
 
     @cached_property
     def run(self) -> dict[str, Any]:
         """The settings, machine, model, slides and fingerprints."""
-        return _plain(self._head.run if self._cache_is_good else self._timeline.run)
+        return _plain(self._head.run if self._cache else self._timeline.run)
 
     def events(self) -> Iterator[Event]:
         """The raw readings, as the classes in `wsiprof.events`."""
@@ -80,6 +85,10 @@ class Session:
 def load(path: str | os.PathLike[str]) -> Session:
     """Open a session. Raises `InputError` if the file is not one."""
     return Session(path)
+
+
+def _valid_cache(reader: SessionReader) -> dict[str, Any] | None:
+    return reader.head.summary if reader.whole and reader.head.rules == RULES_VERSION else None
 
 
 def _plain(value: object) -> dict[str, Any]:

@@ -1,12 +1,17 @@
 """The app, driven by keys and clicks, on scripted runs."""
 
 import re
+import time
 from contextlib import asynccontextmanager
 
+import msgspec
 import pytest
 
 from wsiprof import events as ev
+from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.session import Follower
+from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
 from wsiprof.tui.app import ProfilerApp
 
@@ -266,3 +271,25 @@ async def test_quitting_a_live_run_asks_what_to_do_with_it(watch, keys, stop):
         assert "Stop and save" not in await viewer.press("escape")
         await viewer.pilot.press(*keys)
     assert viewer.app.return_value is stop
+
+
+async def test_a_large_session_shows_its_saved_verdict_while_it_is_read(tmp_path, monkeypatch):
+    script = Script().batches(6000, wait_ms=20, job_ms=150).end()
+    journal = Journal(tmp_path / "s.json", script.run, force=False)
+    for event in script.events:
+        journal.append(event)
+    journal.flush()
+    journal.finish(script.run, RULES_VERSION, msgspec.to_builtins(summarise(script.timeline())))
+    journal.close()
+    follower = Follower(journal.path)
+    follower.advance()
+    with monkeypatch.context() as slow_disk:
+        slow_disk.setattr(follower, "advance", lambda: time.sleep(0.01) or True)
+        slow_disk.setattr("wsiprof.tui.app._LOAD_SECONDS", 0.01)
+        async with ProfilerApp(follower).run_test() as pilot:
+            viewer = Viewer(pilot, [0])
+            await viewer.wait()
+            assert re.search(r"LOADING.*DECODE-BOUND.*1,600 tiles/s.* of 04:03", viewer.text, re.S)
+            slow_disk.delattr(follower, "advance")
+            follower.catch_up()
+            assert "Loop time" in await viewer.wait()

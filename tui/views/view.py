@@ -7,6 +7,7 @@ from textual import events
 from wsiprof.tui.canvas import Canvas
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.drawn import Drawn
+from wsiprof.tui.widgets.loading import draw_loading
 
 _SMALLEST = (60, 14)
 WIDE = 120
@@ -19,7 +20,7 @@ class View(Drawn, can_focus=True):
         if canvas.width < _SMALLEST[0] or canvas.height < _SMALLEST[1]:
             canvas.centre("This terminal is too small. wsiprof is made for 80x24 and up.")
         elif frame.loading:
-            canvas.centre(f"Reading the session: {frame.timeline.revision:,} events so far")
+            draw_loading(canvas, frame)
         else:
             self.lay_out(canvas, frame)
 

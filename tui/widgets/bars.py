@@ -69,6 +69,8 @@ def _details(frame: Frame) -> list[str]:
 
 
 def _progress(frame: Frame, meter_width: int) -> list[Run]:
+    if frame.loading:
+        return []
     snapshot = frame.snapshot
     done = snapshot.progress
     if snapshot.is_final:

@@ -34,7 +34,13 @@ def _kind(class_name: str) -> str:
 
 
 class Event(
-    msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=_kind
+    msgspec.Struct,
+    frozen=True,
+    kw_only=True,
+    omit_defaults=True,
+    tag_field="kind",
+    tag=_kind,
+    gc=False,
 ):
     t: int
     lane: int = 0
