@@ -5,6 +5,7 @@ from typing import ClassVar
 from textual.binding import BindingType
 
 from wsiprof.analysis.alerts import Alert, explain
+from wsiprof.analysis.progress import PHASE_NAMES
 from wsiprof.analysis.summary import limits
 from wsiprof.events import EmbeddingsSaved, Output
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink, Run, wrap
@@ -59,7 +60,10 @@ class AlertsView(View):
 
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
         self._count = len(frame.timeline.detector.stalls)
-        history, rest = canvas.rows(canvas.height * 3 // 8 if canvas.height >= 20 else 0, None)
+        # The chart takes whatever room the lists do not need.
+        wanted = max(14, self._count + 2, 2 * len(frame.snapshot.notices) + 8)
+        lists = min(wanted, canvas.height * 2 // 3) if canvas.height >= 20 else canvas.height
+        history, rest = canvas.rows(None, lists)
         if canvas.width >= WIDE:
             stalls, log = rest.columns(None, None)
         else:
@@ -95,7 +99,7 @@ class AlertsView(View):
 
 def _draw_log(canvas: Canvas, frame: Frame) -> None:
     snapshot = frame.snapshot
-    inside = canvas.panel("Notices and limits")
+    inside = canvas.panel("Notices, limits and phases")
     entries = [
         (clock(time / SECOND), text, Ink("warning")) for time, text in snapshot.notices[-50:]
     ]
@@ -105,14 +109,14 @@ def _draw_log(canvas: Canvas, frame: Frame) -> None:
     entries += [("saved", path, PLAIN) for path in saved[-3:]]
     printed = [event.text for event in snapshot.told if isinstance(event, Output)]
     entries += [("output", text, MUTED) for text in printed[-inside.height :]]
-    if not entries:
-        inside.centre("Nothing to report.")
     lines = [
         ("" if row else label, line, ink)
         for label, text, ink in entries
         for row, line in enumerate(wrap(text, inside.width - 8))
     ]
-    for y, (label, line, ink) in enumerate(lines[: inside.height]):
+    phases = [phase for phase in frame.timeline.phases if phase.t <= snapshot.at]
+    filler = [(clock(phase.t / SECOND), PHASE_NAMES[phase.name], MUTED) for phase in phases]
+    for y, (label, line, ink) in enumerate((lines + filler)[: inside.height]):
         inside.text(0, y, label, MUTED)
         inside.text(8, y, line, ink)
     if len(lines) > inside.height:
