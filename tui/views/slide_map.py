@@ -54,7 +54,7 @@ class SlideMapView(View):
                 0,
                 [("█", Ink(legend.encoded)), (" encoded  ", PLAIN), waiting, (" to do", PLAIN)],
             )
-        elif legend.heat_range is None:
+        elif legend.heat_top is None:
             canvas.text(0, 0, "Nothing read yet", MUTED)
         else:
             levels = np.linspace(0, 1, canvas.width)
@@ -64,7 +64,7 @@ class SlideMapView(View):
             else:
                 canvas.text(0, 0, "".join("░▒▓█"[round(level * 3)] for level in levels))
             canvas.text(0, 1, "0", MUTED)
-            canvas.right(canvas.width, 1, f"{number(legend.heat_range[1])} ms a tile", MUTED)
+            canvas.right(canvas.width, 1, f"{number(legend.heat_top)} ms a tile", MUTED)
         if self._grid:
             step = legend.grid_step
             every = "every block" if step == 1 else f"every {step} blocks"

@@ -1,6 +1,6 @@
 """The GPU, the CPU, memory and pressure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ from wsiprof.analysis.series import Floats, known
 from wsiprof.analysis.timeline import SCOPES
 from wsiprof.events import RESOURCES
 from wsiprof.events.facts import Gpu
-from wsiprof.tui.canvas import BOLD, MUTED, Canvas, Ink
+from wsiprof.tui.canvas import BOLD, MUTED, Canvas, Ink, Run
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import View
 from wsiprof.tui.widgets import charts
@@ -42,11 +42,14 @@ class SystemView(View):
             _draw_pressure(panel, frame, scope)
 
 
-def _current(frame: Frame, source: Source) -> float | None:
-    """The mean over the last second, or over the loop when the whole run is shown."""
+def _current_span(frame: Frame) -> tuple[int, int]:
+    """The last second, or the whole loop when the whole run is shown."""
     start, end = frame.axis
-    edges = [start if frame.snapshot.is_final else end - SECOND, end]
-    return known(source(np.array(edges, np.float64))[0])
+    return start if frame.snapshot.is_final else end - SECOND, end
+
+
+def _current(frame: Frame, source: Source) -> float | None:
+    return known(source(np.array(_current_span(frame), np.float64))[0])
 
 
 def _chart(
@@ -57,9 +60,14 @@ def _chart(
     describe: Callable[[float | None], str],
     top: float | None,
     colour: str,
+    footnote: Sequence[Run] | str = "",
 ) -> None:
-    """`top` is the limit that the chart is drawn against. With none, it is the highest value."""
+    """`top` is the limit that the chart is drawn against. With none, it is the highest value.
+
+    A footnote takes the place of the time axis.
+    """
     inside = canvas.panel(title, [(describe(_current(frame, source)), Ink(colour, bold=True))])
+    canvas.footnote(footnote)
     edges = frame.edges(inside.width)
     values = source(edges)
     if np.isnan(values).all():
@@ -68,7 +76,8 @@ def _chart(
         inside.centre(f"{NA}: {reason}")
         return
     charts.area_chart(inside, values, top or float(np.nanmax(values)), Ink(colour))
-    charts.time_axis(canvas.area(2, canvas.height - 1, inside.width), frame, edges)
+    if not footnote:
+        charts.time_axis(canvas.area(2, canvas.height - 1, inside.width), frame, edges)
     charts.click_to_seek(inside, edges)
 
 
@@ -103,17 +112,17 @@ def _draw_gpu(panels: list[Canvas], frame: Frame, gpu: Gpu) -> None:
         megahertz,
         gpu.max_sm_clock_mhz,
         "preprocess",
+        _throttling(frame),
     )
 
-    start, end = frame.axis
-    masks = samples["clock_events"][
-        samples.between(start if frame.snapshot.is_final else end - SECOND, end)
-    ]
+
+def _throttling(frame: Frame) -> list[Run]:
+    samples = frame.timeline.gpu_samples
+    masks = samples["clock_events"][samples.between(*_current_span(frame))]
     seen = masks[~np.isnan(masks)].astype(np.int64)
     reasons = [name for bits, name in _THROTTLES.items() if (seen & bits).any()]
-    throttling = ", ".join(reasons) or ("none" if len(seen) else NA)
-    clocks.text(2, clocks.height - 1, "─" * (clocks.width - 4), Ink("border"))
-    clocks.footnote([("throttling: ", MUTED), (throttling, Ink("warning") if reasons else BOLD)])
+    text = ", ".join(reasons) or ("none" if len(seen) else NA)
+    return [("throttling: ", MUTED), (text, Ink("warning") if reasons else BOLD)]
 
 
 def _draw_host(canvas: Canvas, frame: Frame) -> None:
@@ -135,11 +144,9 @@ def _draw_host(canvas: Canvas, frame: Frame) -> None:
         cpu, frame, "CPU", partial(spans.counter_rate, system, "cpu_ns"), cores, allowed, "decode"
     )
     _chart(rss, frame, "RSS", partial(spans.gauge_mean, system, "rss_bytes"), size, None, "write")
-    _chart(
-        paging, frame, "Page faults", faults("minor"), partial(number, unit="/s"), None, "storage"
-    )
-    paging.text(2, paging.height - 1, "─" * (paging.width - 4), Ink("border"))
-    paging.footnote(f"major {number(_current(frame, faults('major')), '/s')}")
+    per_second = partial(number, unit="/s")
+    major = f"major {per_second(_current(frame, faults('major')))}"
+    _chart(paging, frame, "Page faults", faults("minor"), per_second, None, "storage", major)
 
 
 def _draw_pressure(canvas: Canvas, frame: Frame, scope: str) -> None:

@@ -24,6 +24,10 @@ def cause_title(cause: str) -> tuple[str, str]:
     return _TITLES.get(cause, (cause.replace("-", " ").upper(), "warning"))
 
 
+def verdict_panel(canvas: Canvas, title: str, colour: str, scope: str) -> Canvas:
+    return canvas.panel(title, scope, Ink(colour), Ink(colour, bold=True, reverse=True))
+
+
 def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
     """Takes the two or three lines that it needs from the top, and returns the rest."""
     snapshot, end = frame.snapshot, frame.timeline.end
@@ -55,7 +59,7 @@ def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
     text = " ".join(shown)
     lines = min(_VERDICT_LINES, len(wrap(text, width)) + len(wrap(remedy, width)))
     box, rest = canvas.rows(lines + 2, None)
-    inside = box.panel(title, frame.scope, Ink(colour), Ink(colour, bold=True, reverse=True))
+    inside = verdict_panel(box, title, colour, frame.scope)
     box.on_click("app.evidence")
     inside.paragraph(inside.paragraph(0, text, most=room), remedy, ACCENT if flags else MUTED)
     return rest

@@ -1,8 +1,8 @@
 """What is shown while a large session is being read."""
 
-from wsiprof.tui.canvas import BOLD, Canvas, Ink
+from wsiprof.tui.canvas import BOLD, Canvas
 from wsiprof.tui.frame import Frame
-from wsiprof.tui.widgets.headline import cause_title
+from wsiprof.tui.widgets.headline import cause_title, verdict_panel
 from wsiprof.units import SECOND, clock, number, percent
 
 
@@ -13,8 +13,7 @@ def draw_loading(canvas: Canvas, frame: Frame) -> None:
         canvas.centre(f"{reached} so far")
         return
     box, rest = canvas.rows(7, None)
-    title, colour = cause_title(summary.verdict.cause)
-    inside = box.panel(title, "whole run", Ink(colour), Ink(colour, bold=True, reverse=True))
+    inside = verdict_panel(box, *cause_title(summary.verdict.cause), "whole run")
     figures = (
         f"{number(summary.tiles_per_second)} tiles/s   "
         f"ceiling {number(summary.ceiling_tiles_per_second)}   "

@@ -22,9 +22,9 @@ _MIN_GRID_PITCH = 5
 
 @dataclass(frozen=True)
 class Legend:
-    """`heat_range` is in ms a tile. A grid line is drawn at every `grid_step`-th block edge."""
+    """`heat_top` is in ms a tile. A grid line is drawn at every `grid_step`-th block edge."""
 
-    heat_range: tuple[float, float] | None = None
+    heat_top: float | None = None
     grid_step: int | None = None
     encoded: str | None = None
     to_do: str | None = None
@@ -33,7 +33,8 @@ class Legend:
 @lru_cache(maxsize=8)
 def _scaled(
     slide_map: SlideMap, width: int, height: int
-) -> tuple[Floats, NDArray[np.int32], NDArray[np.int32]]:
+) -> tuple[Floats, NDArray[np.int32], NDArray[np.int32], Floats | None]:
+    """The thumbnail, the batch and the job at each pixel, and the tiles' typical colour."""
     from PIL import Image  # Imported late: most first frames have no map.
 
     thumbnail = Image.open(io.BytesIO(slide_map.thumbnail), formats=["JPEG"]).convert("RGB")
@@ -44,7 +45,8 @@ def _scaled(
         np.frombuffer(zlib.decompress(grid), "<i4").reshape(slide_map.height, -1)[ys][:, xs]
         for grid in (slide_map.batch_grid, slide_map.job_grid)
     )
-    return pixels, batches, jobs
+    tiled = pixels[batches >= 0]
+    return pixels, batches, jobs, np.median(tiled, axis=0) if len(tiled) else None
 
 
 def draw_slide(
@@ -64,7 +66,7 @@ def draw_slide(
     width = max(1, round(opened.map.width * scale))
     height = max(2, round(opened.map.height * scale / 2) * 2)
     try:
-        pixels, batches, jobs = _scaled(opened.map, width, height)
+        pixels, batches, jobs, typical = _scaled(opened.map, width, height)
     except (OSError, ValueError, zlib.error):
         canvas.centre("The session's thumbnail is damaged.")
         return Legend()
@@ -75,12 +77,12 @@ def draw_slide(
         batches <= _last_batch(frame, opened) if only_batch is None else batches == only_batch
     )
     colours, shades = _dimmed(pixels, palette), tiled.astype(int)
-    heat_range = None
+    heat_top = None
     if heat:
         costs = _job_costs(frame, opened, int(jobs.max()) + 1)[jobs]
         if (lit := ~np.isnan(costs)).any():
-            heat_range = (0.0, float(np.quantile(costs[lit], 0.98)))
-            level = np.clip(costs[lit] / (heat_range[1] or 1), 0, 1)
+            heat_top = float(np.quantile(costs[lit], 0.98))
+            level = np.clip(costs[lit] / (heat_top or 1), 0, 1)
             colours[lit], shades[lit] = heat_colours(level, palette), 2 + np.rint(level * 3)
     else:
         colours[lit], shades[lit] = pixels[lit], 5
@@ -102,9 +104,9 @@ def draw_slide(
             characters[lines[::2] | lines[1::2]] = "+"
         for y, row in enumerate(characters.tolist()):
             target.cells(0, y, row, [PLAIN] * width)
-    typical = np.median(pixels[tiled], axis=0) if tiled.any() else _rgb(palette.background)
+    typical = _rgb(palette.background) if typical is None else typical
     swatches = (typical, _dimmed(typical[None, None], palette)[0, 0])
-    return Legend(heat_range, grid_step, *map(hex_colour, swatches))
+    return Legend(heat_top, grid_step, *map(hex_colour, swatches))
 
 
 @lru_cache(maxsize=512)

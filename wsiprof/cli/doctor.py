@@ -1,18 +1,17 @@
 """`wsiprof doctor`: what can be measured here, and what a slide will cost to read."""
 
 import os
-import sys
 from pathlib import Path
 
 from wsiprof import __version__
 from wsiprof.cli.terminal import console, print_pairs
 from wsiprof.engine.survey import SlideSurvey, describe_torch, survey_slide
-from wsiprof.errors import InputError
 from wsiprof.events import RunClock
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
+from wsiprof.run.preflight import require_linux
 from wsiprof.slide_files import find_slides
 from wsiprof.units import MS, NA, SECOND, number, plural, size
 
@@ -20,8 +19,7 @@ Rows = list[tuple[str, str]]
 
 
 def run_doctor(slide: Path | None) -> int:
-    if sys.platform != "linux":
-        raise InputError("recording needs Linux; `replay` and `report` work here")
+    require_linux()
     survey = survey_slide(find_slides([str(slide)])[0]) if slide else None
     out = console()
     print_pairs(out, _machine() + _gpus() + _kernel())

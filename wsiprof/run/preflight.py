@@ -18,10 +18,14 @@ from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.slide_files import EXTENSIONS, embeddings_path, find_slides
 
 
-def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
-    """Raises `InputError` for anything wrong that shows without opening a slide or a model."""
+def require_linux() -> None:
     if sys.platform != "linux":
         raise InputError("recording needs Linux; `replay` and `report` work here")
+
+
+def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
+    """Raises `InputError` for anything wrong that shows without opening a slide or a model."""
+    require_linux()
     settings.check()
     paths = find_slides(settings.slide)
     weights = settings.weights
