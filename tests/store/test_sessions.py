@@ -13,6 +13,7 @@ from wsiprof.session import Follower
 from wsiprof.store.journal import Journal
 
 from scripted import Script
+from support import ROOT
 
 SCRIPT = Script().batches(30).hang(2).batches(30).end()
 EXPECTED = json.loads(msgspec.json.encode(summarise(SCRIPT.timeline())))
@@ -135,3 +136,14 @@ def test_a_live_session_cannot_be_replaced_even_by_force(tmp_path):
     with pytest.raises(wsiprof.InputError, match="being recorded"):
         Journal(tmp_path / "s.json", SCRIPT.run, force=True)
     first.close()
+
+
+def test_a_released_session_of_format_1_opens_whole():
+    path = ROOT / "tests" / "sessions" / "format-1.json"
+    saved, session = json.loads(path.read_text()), wsiprof.load(path)
+    assert len(list(session.events())) == len(saved["events"])
+    assert session.summary["verdict"]["cause"] == "model"
+    for key in saved["summary"].keys() - {"verdict", "phases", "stages"}:
+        assert session.summary[key] == saved["summary"][key], key
+    for key in ("phases", "stages"):
+        assert saved["summary"][key].items() <= session.summary[key].items()
