@@ -11,10 +11,12 @@ from wsiprof import children
 from wsiprof.config import Settings
 from wsiprof.errors import InputError, RunError, first_line
 from wsiprof.events import End, RunClock
+from wsiprof.hooks.tracer import allow_stack_dumps
 
 
 def main(events_fd: int, origin: int) -> None:
     children.die_with_parent()
+    allow_stack_dumps()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.set_inheritable(events_fd, False)
     # Imported late, so that the process is tied to its parent before anything slow happens.

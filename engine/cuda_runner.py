@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
+from torch.cuda import nvtx
 
 from wsiprof.engine.cpu_runner import CpuRunner
 from wsiprof.engine.encoders import Encoder
@@ -124,13 +125,19 @@ class CudaRunner(CpuRunner):
         self._launch(flight.slot, torch.from_numpy(batch.pixels))
         self._flights.append(flight)
 
+    def begin_range(self, stage: str) -> None:
+        nvtx.range_push(stage)
+
+    def end_range(self) -> None:
+        nvtx.range_pop()
+
     def _padded(self, length: int) -> int:
         rounded = -(-length // self._step) * self._step
         return min(rounded, max(length, self._batch_size))
 
     def _launch(self, slot: _Slot, pixels: torch.Tensor) -> None:
         rows = self._padded(len(pixels))
-        with torch.cuda.stream(self._copy):
+        with nvtx.range("copy"), torch.cuda.stream(self._copy):
             if len(slot.tiles) < rows or slot.tiles.shape[1:] != pixels.shape[1:]:
                 slot.tiles = pixels.new_zeros((rows, *pixels.shape[1:]), device=self._device)
             slot.copy_start.record(self._copy)
@@ -138,14 +145,17 @@ class CudaRunner(CpuRunner):
             slot.copy_end.record(self._copy)
         self._compute.wait_event(slot.copy_end)
         slot.start.record(self._compute)
-        inputs = self._preprocess(slot.tiles[:rows])
+        with nvtx.range("preprocess"):
+            inputs = self._preprocess(slot.tiles[:rows])
         slot.forward_start.record(self._compute)
-        output = self._model(inputs)
+        with nvtx.range("forward"):
+            output = self._model(inputs)
         slot.forward_end.record(self._compute)
         if self._keep_features:
             if len(slot.features) < rows:
                 slot.features = torch.empty(output.shape, dtype=torch.float32, pin_memory=True)
-            slot.features[:rows].copy_(output.float(), non_blocking=True)
+            with nvtx.range("write"):
+                slot.features[:rows].copy_(output.float(), non_blocking=True)
         slot.end.record(self._compute)
 
     def collect(self) -> list[Finished]:

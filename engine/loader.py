@@ -122,6 +122,10 @@ class Loader:
     def release(self, batch: TileBatch) -> None:
         self._in_use.remove(batch.buffer)
 
+    def fall_silent(self) -> None:
+        """Report no more jobs: what follows is not part of the run's figures."""
+        self._emit = lambda event: None
+
     def close(self) -> None:
         self._pool.close()
         while self._plans:

@@ -10,7 +10,8 @@ from wsiprof.engine.ledger import Ledger
 from wsiprof.engine.loader import Loader, TileBatch
 from wsiprof.engine.prepare import PreparedSlide
 from wsiprof.engine.runner import Finished, Runner
-from wsiprof.events import Emit, Phase, RunClock, TilesFailed, Waiting
+from wsiprof.events import Emit, GilProbe, Phase, RunClock, TilesFailed, Waiting
+from wsiprof.hooks.meter import GilMeter
 from wsiprof.units import MS, SECOND
 
 # With batches on the GPU, look this often for their end. With none, only a result can wake us.
@@ -40,6 +41,7 @@ class Loop:
         self._first_batch_at: int | None = None
         self._last_waiting = 0
         self._ledger = Ledger(clock.now(), writes=writer is not None)
+        self._gil = GilMeter()
         self.failed_tiles = 0
 
     def run(self, first: PreparedSlide, duration: float | None, stop: Callable[[], bool]) -> bool:
@@ -54,16 +56,23 @@ class Loop:
                 time.sleep(_DEVICE_POLL_SECONDS)
                 self._keep_workers_fed()
             else:
-                waiting_since = waiting_since or self._clock.now()
+                if waiting_since is None:
+                    waiting_since = self._clock.now()
+                    self._runner.begin_range("loader_wait")
                 self._keep_workers_fed()
                 if batch := self._loader.take():
                     self._ledger.note_wait(waiting_since, self._clock.now())
+                    self._runner.end_range()
                     waiting_since = None
                     self._first_batch_at = self._first_batch_at or self._clock.now()
                     self._runner.submit(batch, self._loader.release)
                 else:
                     self._wait(waiting_since)
             self._settle_finished()
+            if probed := self._gil.probe_if_due():
+                self._emit(GilProbe(t=self._clock.now(), wait_ns=probed[0], holder=probed[1]))
+        if waiting_since is not None:
+            self._runner.end_range()
         while self._runner.busy:
             time.sleep(_DEVICE_POLL_SECONDS)
             self._settle_finished()
@@ -103,7 +112,9 @@ class Loop:
                 self._report_failures(batch, slide)
             if self._writer:
                 began = self._clock.now()
+                self._runner.begin_range("write")
                 self._write(self._writer, finished, slide)
+                self._runner.end_range()
                 if self._runner.asynchronous:
                     self._ledger.note_write(began, self._clock.now())
                 else:

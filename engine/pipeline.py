@@ -18,7 +18,18 @@ from wsiprof.engine.pool import start_pool
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
 from wsiprof.engine.scale import choose_scale
 from wsiprof.engine.slides import read_header
-from wsiprof.events import Emit, End, EngineReady, Notice, Phase, PhaseName, RunClock
+from wsiprof.errors import first_line
+from wsiprof.events import (
+    Emit,
+    End,
+    EngineReady,
+    KernelTraced,
+    Limit,
+    Notice,
+    Phase,
+    PhaseName,
+    RunClock,
+)
 from wsiprof.events.facts import Engine
 from wsiprof.units import plural
 
@@ -49,12 +60,14 @@ class Pipeline:
             self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
             complete, failed_tiles = True, 0
             if first:
-                loop = self._set_up(stack, model, engine, first, feed)
+                loop, loader = self._set_up(stack, model, engine, first, feed)
                 # The workers and the writer must be stopped in a phase of their own.
                 stack.callback(self._enter, "finish")
                 signal.signal(signal.SIGTERM, self._stop)
                 complete = loop.run(first, settings.duration, lambda: self._stopping)
                 failed_tiles = loop.failed_tiles
+                if settings.kernel_trace and not self._stopping:
+                    self._trace(loader, model, engine, first)
 
         now = self._clock.now()
         if not complete:
@@ -63,6 +76,19 @@ class Pipeline:
         if losses := [plural(count, noun) for count, noun in counts if count]:
             return End(t=now, status="failed", message=f"{' and '.join(losses)} could not be read")
         return End(t=now, status="complete")
+
+    def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:
+        """Done last, since the profiler slows kernel launches even after it has stopped."""
+        from wsiprof.engine.kernel_trace import trace_loop
+
+        self._enter("trace")
+        try:
+            trace = trace_loop(loader, model.runner, slide, engine.prefetch, lambda: self._stopping)
+        except Exception as error:  # The run itself is whole, and must be saved as such.
+            reason = f"torch.profiler gave none: {first_line(error)}"
+            self._emit(Limit(t=self._clock.now(), subject="kernel trace", reason=reason))
+        else:
+            self._emit(KernelTraced(t=self._clock.now(), trace=trace))
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
@@ -110,14 +136,18 @@ class Pipeline:
 
     def _set_up(
         self, stack: ExitStack, model: Model, engine: Engine, first: PreparedSlide, feed: SlideFeed
-    ) -> Loop:
+    ) -> tuple[Loop, Loader]:
         """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
         self._enter("startup")
         plan = first.plan
         size = self._request(model).ring_bytes
         if not feed.more_to_prepare:
             buffers = buffers_needed(plan, engine.prefetch)
-            buffers = buffers if feed.repeats else min(buffers, len(plan.batches))
+            buffers = (
+                buffers
+                if feed.repeats or self._settings.kernel_trace
+                else min(buffers, len(plan.batches))
+            )
             size = min(size, buffers * rings.batch_bytes(plan.batch_size, plan.size))
         ring = stack.enter_context(closing(rings.Ring.create(size)))
         if not model.runner.pin(ring):
@@ -138,4 +168,4 @@ class Pipeline:
             stack.enter_context(closing(writer))
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()
-        return Loop(feed, loader, model.runner, writer, self._clock, self._emit)
+        return Loop(feed, loader, model.runner, writer, self._clock, self._emit), loader

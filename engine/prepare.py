@@ -5,10 +5,12 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
+from wsiprof.cgroup import usable_cores
 from wsiprof.config import Settings
 from wsiprof.engine import ring
+from wsiprof.engine.crowding import measure_crowding
 from wsiprof.engine.overview import build_overview
-from wsiprof.engine.readers.choose import sample_tile_cost, verified_block_index
+from wsiprof.engine.readers.choose import BlocksCost, sample_cost, verified_block_index
 from wsiprof.engine.readers.job import OPENSLIDE_DEFAULT_CACHE, Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
 from wsiprof.engine.readers.tiff import UnsupportedLayoutError
@@ -82,7 +84,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         plan_reads, origins=origins, batch_size=batch_size, buffers=buffers, workers=request.workers
     )
     wants_blocks = settings.reader != "openslide" and not settings.tunes_openslide
-    plan, refusal, blocks_tile_ns = None, None, None
+    plan, refusal, blocks_cost = None, None, BlocksCost()
     try:
         index = verified_block_index(header, level, origins, size)
     except UnsupportedLayoutError as error:
@@ -94,11 +96,15 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         if wants_blocks:
             plan = by_blocks
         else:
-            blocks_tile_ns = sample_tile_cost(by_blocks)
+            blocks_cost = sample_cost(by_blocks)
     uses_blocks, cache = plan is not None, settings.openslide_cache_bytes
     if plan is None:
         plan = plan_for(Source(header.path, level, size, None, settings.supertile, cache), None)
         cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
+
+    # Only a forecast needs this, and only where more or faster workers could be advised.
+    cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
+    crowding = measure_crowding(cores) if improvable and cores > 2 and not request.number else None
 
     coords = level.to_level0(origins)
     slide_map = build_map(overview, level, origins, plan)
@@ -122,7 +128,10 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         coords_sha256=hashlib.sha256(coords.astype("<i8").tobytes()).hexdigest(),
         reader="blocks" if uses_blocks else "openslide",
         blocks_refusal=refusal,
-        blocks_tile_ns=blocks_tile_ns,
+        blocks_tile_ns=blocks_cost.tile_ns,
+        blocks_first_job_ns=blocks_cost.first_job_ns,
+        blocks_jobs=blocks_cost.jobs,
+        crowding=crowding,
         supertile=settings.supertile,
         openslide_cache_bytes=cache,
         tiling_ns=time.monotonic_ns() - began,

@@ -48,6 +48,12 @@ class Runner:
         """Time the model alone, and get ready for batches of these lengths."""
         return None
 
+    def begin_range(self, stage: str) -> None:
+        """Name what the loop does until `end_range`, for profilers such as Nsight. Ranges nest."""
+
+    def end_range(self) -> None:
+        pass
+
     def submit(self, batch: TileBatch, release: Release) -> None:
         """Start on a batch, and call `release` once its buffer is no longer needed."""
         now = self._clock.now()

@@ -4,9 +4,7 @@ import os
 import pickle
 import socket
 import sys
-import time
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +17,7 @@ from wsiprof.engine.readers.regions import RegionReader
 from wsiprof.engine.ring import Ring
 from wsiprof.errors import first_line
 from wsiprof.events import Event, ReaderOpen, RunClock, WorkerBatch
+from wsiprof.hooks import meter
 
 MAX_MESSAGE = 1 << 17
 READY = b"ready"
@@ -59,7 +58,7 @@ class Worker:
         self._open = None
 
     def run(self, ticket: Ticket, plan_fd: int) -> Result:
-        start, cpu_before, queue_before = self._clock.now(), time.thread_time_ns(), _run_queue_ns()
+        start, before = self._clock.now(), meter.read()
         job: Job = pickle.loads(os.pread(plan_fd, ticket.length, ticket.offset))
         size = job.source.size
         buffers = [self._ring.buffer(offset, ticket.batch_size, size) for offset in ticket.buffers]
@@ -72,10 +71,9 @@ class Worker:
                 failed=list(range(len(job.targets))),
                 error=f"the slide can no longer be opened: {first_line(error)}",
             )
-        queue_after = _run_queue_ns()
         events.append(
             WorkerBatch(
-                cpu_ns=time.thread_time_ns() - cpu_before,
+                **meter.since(before),
                 t=self._clock.now(),
                 worker=self._number,
                 slide=ticket.slide,
@@ -85,11 +83,6 @@ class Worker:
                 read_ns=reading.read_ns,
                 storage_ns=reading.storage_ns,
                 decode_ns=reading.decode_ns,
-                run_queue_ns=(
-                    None
-                    if queue_before is None or queue_after is None
-                    else queue_after - queue_before
-                ),
                 bytes_read=reading.bytes_read,
                 pixels_decoded=reading.pixels_decoded,
                 pixels_covered=job.tiles_completed * size * size,
@@ -111,14 +104,6 @@ class Worker:
             )
             events.append(opened)
         return self._open[1]
-
-
-def _run_queue_ns() -> int | None:
-    """How long this thread has waited for a core, where the kernel keeps count."""
-    try:
-        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1])
-    except (OSError, IndexError):
-        return None
 
 
 def main(number: int, ring_fd: int, channel_fd: int, origin: int) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from collections import Counter
 
 import msgspec
 import numpy as np
@@ -63,6 +64,11 @@ class Script:
         self._sampled = self._index = 0
         self._steady = False
         self.utilization, self.stopped, self.dead = 0.0, (), ()
+        self.gpu_readings = {"sm_clock_mhz": 1485, "clock_events": 4}
+        self.rss_bytes = 2 << 30
+        # How fast each running total grows, per nanosecond. PSI is a share of time.
+        self.rates = {"cpu_ns": 5, "host_memory": 0.001, "cgroup_memory": 0.001}
+        self._totals = Counter()
         for phase in ("model_load", "tiling", "warmup"):
             self.idle(0.5)
             self.add(ev.Phase, name=phase)
@@ -99,20 +105,26 @@ class Script:
         self.events.append(kind(t=self.t, **fields))
         return self
 
+    def on(self, **machine):
+        described = msgspec.structs.replace(self.run.machine, **machine)
+        self.run = msgspec.structs.replace(self.run, machine=described)
+        return self
+
     def idle(self, seconds):
         end = self.t + round(seconds * SECOND)
         while self._sampled + 200 * MS <= end:
             start, self._sampled = self._sampled, self._sampled + 200 * MS
             self.t = self._sampled
-            pressure = ev.Pressure(
-                *(self.t // 1000 // share for share in (10, 50, 1000, 1000, 4, 5))
-            )
+            self._totals.update({name: rate * 200 * MS for name, rate in self.rates.items()})
+            totals = {name: round(total) for name, total in self._totals.items()}
+            us = self.t // 1000
+            for scope in ("host", "cgroup"):
+                memory = totals.pop(f"{scope}_memory") // 1000
+                totals[scope] = ev.Pressure(us // 10, us // 50, memory, memory, us // 4, us // 5)
             self.add(
                 ev.SystemSample,
-                host=pressure,
-                cgroup=pressure,
-                cpu_ns=5 * self.t,
-                rss_bytes=2 << 30,
+                **totals,
+                rss_bytes=self.rss_bytes,
                 minor_faults=self.t // MS,
                 major_faults=0,
                 stopped_pids=self.stopped,
@@ -120,12 +132,11 @@ class Script:
             )
             if self._gpu:
                 self.add(ev.GpuBusy, start=start, fraction=self.utilization)
-                readings = {"memory_bytes": 20 << 30, "power_w": 350.0, "sm_clock_mhz": 1485}
+                readings = {"memory_bytes": 20 << 30, "power_w": 350.0, **self.gpu_readings}
                 self.add(
                     ev.GpuSample,
                     utilization=self.utilization,
                     temperature_c=60,
-                    clock_events=4,
                     **readings,
                 )
         self.t = end
@@ -138,8 +149,18 @@ class Script:
             self.idle(0.2).add(ev.Waiting, start=self._batch_start)
         return self
 
-    def batches(self, count, wait_ms=0, utilization=None, job_ms=10, on_cpu=1.0, amplification=1):
-        forward = self._forward_ms * MS
+    def batches(
+        self,
+        count,
+        wait_ms=0,
+        utilization=None,
+        job_ms=10,
+        on_cpu=1.0,
+        amplification=1,
+        queued=0.0,
+        **job,
+    ):
+        forward, storage = self._forward_ms * MS, job.pop("storage", 0.1)
         for _ in range(count):
             turn = wait_ms + self._forward_ms
             self.utilization = self._forward_ms / turn if utilization is None else utilization
@@ -153,8 +174,11 @@ class Script:
                 start=self.t - length,
                 tiles=BATCH,
                 read_ns=length * 9 // 10,
-                storage_ns=length // 10,
-                decode_ns=length * 8 // 10,
+                storage_ns=round(length * storage),
+                decode_ns=round(length * (0.9 - storage)),
+                run_queue_ns=round(length * queued),
+                bytes_read=1 << 20,
+                **job,
                 cpu_ns=round(length * on_cpu),
                 pixels_covered=covered,
                 pixels_decoded=covered * amplification,

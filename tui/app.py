@@ -25,6 +25,7 @@ from wsiprof.tui.views.alerts import AlertsView
 from wsiprof.tui.views.batches import BatchesView
 from wsiprof.tui.views.overview import Overview
 from wsiprof.tui.views.slide_map import SlideMapView
+from wsiprof.tui.views.stacks import StacksView
 from wsiprof.tui.views.system import SystemView
 from wsiprof.tui.views.workers import WorkersView
 from wsiprof.tui.widgets.bars import HeaderBar, KeyBar, TabBar
@@ -46,7 +47,7 @@ class MainScreen(Screen[None]):
     """Holds the keys, so that a dialog over it gets them first."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(6)),
+        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(7)),
         Binding("tab", "app.next_view(1)"),
         Binding("shift+tab", "app.next_view(-1)"),
         Binding("space", "app.toggle_play"),
@@ -95,7 +96,7 @@ class ProfilerApp(App[bool]):
         self._alerts = AlertsView()
         self._views = [
             *(Overview(), SlideMapView(), WorkersView()),
-            *(SystemView(), BatchesView(), self._alerts),
+            *(SystemView(), BatchesView(), self._alerts, StacksView()),
         ]
         self._tabs = TabBar([view.TITLE for view in self._views])
         self._header, self._keys = HeaderBar(), KeyBar()

@@ -28,8 +28,7 @@ def directories(controller: str | None, proc: Path = PROC_SELF) -> Iterator[Path
             return
 
 
-def cpu_quota(proc: Path = PROC_SELF) -> float | None:
-    """The tightest limit on our group or any ancestor, in cores."""
+def _tightest_quota(proc: Path) -> tuple[float, Path] | None:
     sources = [[folder / "cpu.max"] for folder in directories(None, proc)]
     sources += [
         [folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"]
@@ -39,10 +38,26 @@ def cpu_quota(proc: Path = PROC_SELF) -> float | None:
     for files in sources:
         try:
             quota, period = " ".join(file.read_text() for file in files).split()
-            limits.append(int(quota) / int(period))
+            limits.append((int(quota) / int(period), files[0].parent))
         except (OSError, ValueError):  # No such file, or "max".
             continue
-    return min((limit for limit in limits if limit > 0), default=None)
+    return min((limit for limit in limits if limit[0] > 0), default=None)
+
+
+def cpu_quota(proc: Path = PROC_SELF) -> float | None:
+    """The tightest limit on our group or any ancestor, in cores."""
+    return tightest[0] if (tightest := _tightest_quota(proc)) else None
+
+
+def quota_stat_file(proc: Path = PROC_SELF) -> Path | None:
+    """Where throttling is counted, which is in the group that holds the limit."""
+    return tightest[1] / "cpu.stat" if (tightest := _tightest_quota(proc)) else None
+
+
+def is_own(proc: Path = PROC_SELF) -> bool | None:
+    """Whether our v2 group is narrower than the host. Only the true root has no type."""
+    folder = next(directories(None, proc), None)
+    return None if folder is None else (folder / "cgroup.type").exists()
 
 
 def usable_cores(proc: Path = PROC_SELF) -> int:

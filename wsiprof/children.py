@@ -12,6 +12,8 @@ import sys
 import threading
 from typing import Any
 
+from wsiprof.hooks.tracer import allow_stack_dumps
+
 _PARENT_VARIABLE = "WSIPROF_PARENT"
 _PR_SET_PDEATHSIG = 1
 
@@ -44,6 +46,7 @@ def die_with_parent() -> None:
 def become_helper() -> None:
     """Leave stopping to the parent: terminals and schedulers signal every process of a job."""
     die_with_parent()
+    allow_stack_dumps()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
 

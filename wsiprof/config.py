@@ -65,6 +65,10 @@ class Settings:
         For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB.
     serial_copy
         Copy to the GPU and run the model in turn, for comparison.
+    stacks
+        Sample Python stacks through the whole run, for the Stacks view.
+    kernel_trace
+        After the run, trace one more second of the loop with torch.profiler.
     embeddings
         Write each slide's features and coordinates to an .h5 file in this folder.
     force
@@ -94,6 +98,8 @@ class Settings:
     serial_copy: bool = False
     embeddings: str | None = None
     force: bool = False
+    stacks: bool = False
+    kernel_trace: bool = False
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -122,6 +128,9 @@ class Settings:
             ),
             "--model none makes no embeddings; name a model or drop --embeddings": (
                 self.embeddings is not None and self.model == "none"
+            ),
+            "--model none runs no kernels; name a model or drop --kernel-trace": (
+                self.kernel_trace and self.model == "none"
             ),
             "--slide and --embeddings each need a path, not empty text": (
                 "" in (*self.slide, self.embeddings)

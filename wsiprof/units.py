@@ -52,7 +52,7 @@ def clock(seconds: float | None) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    suffix = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    suffix = "" if count == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
     return f"{count:,} {noun}{suffix}"
 
 

@@ -1,14 +1,14 @@
 """Deciding whether the blocks reader may serve a level, and what it would cost."""
 
-import math
 import time
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import openslide
 
 from wsiprof.engine.readers.blocks import BlockReader
-from wsiprof.engine.readers.job import ROW, Job, Source
+from wsiprof.engine.readers.job import Job, Source
 from wsiprof.engine.readers.plan import ReadPlan, locate_blocks
 from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError, read_block_index
 from wsiprof.engine.slides import Ints, Level, SlideHeader, read_rgb
@@ -19,6 +19,7 @@ _PLAIN_TIFF_VENDORS = ("generic-tiff", "aperio")
 _JPEG2000 = (33003, 33004, 33005, 34712)
 _CHECK_SIZE = 256
 _CHECK_TRIES = 3
+_SAMPLED_JOBS = 5
 
 
 def verified_block_index(header: SlideHeader, level: Level, origins: Ints, size: int) -> BlockIndex:
@@ -47,24 +48,34 @@ def verified_block_index(header: SlideHeader, level: Level, origins: Ints, size:
     return index
 
 
-def sample_tile_cost(plan: ReadPlan) -> int | None:
-    """Nanoseconds of CPU that a tile would take under this blocks plan, from one job of it."""
-    if not plan.job_batches or not plan.blocks_decoded:
-        return None
-    number = int(np.median(plan.job_of_tile))
-    job = plan.job(number)
-    assert job.source.level.block is not None
-    scratch = np.empty((int(job.targets[:, ROW].max()) + 1, plan.size, plan.size, 3), np.uint8)
-    with closing(BlockReader(job.source)) as reader:
-        for _ in range(2):  # The first pass pays for fresh memory, which a worker does only once.
+class BlocksCost(NamedTuple):
+    """A tile's CPU time, and what a worker's first job takes on top, for its fresh memory."""
+
+    tile_ns: int | None = None
+    first_job_ns: int | None = None
+    jobs: int | None = None
+
+
+def sample_cost(plan: ReadPlan) -> BlocksCost:
+    """What this blocks plan would cost, from a few of its jobs."""
+    count = len(plan.job_batches)
+    if not count or not plan.blocks_decoded:
+        return BlocksCost()
+    # Jobs at the tissue's edge have few tiles and decode faster, so all kinds are sampled.
+    by_tiles = np.argsort(np.bincount(plan.job_of_tile, minlength=count), kind="stable")
+    taken = min(count, _SAMPLED_JOBS)
+    numbers = by_tiles[((np.arange(taken) + 0.5) * count / taken).astype(int)].tolist()
+    scratch = np.full((plan.batch_size, plan.size, plan.size, 3), 0, np.uint8)
+    spent = []
+    with closing(BlockReader(plan.job(0).source)) as reader:
+        for number in [numbers[0], *numbers]:
+            job, buffers = plan.job(number), [scratch] * len(plan.job_batches[number])
             reader.forget()
             began = time.thread_time_ns()
-            reading = reader.read(job, [scratch] * len(plan.job_batches[number]))
-            spent = time.thread_time_ns() - began
-    if not reading.pixels_decoded:
-        return None
-    blocks = reading.pixels_decoded / math.prod(job.source.level.block)
-    return round(spent / blocks * plan.blocks_decoded / len(plan.job_of_tile))
+            reader.read(job, buffers)
+            spent.append(time.thread_time_ns() - began)
+    tile_ns = round(sum(spent[1:]) / taken * count / len(plan.job_of_tile))
+    return BlocksCost(tile_ns, max(0, spent[0] - spent[1]), count)
 
 
 def _compare(source: Source, block: Ints) -> None:

@@ -79,7 +79,7 @@ OPENSLIDE = {"reader": "openslide", "openslide_cache_bytes": 32 << 20}
         ({**OPENSLIDE}, {"amplification": 334}, "model", []),
         ({}, {"wait_ms": 20, "job_ms": 160, "on_cpu": 0.2}, "unknown", []),
         ({}, {"wait_ms": 20, "job_ms": 5}, "unknown", []),
-        ({}, {"utilization": 0.1}, "unknown", []),
+        ({}, {"utilization": 0.1}, "launch-bound", ["--batch-size", "1024"]),
     ],
 )
 def test_verdicts(slide, pace, cause, flags):
@@ -92,7 +92,7 @@ def test_amplification_is_explained_in_the_users_terms():
     script = Script(**OPENSLIDE, blocks_tile_ns=2 * MS, workers=15)
     verdict = summary_of(script.batches(100, 110, job_ms=2000, amplification=334).end()).verdict
     assert verdict.evidence[0] == (
-        "Each 224 px tile decodes 334x its pixels (estimated): a 4096 px block needs 64 MiB and"
-        " OpenSlide's cache holds 32 MiB."
+        "Each 224 px tile decodes a whole 4096 px block (about 334x), because a block needs 64 MiB"
+        " and OpenSlide's cache holds 32 MiB."
     )
     assert verdict.predicted_tiles_per_second == 3200  # The workers could supply 7,500.

@@ -9,9 +9,10 @@ import pytest
 
 from wsiprof import cgroup
 from wsiprof import events as ev
+from wsiprof.probes.cores import CoreProbe
 from wsiprof.probes.nvml import Nvml
 from wsiprof.probes.pressure import PressureProbe
-from wsiprof.probes.processes import TreeProbe
+from wsiprof.probes.processes import TreeProbe, TreeReading
 from wsiprof.probes.sampler import Sampler
 from wsiprof.units import MIB, MS, SECOND
 
@@ -146,3 +147,33 @@ def test_each_of_the_drivers_samples_is_taken_once_with_its_span():
     spans = [(e.t - e.start, e.fraction) for e in events if isinstance(e, ev.GpuBusy)]
     assert spans == [(200 * MS, 0.2), (200 * MS, 0.3)]
     assert "GPU busy" not in limits
+
+
+def test_throttling_is_read_from_the_group_that_holds_the_limit(tmp_path):
+    files = {
+        "job/cpu.max": "25000 100000\n",
+        "job/cpu.stat": "usage_usec 1\nnr_periods 50\nnr_throttled 48\n",
+        "job/step/cpu.stat": "usage_usec 1\nnr_periods 0\nnr_throttled 0\n",
+    }
+    probe = CoreProbe(proc_with(tmp_path, "0::/job/step", "cgroup2", "rw", files))
+    reading = probe.read(TreeReading(), ())
+    assert (reading["quota_periods"], reading["throttled_periods"]) == (50, 48)
+
+
+@pytest.mark.parametrize(
+    ("busy", "others", "others_busy"),
+    [
+        ({os.getpid(): 20, 2**30: 70}, 1, 0.7),
+        ({2**30: 70, 2**30 + 1: 20}, 1, 0.2),
+        ({2**30: 90}, 0, 0),
+    ],
+    ids=["a stranger", "a stranger among the host's pids", "alone, under the host's pid"],
+)
+def test_other_processes_on_the_gpu(busy, others, others_busy):
+    listed = [SimpleNamespace(pid=pid, smUtil=use, timeStamp=1) for pid, use in busy.items()]
+    driver = FakeDriver(
+        nvmlDeviceGetComputeRunningProcesses=lambda _: listed,
+        nvmlDeviceGetProcessUtilization=lambda *_: listed,
+    )
+    last = [e for e in sample_gpu(driver, ticks=6)[0] if isinstance(e, ev.GpuProcesses)][-1]
+    assert (last.others, last.others_busy) == (others, others_busy)

@@ -10,6 +10,7 @@ import pytest
 from wsiprof import events as ev
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
+from wsiprof.events.facts import ThreadStack
 from wsiprof.session import Follower
 from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
@@ -17,7 +18,7 @@ from wsiprof.tui.app import ProfilerApp
 
 from scripted import Script
 
-VIEW_KEYS = "123456"
+VIEW_KEYS = "1234567"
 
 
 def eventful(**options):
@@ -190,7 +191,7 @@ async def test_the_mouse_switches_views_and_seeks(watch):
         assert "GPU power" in await viewer.click("4 System")
         await viewer.click("━")
         assert viewer.time == "00:00"
-        assert "Metrics" in await viewer.click("? help")
+        assert "Switch view." in await viewer.click("? help")
 
 
 async def test_themes_are_chosen_and_remembered(watch):
@@ -293,3 +294,27 @@ async def test_a_large_session_shows_its_saved_verdict_while_it_is_read(tmp_path
             slow_disk.delattr(follower, "advance")
             follower.catch_up()
             assert "Loop time" in await viewer.wait()
+
+
+async def test_stacks_are_shown_for_the_loop_and_the_workers_apart(watch):
+    script = Script().batches(100)
+    frames = ["MainThread", "run (loop.py:1)", "[bold]conv (conv.py:2)", "decode (blocks.py:3)"]
+    for role, stacks in (("loop", [([0, 1, 2], 3), ([0, 1], 1)]), ("workers", [([0, 3], 5)])):
+        script.add(ev.StackSamples, start=0, role=role, frames=frames, stacks=stacks)
+    async with watch(script.end()) as viewer:
+        loop, workers = (await viewer.press("7")).split("Workers ─")
+        assert re.search(r"75% +75% .* \[bold\]conv conv.py:2", loop)
+        assert ("decode" in loop, "decode" in workers, "conv" in workers) == (False, True, False)
+        assert loop.index("conv") < loop.index("run loop")
+        tree = await viewer.press("s")
+        assert tree.index("run loop") < tree.index("conv")
+
+
+async def test_a_stalls_dump_is_in_its_evidence_and_in_the_stacks_view(watch):
+    thread = ThreadStack(
+        name="MainThread", running=False, owns_gil=False, frames=["_fetch (b.py:8)"]
+    )
+    script = Script().batches(50).hang(1.2).add(ev.StackDump, pid=1, worker=2, threads=[thread])
+    async with watch(script.hang(1).end(), (100, 40)) as viewer:
+        assert "worker 2: waiting" in await viewer.press("7")
+        assert "Stack of worker 2: waiting" in await viewer.press("6", "enter")

@@ -45,7 +45,7 @@ class Dialog(ModalScreen[str | None]):
             table.add_column(overflow="fold")
             for label, text in rows:
                 table.add_row(Text(label), Text(printable(text)))
-            parts += [Text(), Text(heading, style="bold underline"), table]
+            parts += [Text(), Text(printable(heading), style="bold underline"), table]
         yield Static(Group(*parts[1:]))
 
     def on_click(self, event: events.Click) -> None:

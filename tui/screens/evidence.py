@@ -1,27 +1,29 @@
 """The figures behind the verdict, or behind one alert."""
 
 from wsiprof.analysis.alerts import explain
+from wsiprof.analysis.causes.machine import describe_split
 from wsiprof.analysis.snapshot import Snapshot
+from wsiprof.analysis.stacks import group_dumps
 from wsiprof.analysis.summary import limits
 from wsiprof.analysis.timeline import SCOPES, Timeline
-from wsiprof.analysis.verdict import suggestion
+from wsiprof.analysis.verdict import Verdict, suggestion
 from wsiprof.analysis.window import Window, measure, pressure_some
+from wsiprof.analysis.workload import job_split
 from wsiprof.events import Output
 from wsiprof.tui.screens.dialog import Dialog, Section
 from wsiprof.tui.widgets.charts import STAGE_NAMES
-from wsiprof.units import SECOND, clock, number, percent
+from wsiprof.units import NA, SECOND, clock, number, percent
 
 
 def verdict_dialog(snapshot: Snapshot) -> Dialog:
     verdict, window, timeline = snapshot.verdict, snapshot.window, snapshot.timeline
     rate = window.tiles_per_second if window else None
-    advice = suggestion(verdict.flags, verdict.advice, verdict.predicted_tiles_per_second, rate)
     failure = [("failed", timeline.end.message)] if timeline.end and timeline.end.message else []
     output = [(clock(e.t / SECOND), e.text) for e in snapshot.told if isinstance(e, Output)]
     return Dialog(
         f"Verdict: {verdict.cause}",
         [
-            ("Evidence", [*failure, ("seen", " ".join(verdict.evidence)), ("advice", advice)]),
+            ("Evidence", failure + _reasoning(verdict, rate)),
             _readings(timeline, window),
             ("Notices", [(clock(time / SECOND), text) for time, text in snapshot.notices[-200:]]),
             ("Limits", list(limits(timeline, window).items())),
@@ -36,27 +38,37 @@ def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
     rows = [
         ("symptom", f"{alert.message.capitalize()}; it lasted {lasted}."),
         ("cause", alert.cause),
-        ("seen", " ".join(alert.evidence)),
-        ("advice", alert.advice),
+        *_reasoning(alert.verdict, None),
     ]
     readings = _readings(timeline, measure(timeline, alert.start, alert.end))
-    return Dialog(f"Stall at {clock(alert.start / SECOND)}", [("Evidence", rows), readings])
+    stacks = [
+        (f"Stack of {stack.who}: {stack.state}", [("", frame) for frame in stack.frames])
+        for stack in group_dumps(alert.dumps)
+    ] or [("Stacks", [(NA, timeline.limits.get("stacks", "none were dumped during this stall"))])]
+    return Dialog(
+        f"Stall at {clock(alert.start / SECOND)}", [("Evidence", rows), readings, *stacks]
+    )
+
+
+def _reasoning(verdict: Verdict, rate: float | None) -> list[tuple[str, str]]:
+    advice = suggestion(verdict.flags, verdict.advice, verdict.predicted_tiles_per_second, rate)
+    also = [("also", ", ".join(verdict.other_causes))] * bool(verdict.other_causes)
+    return [*also, ("seen", " ".join(verdict.evidence)), ("advice", advice)]
 
 
 def _readings(timeline: Timeline, window: Window | None) -> Section:
     if window is None:
         return "Readings", []
     load = window.workers
-    working = f"in a job {percent(load.busy)} of the time, on a core {percent(load.on_cpu)} of that"
+    working = "no job ended in this span"
+    if split := job_split(timeline, window.start, window.end):
+        working = describe_split(f"in a job {percent(load.busy)} of the time; of that,", split)
     shares = [(name, window.shares[stage]) for stage, name in STAGE_NAMES.items()]
     rows = [
         ("throughput", number(window.tiles_per_second, " tiles/s")),
         ("GPU busy", percent(window.gpu_busy)),
         ("loop", ", ".join(f"{name} {percent(share)}" for name, share in shares if share)),
-        (
-            "workers",
-            working if load.busy is not None else "no job ended in this span",
-        ),
+        ("workers", working.removesuffix(".")),
         ("amplification", number(load.read_amplification, "x")),
         ("cores", f"{number(window.cores_used)} of {timeline.head.machine.usable_cores}"),
     ]

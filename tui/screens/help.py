@@ -3,7 +3,7 @@
 from wsiprof.tui.screens.dialog import Dialog
 
 _KEYS = (
-    ("1-6, tab", "Switch view."),
+    ("1-7, tab", "Switch view."),
     ("space", "Pause or play. At the end of a run, play it from the start."),
     ("← →", "Step back or forward. With shift, or pgup and pgdn, go ten times as far."),
     ("home, end", "Go to the start, or back to now."),
@@ -12,6 +12,7 @@ _KEYS = (
     ("n p", "Go to the next or the previous alert."),
     ("e", "Show the evidence for the verdict, and all notices."),
     ("h g", "On the Map: the heat map of read cost; the stored block grid."),
+    ("s k", "In Stacks: the call tree or the hottest functions; the kernel trace."),
     ("s ↑ ↓ enter", "In a list: sort, select, go there."),
     ("t, ctrl+p", "Next theme; the command palette."),
     ("q", "Quit. A live run can be stopped and saved, or left running."),
@@ -33,7 +34,9 @@ _METRICS = (
     ("job", "One worker's unit of work: a few blocks or regions, read and cut into tiles."),
     ("open", "Opening the slide in a worker."),
     ("storage, decode", "A job's time fetching bytes and decoding them; read is both together."),
-    ("blocked", "A worker's time in a job but not on a core, or stopped by a signal."),
+    ("queueing", "A worker's time in a job that is spent waiting for a core."),
+    ("blocked", "A worker's time in a job that is neither on a core nor waiting for one."),
+    ("total, own", "In Stacks: a thread's time in a function with its callees, and without."),
     ("busy", "The share of time that a worker is in a job, or the loop is not waiting."),
     ("queue", "Batches that were ready and waiting when the loop took one."),
     ("mean, p95", "The average time, and the time that 95 in 100 stay under."),

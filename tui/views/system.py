@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from wsiprof.analysis import spans
+from wsiprof.analysis.causes.gpu import POWER_CAP, SLOWDOWNS
 from wsiprof.analysis.series import Floats, known
 from wsiprof.analysis.timeline import SCOPES
 from wsiprof.events import RESOURCES
@@ -18,8 +19,7 @@ from wsiprof.units import NA, SECOND, number, percent, size
 
 Source = Callable[[Floats], Floats]
 
-# NVML's clock-event bits. Idling and the user's own clock settings are no throttling.
-_THROTTLES = {0x4: "power cap", 0x8: "slowdown", 0x10: "sync", 0x60: "heat", 0x80: "power brake"}
+_THROTTLES = {POWER_CAP: "power cap", **SLOWDOWNS}
 
 
 class SystemView(View):

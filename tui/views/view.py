@@ -1,4 +1,4 @@
-"""What the six views have in common."""
+"""What the views have in common."""
 
 from typing import ClassVar
 

@@ -12,6 +12,7 @@ from wsiprof.units import SECOND, clock, percent, plural, printable
 _BAR = Ink(fill="surface")
 _BAR_MUTED = Ink("muted", "surface")
 _BAR_KEY = Ink("accent", "surface", bold=True)
+_LEAST_TRACK = 15
 _ENDINGS = {"complete": ("DONE", "good"), "failed": ("FAILED", "bad")}
 
 
@@ -94,13 +95,16 @@ class TabBar(Drawn):
         self.current = 0
 
     def draw(self, canvas: Canvas, frame: Frame) -> None:
-        x = 0
+        x, needed = 0, sum(len(title) + 4 for title in self._titles) + _LEAST_TRACK
         for number, title in enumerate(self._titles):
+            label = f"{title} "
+            if number != self.current and needed > canvas.width:
+                label = title if needed - len(self._titles) <= canvas.width else title[:4]
             start, alarm = x, title == "Alerts" and frame.snapshot.stalls
             key, name = Ink("accent"), Ink("bad", bold=True) if alarm else MUTED
             if number == self.current:
                 key = name = Ink("accent", bold=True, reverse=True)
-            x = canvas.runs(x, 0, [(f" {number + 1} ", key), (f"{title} ", name)])
+            x = canvas.runs(x, 0, [(f" {number + 1} ", key), (label, name)])
             canvas.area(start, 0, x - start).on_click(f"app.show_view({number})")
         self._track(canvas.area(x + 1, 0, canvas.width - x - 2), frame)
 

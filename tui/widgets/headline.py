@@ -15,6 +15,10 @@ _VERDICT_LINES = 3
 _TITLES = {
     "model": ("MODEL-BOUND", "good"),
     "decode": ("DECODE-BOUND", "warning"),
+    "storage": ("STORAGE-BOUND", "warning"),
+    "transform": ("TRANSFORM-BOUND", "warning"),
+    "launch-bound": ("LAUNCH-BOUND", "warning"),
+    "write": ("WRITE-BOUND", "warning"),
     "unknown": ("CAUSE UNKNOWN", "muted"),
 }
 
@@ -33,8 +37,9 @@ def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
     snapshot, end = frame.snapshot, frame.timeline.end
     verdict, rate = snapshot.verdict, snapshot.window.tiles_per_second if snapshot.window else None
     title, colour = cause_title(verdict.cause)
-    evidence, advice = verdict.evidence, verdict.advice
-    flags, predicted = verdict.flags, verdict.predicted_tiles_per_second
+    if verdict.other_causes:
+        title += f" · also {', '.join(verdict.other_causes[:2])}"
+    evidence = verdict.evidence
     if snapshot.is_final and end and end.message:
         title, colour, evidence = f"FAILED · {title}", "bad", [f"{end.message}.", *evidence]
     elif (
@@ -43,14 +48,15 @@ def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
         and (alert := snapshot.alert(snapshot.stalls[-1])).open
     ):
         title, colour = f"STALL · {cause_title(alert.cause)[0]}", "bad"
-        evidence = [f"{alert.message.capitalize()}.", *alert.evidence]
+        evidence = list(dict.fromkeys([f"{alert.message.capitalize()}.", *alert.evidence]))
         if alert.cause != verdict.cause:
-            advice, flags = alert.advice, []
+            verdict, rate = alert.verdict, None
 
     width = canvas.width - 4
-    remedy = suggestion(flags, advice, predicted, rate)
-    if len(remedy) > width:
-        remedy = suggestion(flags, "", predicted, rate).strip() or remedy
+    flags, predicted = verdict.flags, verdict.predicted_tiles_per_second
+    remedy = suggestion(flags, verdict.advice, predicted, rate)
+    if len(remedy) > width and flags:
+        remedy = suggestion(flags, "", predicted, rate).strip()
     room = max(1, _VERDICT_LINES - len(wrap(remedy, width)))
     shown = evidence[:1]
     for sentence in evidence[1:]:

@@ -19,9 +19,10 @@ _STATES = (
     ("storage", "storage", "reading"),
     ("decode", "decode", "decoding"),
     ("blocked", "bad", "blocked"),
+    ("loader_wait", "loader_wait", "queueing"),
 )
 _INKS = [*(Ink(colour) for _, colour, _ in _STATES), BORDER, PLAIN]
-_DECODING, _IDLE, _UNKNOWN = 1, 3, 4
+_DECODING, _BLOCKED, _IDLE, _UNKNOWN = 1, 2, 4, 5
 
 
 def draw_lanes(
@@ -121,27 +122,30 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
     wanted = np.flatnonzero((whose >= workers.start) & (whose < workers.stop))
     order = rows.start + wanted[np.argsort(whose[wanted], kind="stable")]
     starts, ends = jobs["start"][order], jobs["t"][order]
-    storage = np.fmax(jobs["storage_ns"][order], 0)
-    decode = np.minimum(jobs["cpu_ns"][order], ends - starts - storage)
+    lengths = ends - starts
+    queued = np.clip(np.nan_to_num(jobs["run_queue_ns"][order]), 0, lengths)
+    storage = np.clip(np.nan_to_num(jobs["storage_ns"][order]), 0, lengths - queued)
+    decode = np.minimum(jobs["cpu_ns"][order], lengths - queued - storage)
 
     # With the lanes laid end to end in time, one pass serves every worker.
     apart = 2 * (frame.timeline.now + 1.0)
     shifts = jobs["worker"][order] * apart
     all_edges = (np.array(workers)[:, None] * apart + edges).ravel()
-    amounts = (storage, decode, ends - starts - storage - decode, jobs["tiles"][order])
+    amounts = (storage, decode, lengths - queued - storage - decode, queued, jobs["tiles"][order])
     sums = np.zeros((len(amounts), len(workers), len(edges)))
     for total, amount in zip(sums, amounts, strict=True):
         if workers:
             total.flat[:-1] = spans.spread(starts + shifts, ends + shifts, amount, all_edges)
-    states, tiles = sums[:3, :, :-1], sums[3, :, :-1].sum(axis=1)
+    states, tiles = sums[:-1, :, :-1], sums[-1, :, :-1].sum(axis=1)
 
     for stall in frame.snapshot.stalls:
         if (stall.end or edges[-1]) > edges[0]:
             frozen = np.diff(np.clip(edges, stall.start, stall.end or frame.snapshot.at))
             for worker in set(stall.stopped + stall.dead).intersection(workers):
                 lane = states[:, worker - workers.start]
-                lane[:2, frozen > 0] = 0
-                lane[2] = np.maximum(lane[2], frozen)
+                blocked = np.maximum(lane[_BLOCKED], frozen)
+                lane[:, frozen > 0] = 0
+                lane[_BLOCKED] = blocked
     return states, tiles
 
 

@@ -1,11 +1,14 @@
-"""Stalls as they are shown: with a cause, a message and the evidence."""
+"""Stalls as they are shown: with a cause, a message, the evidence and the stacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from wsiprof.analysis.causes.remedies import PLAIN_ADVICE
 from wsiprof.analysis.stalls import Stall
+from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.analysis.verdict import judge
+from wsiprof.analysis.verdict import Verdict, judge
 from wsiprof.analysis.window import measure
+from wsiprof.events import StackDump
 
 
 @dataclass(frozen=True)
@@ -15,30 +18,44 @@ class Alert:
     start: int
     end: int
     open: bool
-    cause: str
     message: str
-    evidence: list[str]
-    advice: str
+    verdict: Verdict
+    dumps: list[StackDump]
+
+    @property
+    def cause(self) -> str:
+        return self.verdict.cause
+
+    @property
+    def evidence(self) -> list[str]:
+        return self.verdict.evidence
+
+    @property
+    def advice(self) -> str:
+        return self.verdict.advice
 
 
 def explain(timeline: Timeline, stall: Stall, at: int) -> Alert:
     end = min(at, at if stall.end is None else stall.end)
-    verdict = judge(timeline, measure(timeline, stall.start, end))
-    cause, advice = verdict.cause, verdict.advice
-    if stall.dead:
-        cause = "worker-died"
-        advice = (
-            "The workers are restarted and no tile is lost. If memory ran out, lower --workers."
-        )
-    elif stall.stopped:
-        cause, advice = (
-            "worker-frozen",
-            "Let the worker go on with kill -CONT, or detach its debugger.",
-        )
-    elif cause == "model":
-        cause = "unknown"  # A model at its usual pace cannot be why batches stopped.
     is_open = stall.end is None or stall.end > at
-    return Alert(stall.start, end, is_open, cause, stall.symptom, verdict.evidence, advice)
+    # A stall's last readings can arrive a little after its end.
+    settled = not is_open and timeline.now > end + RECENT_NS
+    verdict = timeline.stall_verdicts.get(stall) if settled else None
+    if verdict is None:
+        verdict = _judge_stall(timeline, stall, end)
+        if settled:
+            timeline.stall_verdicts[stall] = verdict
+    dumps = timeline.dumps_between(stall.start, end)
+    return Alert(stall.start, end, is_open, stall.symptom, verdict, dumps)
+
+
+def _judge_stall(timeline: Timeline, stall: Stall, end: int) -> Verdict:
+    known = "worker-died" if stall.dead else "worker-frozen" if stall.stopped else None
+    # A stopped worker is seen at once, before its stall has any length.
+    verdict = judge(timeline, measure(timeline, min(stall.start, end - 1), end), known)
+    if verdict.cause == "model":  # A model at its usual pace cannot be why batches stopped.
+        return Verdict("unknown", verdict.evidence, PLAIN_ADVICE["unknown"])
+    return replace(verdict, cause=known or verdict.cause)
 
 
 def alerts_until(timeline: Timeline, at: int) -> list[Alert]:

@@ -1,8 +1,8 @@
 """Things that a run has to say, besides alerts."""
 
 from wsiprof import events as ev
-from wsiprof.events.facts import Engine
-from wsiprof.units import plural
+from wsiprof.events.facts import Engine, KernelTrace
+from wsiprof.units import NA, number, percent, plural, size
 
 
 def describe(event: ev.Event) -> str | None:
@@ -22,3 +22,23 @@ def labels(engine: Engine | None, synthetic: bool) -> list[str]:
     """What every output must say about a run that is not the real thing."""
     random = engine is not None and engine.weights is not None and engine.weights.kind == "random"
     return ["synthetic slide"] * synthetic + ["random weights"] * random
+
+
+def kernel_trace_rows(trace: KernelTrace) -> list[tuple[str, str]]:
+    """Labels and text, for the report and the TUI."""
+    window = f"{trace.seconds:.1f} s and {plural(trace.tiles, 'tile')} more"
+    rows = [
+        ("Kernel trace", f"{window}: inflated, and not in throughput"),
+        ("Compute", f"{percent(trace.compute_fraction, 1)} of that time"),
+    ]
+    for label, share, moved in (
+        ("To the GPU", trace.host_to_device_fraction, trace.host_to_device_bytes_per_tile),
+        ("From the GPU", trace.device_to_host_fraction, trace.device_to_host_bytes_per_tile),
+    ):
+        rows.append((label, NA if share is None else f"{percent(share, 1)}, {size(moved)} a tile"))
+    overlap = percent(trace.overlap_fraction, 1)
+    rows.append(("Overlap", overlap + " with a copy beside a kernel" * (overlap != NA)))
+    for position, kernel in enumerate(trace.top_kernels):
+        text = f"{number(kernel.total_ms):>5} ms {kernel.calls:>6,}x  {kernel.name[:100]}"
+        rows.append(("" if position else "Top kernels", text))
+    return rows

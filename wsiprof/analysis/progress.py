@@ -12,6 +12,7 @@ PHASE_NAMES: dict[PhaseName, str] = {
     "tiling": "finding tissue",
     "warmup": "warming up",
     "steady": "running",
+    "trace": "tracing kernels",
     "finish": "finishing",
 }
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from wsiprof import events as ev
 from wsiprof.analysis import messages
 from wsiprof.analysis.alerts import Alert, explain
+from wsiprof.analysis.hazards import hazards
 from wsiprof.analysis.progress import Progress, progress
 from wsiprof.analysis.stalls import Stall
 from wsiprof.analysis.thresholds import RECENT_NS
@@ -85,7 +86,8 @@ class Snapshot:
 
     @cached_property
     def notices(self) -> list[tuple[int, str]]:
-        return [(event.t, line) for event in self.told if (line := messages.describe(event))]
+        told = [(event.t, line) for event in self.told if (line := messages.describe(event))]
+        return told + [(self.at, hazard.message) for hazard in hazards(self.timeline, self.at)]
 
     @cached_property
     def labels(self) -> list[str]:

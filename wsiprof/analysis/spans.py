@@ -77,10 +77,18 @@ def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
     during = stage_ns(timeline, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
     by_events = held(during)[::2]
     by_driver = (ends - starts) * fractions - np.nan_to_num(during["ready_wait"][::2])
+    by_driver -= np.nan_to_num(others_busy(timeline, np.array([starts[0], ends[-1]]))) * (
+        ends - starts
+    )
     real = spread(starts, ends, by_driver, edges)
     claimed = spread(starts, ends, by_events, edges)
     share = held(stage_ns(timeline, edges)) / np.diff(edges)
     return np.where(share > 0, share * np.clip(_divide(real, claimed), 0, 1), 0)
+
+
+def others_busy(timeline: Timeline, edges: Floats) -> Floats:
+    """The share of time in which other processes' kernels were on the GPU."""
+    return gauge_mean(timeline.gpu_processes, "others_busy", edges)
 
 
 def counter_rate(series: Series, name: str, edges: Floats) -> Floats:

@@ -30,6 +30,7 @@ class Stall:
     usual_interval_ns: int | None = None
     stopped: tuple[int, ...] = ()
     dead: tuple[int, ...] = ()
+    stopped_pids: tuple[int, ...] = ()
 
     @property
     def symptom(self) -> str:
@@ -128,5 +129,6 @@ class StallDetector:
             current,
             start=start,
             stopped=tuple(sorted({*current.stopped, *self._stopped})),
+            stopped_pids=tuple(self._pids[n] for n in self._stopped) or current.stopped_pids,
             dead=tuple(sorted({*current.dead, *self._dead})),
         )

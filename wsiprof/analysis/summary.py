@@ -1,18 +1,22 @@
 """The whole run in one object: what `report --json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
 import numpy as np
 
 from wsiprof import events as ev
 from wsiprof.analysis import messages
-from wsiprof.analysis.alerts import alerts_until
+from wsiprof.analysis.alerts import Alert, alerts_until
+from wsiprof.analysis.hazards import Hazard, hazards
 from wsiprof.analysis.series import ratio, total
+from wsiprof.analysis.stacks import DumpedStack, call_tree, group_dumps, hottest, samples_between
 from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.analysis.timeline import SCOPES, Timeline
 from wsiprof.analysis.verdict import Verdict, judge
 from wsiprof.analysis.window import StageStats, Window, describe, measure, stage_durations
+from wsiprof.analysis.workload import WorkerTime, worker_times
+from wsiprof.events.facts import KernelTrace
 from wsiprof.units import SECOND
 
 
@@ -25,6 +29,12 @@ class AlertSummary:
     cause: str
     message: str
     open: bool
+    other_causes: list[str] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list)
+    advice: str | None = None
+    flags: list[str] = field(default_factory=list)
+    predicted_tiles_per_second: float | None = None
+    stacks: list[DumpedStack] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,10 @@ class Summary:
     failures: list[str]
     notices: list[str]
     limits: dict[str, str]
+    warnings: list[Hazard] = field(default_factory=list)
+    workers: list[WorkerTime] = field(default_factory=list)
+    stacks: dict[str, dict[str, float]] | None = None
+    kernel_trace: KernelTrace | None = None
 
 
 def summarise(timeline: Timeline) -> Summary:
@@ -99,16 +113,37 @@ def summarise(timeline: Timeline) -> Summary:
         peak_rss_bytes=None if np.isnan(rss).all() else int(np.nanmax(rss)),
         stages={name: describe(ms) for name, ms in stage_durations(timeline, 0, now).items()},
         pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
-        alerts=[
-            AlertSummary(a.start / SECOND, (a.end - a.start) / SECOND, a.cause, a.message, a.open)
-            for a in alerts_until(timeline, now)
-        ],
+        alerts=[_summarise_alert(alert) for alert in alerts_until(timeline, now)],
         verdict=judge(timeline, window),
         embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
         failures=[line for line, failed in lines if line and failed],
         notices=[line for line, failed in lines if line and not failed],
         limits=limits(timeline, window),
+        warnings=hazards(timeline, now),
+        workers=worker_times(timeline, window.start, window.end) if window else [],
+        stacks=_hottest_functions(timeline),
+        kernel_trace=timeline.kernel_trace.trace if timeline.kernel_trace else None,
     )
+
+
+def _summarise_alert(alert: Alert) -> AlertSummary:
+    return AlertSummary(
+        start_s=alert.start / SECOND,
+        duration_s=(alert.end - alert.start) / SECOND,
+        message=alert.message,
+        open=alert.open,
+        stacks=group_dumps(alert.dumps),
+        **vars(alert.verdict),
+    )
+
+
+def _hottest_functions(timeline: Timeline) -> dict[str, dict[str, float]] | None:
+    sampled = {
+        role: samples_between(timeline, role, 0, timeline.now) for role in ("loop", "workers")
+    }
+    return {
+        role: hottest(call_tree(samples)) for role, samples in sampled.items() if samples
+    } or None
 
 
 def phase_seconds(timeline: Timeline, at: int) -> dict[str, float | None]:

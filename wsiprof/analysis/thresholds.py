@@ -1,9 +1,9 @@
 """Every number that an alert or a verdict turns on. docs/verdicts.md explains them."""
 
-from wsiprof.units import MS, SECOND
+from wsiprof.units import MIB, MS, SECOND
 
 #: Raise this whenever the same events could give another summary. Cached ones are then redone.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5
@@ -18,10 +18,45 @@ MODEL_FORWARD = 0.80
 MODEL_OF_CEILING = 0.60
 #: A run this far over its ceiling shows that warm-up was disturbed.
 OVER_CEILING = 1.10
-#: A GPU this much less busy than its forward share is waiting for kernel launches.
-LAUNCH_GAP = 0.10
+
+#: A cause in the loop holds from this share of its time, and one in the workers of theirs.
+LOOP_COST = 0.10
+WORKER_SHARE = 0.20
+#: Some of this is always there: a viewer takes a little CPU, and every batch must be normalised.
+CONTENTION_COST = 0.15
+PREPROCESS_COST = 0.20
+#: Decoding must be done, so only what a remedy would save counts against it, or this if more.
+DECODE_FLOOR = 1 / 3
+UNEXPLAINED_WAIT = 0.50
+#: A cause that does not lead is named if it costs this much.
+WORTH_NAMING = 0.05
 
 WORKERS_BUSY = 0.70
-WORKERS_ON_CPU = 0.60
 AMPLIFICATION = 4.0
+FAULTS_PER_TILE = 1000
+
+QUOTA_THROTTLED = 0.10
+MEMORY_PSI = 0.05
+MEMORY_SHARE = 0.10
+#: PSI averages over busy cores, so it reads lower than the stall of the tasks that suffer.
+MEMORY_STALL_PER_PSI = 3.0
+#: Host PSI needs this share of the workers' bytes to have missed the page cache, or major faults.
+MEMORY_FROM_DISK = 0.10
+MAJOR_FAULTS_PER_SECOND = 20
+
+GIL_WAIT_NS = 2 * MS
+GIL_PROBES = 0.30
+
+GPU_THROTTLED_SAMPLES = 0.30
+#: A power cap is a fault only where the limit was set under this share of the card's default.
+GPU_LOWERED_POWER = 0.90
+
+GROWTH_MIN_NS = 10 * SECOND
+GROWTH_PARTS = 5
+GROWTH_BYTES = 200 * MIB
+
 WORKER_HEADROOM = 1.2
+MAX_WAITING_WORKERS = 64
+MAX_BATCH_SIZE = 1024
+#: What a second hyperthread adds to a core that is decoding.
+HYPERTHREAD_GAIN = 0.25

@@ -8,11 +8,14 @@ import msgspec
 
 from wsiprof import events as ev
 from wsiprof.analysis.series import Series
-from wsiprof.analysis.stalls import StallDetector
+from wsiprof.analysis.stalls import Stall, StallDetector
 from wsiprof.events.facts import Engine, Gpu, Run
 
 SCOPES = ("host", "cgroup")
-_SYSTEM_FIELDS = ("t", "cpu_ns", "rss_bytes", "minor_faults", "major_faults")
+_SYSTEM_FIELDS = (
+    *("t", "cpu_ns", "rss_bytes", "minor_faults", "major_faults"),
+    *("others_cpu_ns", "others_kernel_ns", "steal_ns", "quota_periods", "throttled_periods"),
+)
 _NO_PRESSURE = ev.Pressure()
 
 
@@ -39,19 +42,33 @@ class Timeline:
         self.limits: dict[str, str] = {}
         self.messages: list[ev.Event] = []
         self.detector = StallDetector()
+        #: Kept for `alerts.explain`, as a viewer would otherwise judge every stall at every frame.
+        self.stall_verdicts: dict[Stall, Any] = {}
+        self.gpu_unused: ev.GpuUnused | None = None
+        self.kernel_trace: ev.KernelTraced | None = None
+        self.dumps: list[ev.StackDump] = []
+        self.stack_samples: list[ev.StackSamples] = []
+        self.gil = Series(("t", "wait_ns"))
+        self.gil_holders: list[str | None] = []
 
-        kinds = (ev.Batch, ev.WorkerBatch, ev.ReaderOpen, ev.Waiting, ev.GpuSample, ev.GpuBusy)
-        self._tables: dict[type[ev.Event], tuple[Series, attrgetter[Any]]] = {
-            kind: (Series(_numeric_fields(kind)), attrgetter(*_numeric_fields(kind)))
-            for kind in kinds
-        }
-        self.batches, self.jobs, self.opens, self.waits, self.gpu_samples, self.gpu_busy = (
-            series for series, _ in self._tables.values()
-        )
+        self._tables: dict[type[ev.Event], tuple[Series, attrgetter[Any]]] = {}
+        self.batches = self._table(ev.Batch)
+        self.jobs = self._table(ev.WorkerBatch)
+        self.opens = self._table(ev.ReaderOpen)
+        self.waits = self._table(ev.Waiting)
+        self.loop_samples = self._table(ev.LoopSample)
+        self.gpu_samples = self._table(ev.GpuSample)
+        self.gpu_busy = self._table(ev.GpuBusy)
+        self.gpu_processes = self._table(ev.GpuProcesses)
         pressures = [
             f"{scope}_{name}" for scope in SCOPES for name in ev.Pressure.__struct_fields__
         ]
-        self.system = Series([*_SYSTEM_FIELDS, *pressures])
+        self.system = Series([*_SYSTEM_FIELDS, *pressures, "blocked_workers"])
+
+    def _table(self, kind: type[ev.Event]) -> Series:
+        names = _numeric_fields(kind)
+        self._tables[kind] = Series(names), attrgetter(*names)
+        return self._tables[kind][0]
 
     def add(self, event: ev.Event) -> None:
         self.revision += 1
@@ -72,7 +89,18 @@ class Timeline:
                 row = [getattr(event, name) for name in _SYSTEM_FIELDS]
                 for pressure in (event.host, event.cgroup):
                     row += msgspec.structs.astuple(pressure or _NO_PRESSURE)
-                self.system.append(row)
+                self.system.append([*row, len(event.blocked_pids)])
+            case ev.GilProbe():
+                self.gil.append((event.t, event.wait_ns))
+                self.gil_holders.append(event.holder)
+            case ev.StackDump():
+                self.dumps += [event] if event.threads else []
+            case ev.StackSamples():
+                self.stack_samples.append(event)
+            case ev.KernelTraced():
+                self.kernel_trace = event
+            case ev.GpuUnused():
+                self.gpu_unused = event
             case ev.Phase():
                 self.phases.append(event)
             case ev.EngineReady():
@@ -133,6 +161,9 @@ class Timeline:
             stall = self.detector.stalls[-1]
             known.append(self.now if stall.end is None else stall.end)
         return min(time, max(known, default=0))
+
+    def dumps_between(self, start: int, end: int) -> list[ev.StackDump]:
+        return [dump for dump in self.dumps if start <= dump.t <= end]
 
     def slide_at(self, time: int) -> ev.SlideOpened | None:
         """The slide that was being encoded, or else the first that had been opened."""

@@ -109,6 +109,8 @@ def dispatch() -> int:
         help="A live terminal profiler for whole-slide image inference. Start with `wsiprof demo`.",
         version=__version__,
         result_action="return_value",
+        # A verdict's flags can then be added to the command that it was given for.
+        default_parameter=Parameter(allow_repeating=True),
     )
     verbs: tuple[Callable[..., int], ...] = (demo, tui, record, replay, report, doctor)
     for position, verb in enumerate(verbs):

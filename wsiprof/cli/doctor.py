@@ -3,7 +3,11 @@
 import os
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from wsiprof import __version__
+from wsiprof.analysis.amplification import explain_amplification
+from wsiprof.analysis.thresholds import AMPLIFICATION
 from wsiprof.cli.terminal import console, print_pairs
 from wsiprof.engine.survey import SlideSurvey, describe_torch, survey_slide
 from wsiprof.events import RunClock
@@ -11,6 +15,7 @@ from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
+from wsiprof.probes.stacks import why_no_stacks
 from wsiprof.run.preflight import require_linux
 from wsiprof.slide_files import find_slides
 from wsiprof.units import MS, NA, SECOND, number, plural, size
@@ -73,6 +78,8 @@ def _kernel() -> Rows:
     for label, name in (("Run queue", "schedstat"), ("Bytes read", "io")):
         path = Path("/proc/thread-self") / name
         rows.append((label, "yes" if path.exists() else f"{NA}: this kernel has no {path}"))
+    refusal = why_no_stacks()
+    rows.append(("Stacks", f"{NA}: {refusal}" if refusal else "yes, with py-spy"))
     return rows
 
 
@@ -94,6 +101,9 @@ def _slide(survey: SlideSurvey) -> Rows:
             seconds = number(cost.ns_per_tile * facts.tiles / SECOND)
             text += f"; about {number(cost.ns_per_tile / MS)} ms a tile, {seconds} s in all"
         rows.append((reader, text))
+        if cost.amplification and cost.amplification >= AMPLIFICATION:
+            read_so = replace(facts, reader="blocks") if reader == "blocks" else facts
+            rows.append(("", explain_amplification(read_so, cost.amplification)))
     if facts.blocks_refusal:
         rows.append(("blocks", f"{NA}: {facts.blocks_refusal}"))
     return rows + [("Notice", notice) for notice in survey.slide.notices]

@@ -8,8 +8,10 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
-from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.messages import kernel_trace_rows
+from wsiprof.analysis.summary import AlertSummary, Summary
 from wsiprof.analysis.verdict import suggestion
+from wsiprof.analysis.workload import WorkerTime
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
@@ -17,6 +19,7 @@ from wsiprof.session import Session, load
 from wsiprof.units import NA, clock, number, percent, plural, printable, size
 
 _MAX_LINES = 10
+_HOTTEST_SHOWN = 5
 
 
 def run_report(paths: Sequence[Path], as_json: bool) -> int:
@@ -39,24 +42,25 @@ def print_report(session: Session) -> None:
     out, verdict = console(), summary.verdict
     status = summary.status + (f": {summary.message}" if summary.message else "")
     print_pairs(out, [("Session", f"{session.path} ({status})"), *_work(run, summary)])
-    out.print(f"\nVerdict: {printable(verdict.cause)}", style="bold")
+    also = f" (also {', '.join(verdict.other_causes)})" * bool(verdict.other_causes)
+    out.print(f"\nVerdict: {printable(verdict.cause + also)}", style="bold")
     predicted, rate = verdict.predicted_tiles_per_second, summary.tiles_per_second
     for line in (*verdict.evidence, suggestion(verdict.flags, verdict.advice, predicted, rate)):
         out.print(f"  {printable(line)}")
+    for warning in summary.warnings:
+        out.print(f"Warning: {printable(warning.message)}", style="bold")
     out.print()
     print_pairs(out, _figures(run, summary))
     if summary.timed_batches:
         out.print()
         _print_stages(out, summary)
-    alerts = [
-        f"{clock(alert.start_s)}  {alert.duration_s:.1f} s  {alert.cause}: {alert.message}"
-        for alert in summary.alerts
-    ]
     limits = [f"{subject}: {reason}" for subject, reason in summary.limits.items()]
     out.print()
     print_pairs(
         out,
-        _listed("Alerts", alerts or ["none"])
+        _alerts(summary.alerts)
+        + _stacks(summary)
+        + (kernel_trace_rows(summary.kernel_trace) if summary.kernel_trace else [])
         + _listed("Embeddings", summary.embeddings)
         + _listed("Failures", summary.failures)
         + _listed("Notices", summary.notices)
@@ -68,6 +72,47 @@ def _listed(label: str, lines: list[str]) -> list[tuple[str, str]]:
     if len(lines) > _MAX_LINES:
         lines = [*lines[:_MAX_LINES], f"and {len(lines) - _MAX_LINES:,} more; see --json"]
     return [("" if position else label, line) for position, line in enumerate(lines)]
+
+
+def _alerts(alerts: list[AlertSummary]) -> list[tuple[str, str]]:
+    lines = [
+        f"{clock(alert.start_s)}  {alert.duration_s:.1f} s  {alert.cause}: {alert.message}"
+        for alert in alerts
+    ]
+    rows = _listed("Alerts", lines or ["none"])
+    if longest := max(alerts, key=lambda alert: alert.duration_s, default=None):
+        advice = suggestion(
+            longest.flags, longest.advice or "", longest.predicted_tiles_per_second, None
+        )
+        places = [f"{s.who} ({s.state}): {' < '.join(s.frames[:2])}" for s in longest.stacks]
+        rows += _listed(
+            f"At {clock(longest.start_s)}", [" ".join(longest.evidence), advice, *places]
+        )
+    return rows
+
+
+def _stacks(summary: Summary) -> list[tuple[str, str]]:
+    return [
+        row
+        for role, shares in (summary.stacks or {}).items()
+        for row in _listed(
+            f"In the {role}",
+            [f"{percent(share):>4} {frame}" for frame, share in shares.items()][:_HOTTEST_SHOWN],
+        )
+    ]
+
+
+def _worker_time(workers: list[WorkerTime]) -> str:
+    parts: dict[str, list[float | None]] = {
+        "on a core": [worker.cpu_fraction for worker in workers],
+        "queueing": [worker.run_queue_fraction for worker in workers],
+        "blocked": [worker.blocked_fraction for worker in workers],
+        "idle": [worker.idle_fraction for worker in workers],
+    }
+    return ", ".join(
+        f"{name} {NA if None in shares else percent(sum(filter(None, shares)) / len(shares), 1)}"
+        for name, shares in parts.items()
+    )
 
 
 def _work(run: Run, summary: Summary) -> list[tuple[str, str]]:
@@ -105,6 +150,7 @@ def _figures(run: Run, summary: Summary) -> list[tuple[str, str]]:
         ("Throughput", throughput),
         ("GPU busy", percent(summary.gpu_busy_fraction)),
         ("Loop time", ", ".join(loop) or NA),
+        ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
         ("Amplification", amplification),
         ("Seconds", f"{summary.end_to_end_seconds:.1f}: {', '.join(phases)}"),
         ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),

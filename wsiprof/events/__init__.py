@@ -11,9 +11,9 @@ from typing import Literal
 
 import msgspec
 
-from wsiprof.events.facts import Engine, Gpu, Slide, SlideMap
+from wsiprof.events.facts import Engine, Gpu, KernelTrace, Slide, SlideMap, ThreadStack
 
-PhaseName = Literal["startup", "model_load", "tiling", "warmup", "steady", "finish"]
+PhaseName = Literal["startup", "model_load", "tiling", "warmup", "steady", "trace", "finish"]
 Ending = Literal["complete", "interrupted", "failed"]
 Status = Literal["running", "complete", "interrupted", "failed"]
 RESOURCES = ("cpu", "memory", "io")
@@ -119,6 +119,7 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
 
     `read_ns` is storage plus decoding, which only the blocks reader can tell apart. `tiles` are
     those that this job completes, and `pixels_covered` is their area at the read level.
+    `kernel_ns` is part of `cpu_ns`. `disk_bytes` missed the page cache.
     """
 
     worker: int
@@ -134,6 +135,10 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     run_queue_ns: int | None = None
     bytes_read: int | None = None
     pixels_decoded: int | None = None
+    kernel_ns: int | None = None
+    minor_faults: int | None = None
+    major_faults: int | None = None
+    disk_bytes: int | None = None
 
 
 class Batch(Event, frozen=True, kw_only=True):
@@ -182,6 +187,9 @@ class SystemSample(Event, frozen=True, kw_only=True):
     """PSI, and the engine's process tree. CPU time and faults are running totals.
 
     Workers are named by pid, since a sample may cross the news that they were replaced.
+    `blocked_pids` are in uninterruptible sleep. The rest are running totals too: what processes
+    that are neither a loop nor a worker took of the run's cores, and how much of that in the
+    kernel; what the hypervisor took; and the periods of the tightest CPU quota.
     """
 
     host: Pressure | None = None
@@ -192,6 +200,52 @@ class SystemSample(Event, frozen=True, kw_only=True):
     major_faults: int | None = None
     stopped_pids: tuple[int, ...] = ()
     dead_pids: tuple[int, ...] = ()
+    blocked_pids: tuple[int, ...] = ()
+    others_cpu_ns: int | None = None
+    others_kernel_ns: int | None = None
+    steal_ns: int | None = None
+    quota_periods: int | None = None
+    throttled_periods: int | None = None
+
+
+class LoopSample(Event, frozen=True, kw_only=True):
+    """Running totals for the loop's thread, and for all the threads of its process."""
+
+    cpu_ns: int
+    run_queue_ns: int
+    threads_cpu_ns: int
+    threads_run_queue_ns: int
+
+
+class GilProbe(Event, frozen=True, kw_only=True):
+    """The loop let go of the GIL and waited this long to get it back from the thread `holder`."""
+
+    wait_ns: int
+    holder: str | None = None
+
+
+class StackDump(Event, frozen=True, kw_only=True):
+    """One process's threads when a stall was noticed. With no `worker`, it is the loop's."""
+
+    pid: int
+    threads: list[ThreadStack]
+    worker: int | None = None
+
+
+class StackSamples(Event, frozen=True, kw_only=True):
+    """How often each stack was seen since `start`.
+
+    A stack is indexes into `frames`, outermost first, and begins with its thread's name.
+    """
+
+    start: int
+    role: Literal["loop", "workers"]
+    frames: list[str]
+    stacks: list[tuple[list[int], int]]
+
+
+class KernelTraced(Event, frozen=True, kw_only=True):
+    trace: KernelTrace
 
 
 class GpuIdentified(Event, frozen=True, kw_only=True):
@@ -217,6 +271,19 @@ class GpuBusy(Event, frozen=True, kw_only=True):
 
     start: int
     fraction: float
+
+
+class GpuProcesses(Event, frozen=True, kw_only=True):
+    """How many other processes have the GPU open, and the share of time that they kept it busy."""
+
+    others: int
+    others_busy: float | None = None
+
+
+class GpuUnused(Event, frozen=True, kw_only=True):
+    """The model is on the CPU, though NVML lists this GPU."""
+
+    name: str
 
 
 class Limit(Event, frozen=True, kw_only=True):
@@ -273,6 +340,13 @@ AnyEvent = (
     | GpuIdentified
     | GpuSample
     | GpuBusy
+    | GpuProcesses
+    | GpuUnused
+    | LoopSample
+    | GilProbe
+    | StackDump
+    | StackSamples
+    | KernelTraced
     | Limit
     | Notice
     | Output

@@ -16,10 +16,15 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     driver: str | None = None
     power_limit_w: float | None = None
     max_sm_clock_mhz: int | None = None
+    default_power_limit_w: float | None = None
 
 
 class Machine(msgspec.Struct, frozen=True, kw_only=True):
-    """`usable_cores` is what affinity and the cgroup quota leave of `host_cores`."""
+    """`usable_cores` is what affinity and the cgroup quota leave of `host_cores`.
+
+    `physical_cores` counts hyperthreads of the allowed cores once. `own_cgroup` is False where the
+    run's cgroup is the whole host's.
+    """
 
     host: str
     system: str
@@ -30,6 +35,9 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     memory_bytes: int
     libraries: dict[str, str | None]
     gpu: Gpu | None = None
+    physical_cores: int | None = None
+    own_cgroup: bool | None = None
+    shm_free_bytes: int | None = None
 
 
 class Weights(msgspec.Struct, frozen=True, kw_only=True):
@@ -52,7 +60,10 @@ class Transform(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Engine(msgspec.Struct, frozen=True, kw_only=True):
-    """The settings in force, once defaults were chosen. With no model, its facts are None."""
+    """The settings in force, once defaults were chosen. With no model, its facts are None.
+
+    `shm_queue_bytes` is what a full queue of batches takes in /dev/shm, where it is kept there.
+    """
 
     model: str
     device: str
@@ -64,13 +75,16 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     torch_threads: int | None = None
     weights: Weights | None = None
     transform: Transform | None = None
+    shm_queue_bytes: int | None = None
 
 
 class Slide(msgspec.Struct, frozen=True, kw_only=True):
     """A slide and how it is read. `block` and `read_size` are in pixels of `level`.
 
     Where OpenSlide reads it, either `blocks_refusal` says why the blocks reader cannot, or
-    `blocks_tile_ns` is what a tile would cost that reader, from a sample.
+    `blocks_tile_ns` is what a tile would cost that reader, from a sample, in `blocks_jobs` jobs.
+    A worker's first job would take `blocks_first_job_ns` longer. `crowding` is how many times
+    longer a decode took with every core decoding than alone.
     """
 
     id: str
@@ -96,6 +110,9 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     supertile: int
     openslide_cache_bytes: int | None
     tiling_ns: int
+    blocks_jobs: int | None = None
+    crowding: float | None = None
+    blocks_first_job_ns: int | None = None
 
 
 class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
@@ -109,6 +126,38 @@ class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
     thumbnail: bytes
     batch_grid: bytes
     job_grid: bytes
+
+
+class ThreadStack(msgspec.Struct, frozen=True, kw_only=True):
+    """`frames` are innermost first. A thread that is not `running` is asleep or blocked."""
+
+    name: str
+    running: bool
+    owns_gil: bool
+    frames: list[str]
+
+
+class Kernel(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    calls: int
+    total_ms: float
+
+
+class KernelTrace(msgspec.Struct, frozen=True, kw_only=True):
+    """A window under torch.profiler, which inflates it. Fractions are of its `seconds`.
+
+    On a CPU the kernels are torch's operators, and there are no copies.
+    """
+
+    seconds: float
+    tiles: int
+    compute_fraction: float
+    host_to_device_fraction: float | None
+    device_to_host_fraction: float | None
+    overlap_fraction: float | None
+    host_to_device_bytes_per_tile: float | None
+    device_to_host_bytes_per_tile: float | None
+    top_kernels: list[Kernel]
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import socket
 import subprocess
 from contextlib import suppress
@@ -15,7 +16,7 @@ from wsiprof.events.facts import Machine
 
 LIBRARIES = (
     *("torch", "timm", "numpy", "openslide-python", "openslide-bin"),
-    *("tifffile", "imagecodecs", "pillow", "h5py", "nvidia-ml-py"),
+    *("tifffile", "imagecodecs", "pillow", "h5py", "nvidia-ml-py", "py-spy"),
 )
 _PACKAGE = Path(__file__).parent.parent
 
@@ -30,6 +31,9 @@ def describe_machine() -> Machine:
         cpu_quota=cgroup.cpu_quota(),
         memory_bytes=psutil.virtual_memory().total,
         libraries={"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
+        physical_cores=_physical_cores(),
+        own_cgroup=cgroup.is_own(),
+        shm_free_bytes=_shm_free_bytes(),
     )
 
 
@@ -50,6 +54,19 @@ def _cpu_model() -> str | None:
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
+    return None
+
+
+def _physical_cores() -> int | None:
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    with suppress(OSError):
+        return len({Path(siblings.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)})
+    return None
+
+
+def _shm_free_bytes() -> int | None:
+    with suppress(OSError):
+        return shutil.disk_usage("/dev/shm").free
     return None
 
 

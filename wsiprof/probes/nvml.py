@@ -1,17 +1,19 @@
 """The one gateway to NVML. Every failure becomes None, with its reason kept in `limits`."""
 
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
 import pynvml
 
-from wsiprof.events import Event, GpuBusy, GpuSample, RunClock
+from wsiprof.events import Event, GpuBusy, GpuProcesses, GpuSample, RunClock
 from wsiprof.events.facts import Gpu
 from wsiprof.units import SECOND
 
 # A longer gap between the driver's samples is a hole in its record, not one long sample.
 _MAX_SAMPLE_NS = 3 * SECOND // 2
+_SAMPLE_BUFFERS = ("nvmlDeviceGetSamples", "nvmlDeviceGetProcessUtilization")
 
 
 class Nvml:
@@ -26,9 +28,9 @@ class Nvml:
         try:
             return getattr(self._library, function)(*arguments)
         except (pynvml.NVMLError, AttributeError) as error:
-            # NOT_FOUND from the sample buffer only means that nothing is new.
+            # NOT_FOUND from a sample buffer only means that nothing is new.
             idle = getattr(error, "value", None) == pynvml.NVML_ERROR_NOT_FOUND
-            if not (idle and function == "nvmlDeviceGetSamples"):
+            if not (idle and function in _SAMPLE_BUFFERS):
                 self.limits.setdefault(subject, f"{function} failed: {error}")
             return None
 
@@ -48,21 +50,25 @@ class Nvml:
 
 
 class GpuProbe:
-    def __init__(self, nvml: Nvml, handle: Any, clock: RunClock) -> None:
-        self._call = nvml.call
+    def __init__(self, nvml: Nvml, handle: Any, clock: RunClock, lane: int = 0) -> None:
+        self._lane = lane
+        self._call, self._limits = nvml.call, nvml.limits
         self._handle = handle
         self._clock = clock
         self._last_stamp_us = 0
+        self._last_process_stamp_us = time.time_ns() // 1000
 
     def _read(self, subject: str, name: str, *arguments: object) -> Any:
         return self._call(f"GPU {subject}", f"nvmlDeviceGet{name}", self._handle, *arguments)
 
     def describe(self, gpu: Gpu) -> Gpu:
         limit_mw = self._read("power limit", "EnforcedPowerLimit")
+        default_mw = self._read("power limit", "PowerManagementDefaultLimit")
         return msgspec.structs.replace(
             gpu,
             driver=self._call("GPU driver", "nvmlSystemGetDriverVersion"),
             power_limit_w=None if limit_mw is None else limit_mw / 1000,
+            default_power_limit_w=None if default_mw is None else default_mw / 1000,
             max_sm_clock_mhz=self._read("clocks", "MaxClockInfo", pynvml.NVML_CLOCK_SM),
         )
 
@@ -72,6 +78,7 @@ class GpuProbe:
         power_mw = self._read("power", "PowerUsage")
         sample = GpuSample(
             t=self._clock.now(),
+            lane=self._lane,
             utilization=None if rates is None else rates.gpu / 100,
             memory_bytes=None if memory is None else memory.used,
             power_w=None if power_mw is None else power_mw / 1000,
@@ -83,6 +90,34 @@ class GpuProbe:
         )
         return [*self._read_busy(), sample]
 
+    def read_processes(self, ours: set[int], own_count: int) -> GpuProcesses | None:
+        """`ours` are the run's pids, of which `own_count` are known to use this GPU.
+
+        In a container NVML may give the host's pids. Then the busiest are taken to be ours, which
+        can understate a stranger but never invents one.
+        """
+        running = self._read("processes", "ComputeRunningProcesses")
+        if running is None:
+            return None
+        pids = [process.pid for process in running]
+        recognised = not ours.isdisjoint(pids)
+        others = len(pids) - (sum(pid in ours for pid in pids) if recognised else own_count)
+        reading = partial(GpuProcesses, t=self._clock.now(), lane=self._lane, others=max(0, others))
+        if others <= 0:
+            return reading(others_busy=0.0)
+        samples = self._read("use by process", "ProcessUtilization", self._last_process_stamp_us)
+        if "GPU use by process" in self._limits:
+            return reading()
+        shares = {sample.pid: sample.smUtil / 100 for sample in samples or ()}
+        self._last_process_stamp_us = max(
+            [self._last_process_stamp_us, *(sample.timeStamp for sample in samples or ())]
+        )
+        if recognised:
+            theirs = [share for pid, share in shares.items() if pid not in ours]
+        else:
+            theirs = sorted(shares.values(), reverse=True)[own_count:]
+        return reading(others_busy=min(1.0, sum(theirs)))
+
     def _read_busy(self) -> list[GpuBusy]:
         """The driver's own samples. Unlike a polled value, each says which span it covers."""
         kind = pynvml.NVML_GPU_UTILIZATION_SAMPLES
@@ -92,6 +127,10 @@ class GpuProbe:
         for sample in sorted(samples, key=lambda sample: sample.timeStamp):
             start, end = (us * 1000 + wall_to_run for us in (self._last_stamp_us, sample.timeStamp))
             if start >= 0 and 0 < end - start <= _MAX_SAMPLE_NS:
-                spans.append(GpuBusy(t=end, start=start, fraction=sample.sampleValue.uiVal / 100))
+                spans.append(
+                    GpuBusy(
+                        t=end, lane=self._lane, start=start, fraction=sample.sampleValue.uiVal / 100
+                    )
+                )
             self._last_stamp_us = max(self._last_stamp_us, sample.timeStamp)
         return spans

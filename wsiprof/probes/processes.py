@@ -12,17 +12,23 @@ from wsiprof.units import SECOND
 
 # Finding descendants means reading every process on the host, so it is done less often.
 _RESCAN_SECONDS = 2.0
+TICK_NS = SECOND // os.sysconf("SC_CLK_TCK")
 
 
 @dataclass
 class TreeReading:
-    """`states` maps each pid to the kernel's letter for it, such as R, S, T or Z."""
+    """`states` maps each pid to the kernel's letter for it, such as R, S, T or Z.
+
+    `own_ns` maps each to its own user and kernel time. `kernel_ns` is part of `cpu_ns`.
+    """
 
     cpu_ns: int = 0
+    kernel_ns: int = 0
     rss_bytes: int = 0
     minor_faults: int = 0
     major_faults: int = 0
     states: dict[int, str] = field(default_factory=dict)
+    own_ns: dict[int, tuple[int, int]] = field(default_factory=dict)
 
 
 class TreeProbe:
@@ -41,7 +47,7 @@ class TreeProbe:
         if time.monotonic() > self._next_scan:
             self.rescan()
         reading = TreeReading()
-        ticks = private_pages = shared_pages = 0
+        private_pages = shared_pages = 0
         for pid in self._pids:
             try:
                 stat = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
@@ -52,12 +58,14 @@ class TreeProbe:
             # Each pair is the process's own count and that of the children it has reaped.
             reading.minor_faults += int(stat[7]) + int(stat[8])
             reading.major_faults += int(stat[9]) + int(stat[10])
-            ticks += sum(map(int, stat[11:15]))
+            user, kernel, reaped_user, reaped_kernel = (int(n) * TICK_NS for n in stat[11:15])
+            reading.own_ns[pid] = user, kernel
+            reading.cpu_ns += user + kernel + reaped_user + reaped_kernel
+            reading.kernel_ns += kernel + reaped_kernel
             # Every process maps the same batch buffers and libraries, so those count once.
             private_pages += resident - shared
             shared_pages = max(shared_pages, shared)
         if reading.states.get(self._root, "Z") == "Z":
             return None
-        reading.cpu_ns = ticks * SECOND // os.sysconf("SC_CLK_TCK")
         reading.rss_bytes = (private_pages + shared_pages) * os.sysconf("SC_PAGE_SIZE")
         return reading

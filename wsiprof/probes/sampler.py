@@ -1,81 +1,146 @@
 """All the probes of one run, each at its own pace."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from wsiprof.events import (
-    EngineReady,
-    Event,
-    GpuIdentified,
-    Limit,
-    Phase,
-    RunClock,
-    SystemSample,
-    WorkersStarted,
-)
+from wsiprof import events as ev
+from wsiprof.events.facts import Gpu
+from wsiprof.probes.cores import CoreProbe, ThreadsProbe
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
+from wsiprof.probes.stacks import Role, StackProbe
 
 TICK_SECONDS = 0.1
 _TICKS_PER_SYSTEM_SAMPLE = 2
+_TICKS_PER_GPU_PROCESSES = 5
+
+
+@dataclass
+class _Lane:
+    """One loop's process, and what it works with."""
+
+    pid: int
+    threads: ThreadsProbe
+    workers: list[int] = field(default_factory=list)
+    gpu_uuid: str | None = None
+    gpu: GpuProbe | None = None
 
 
 class Sampler:
-    def __init__(self, engine_pid: int, clock: RunClock, nvml: Callable[[], Nvml] = Nvml) -> None:
+    """With `stacks`, the whole steady phase is sampled with py-spy."""
+
+    def __init__(
+        self,
+        engine_pid: int,
+        clock: ev.RunClock,
+        nvml: Callable[[], Nvml] = Nvml,
+        stacks: bool = False,
+    ) -> None:
+        self._root = engine_pid
         self._clock = clock
-        self._tree = TreeProbe(engine_pid)
+        self._tree, self._cores = TreeProbe(engine_pid), CoreProbe()
         self._host, self._cgroup = PressureProbe.for_host(), PressureProbe.for_cgroup()
         self._open_nvml = nvml
-        self._gpu: GpuProbe | None = None
         self._gpu_limits: dict[str, str] = {}
-        self._workers: list[int] = []
+        self._lanes = {0: _Lane(engine_pid, ThreadsProbe(engine_pid))}
+        self._roles = {engine_pid: Role(0)}
+        self.stacks = StackProbe(clock, self._roles)
+        self._samples_stacks = stacks
+        self._pids: set[int] = set()
         self._steady = False
         self._ticks = 0
         self._reported: set[str] = set()
-        self._news: list[Event] = []
+        self._news: list[ev.Event] = []
 
-    def observe(self, event: Event) -> None:
+    @cached_property
+    def _nvml(self) -> Nvml:
+        return self._open_nvml()
+
+    def observe(self, event: ev.Event) -> None:
         """Learn from the engine what there is to watch."""
-        if isinstance(event, Phase):
+        if isinstance(event, ev.Phase):
             self._steady = event.name == "steady"
-        elif isinstance(event, WorkersStarted):
-            self._workers = event.pids
+            if not self._steady:
+                self.stacks.stop_sampling()
+        elif isinstance(event, ev.WorkersStarted):
+            self._lanes[event.lane].workers = event.pids
+            self._list_roles()
             self._tree.rescan()
-        elif isinstance(event, EngineReady) and event.gpu is None:
-            no_model = event.engine.weights is None
-            self._gpu_limits["GPU"] = "no model runs" if no_model else "the model runs on the CPU"
-        elif isinstance(event, EngineReady) and event.gpu:
-            nvml = self._open_nvml()
-            self._gpu_limits = nvml.limits
-            if (handle := nvml.find(event.gpu.uuid)) is not None:
-                self._gpu = GpuProbe(nvml, handle, self._clock)
-                gpu = self._gpu.describe(event.gpu)
-                self._news.append(GpuIdentified(t=self._clock.now(), gpu=gpu))
+        elif isinstance(event, ev.EngineReady) and event.gpu:
+            self._watch_gpu(event.lane, event.gpu)
+        elif isinstance(event, ev.EngineReady) and event.engine.weights is None:
+            self._gpu_limits["GPU"] = "no model runs"
+        elif isinstance(event, ev.EngineReady):
+            self._gpu_limits["GPU"] = "the model runs on the CPU"
+            for handle in self._nvml.handles()[:1]:
+                name = self._nvml.call("GPU name", "nvmlDeviceGetName", handle) or "a GPU"
+                self._news.append(ev.GpuUnused(t=self._clock.now(), lane=event.lane, name=name))
 
-    def tick(self) -> list[Event]:
+    def _list_roles(self) -> None:
+        self._roles.clear()
+        for number, lane in self._lanes.items():
+            self._roles.update({pid: Role(number, n) for n, pid in enumerate(lane.workers)})
+            self._roles[lane.pid] = Role(number)
+
+    def _watch_gpu(self, number: int, gpu: Gpu) -> None:
+        self._gpu_limits = self._nvml.limits
+        if (handle := self._nvml.find(gpu.uuid)) is not None:
+            lane = self._lanes[number]
+            lane.gpu_uuid, lane.gpu = gpu.uuid, GpuProbe(self._nvml, handle, self._clock, number)
+            described = lane.gpu.describe(gpu)
+            self._news.append(ev.GpuIdentified(t=self._clock.now(), lane=number, gpu=described))
+
+    def tick(self) -> list[ev.Event]:
         events, self._news = self._news, []
-        if self._gpu:
-            events += self._gpu.read()
+        for lane in self._lanes.values():
+            if lane.gpu:
+                events += lane.gpu.read()
+                if self._ticks % _TICKS_PER_GPU_PROCESSES == 0:
+                    sharing = sum(each.gpu_uuid == lane.gpu_uuid for each in self._lanes.values())
+                    events += filter(None, [lane.gpu.read_processes(self._pids, sharing)])
         if self._ticks % _TICKS_PER_SYSTEM_SAMPLE == 0:
-            events.append(self._sample_system())
+            events += [*self._sample_loops(), self._sample_system()]
         self._ticks += 1
-        limits = {"host PSI": self._host.reason, "cgroup PSI": self._cgroup.reason}
-        for subject, reason in (limits | self._gpu_limits).items():
-            if reason and subject not in self._reported:
-                self._reported.add(subject)
-                events.append(Limit(t=self._clock.now(), subject=subject, reason=reason))
-        return events
+        events += self.stacks.collect()
+        if self._samples_stacks and self._steady:
+            self.stacks.keep_sampling(self._root)
+        return events + self._new_limits()
 
-    def _sample_system(self) -> SystemSample:
+    def close(self) -> list[ev.Event]:
+        """The readings that were still being taken."""
+        return self.stacks.close() + self._new_limits()
+
+    def _new_limits(self) -> list[ev.Event]:
+        limits = {"host PSI": self._host.reason, "cgroup PSI": self._cgroup.reason}
+        limits |= {"stacks": self.stacks.reason, **self._gpu_limits}
+        new = {s: reason for s, reason in limits.items() if reason and s not in self._reported}
+        self._reported.update(new)
+        return [ev.Limit(t=self._clock.now(), subject=s, reason=new[s]) for s in new]
+
+    def _sample_loops(self) -> list[ev.Event]:
+        return [
+            ev.LoopSample(t=self._clock.now(), lane=number, **reading)
+            for number, lane in self._lanes.items()
+            if self._steady and (reading := lane.threads.read())
+        ]
+
+    def _sample_system(self) -> ev.SystemSample:
         now, host, cgroup = self._clock.now(), self._host.read(), self._cgroup.read()
         if not self._steady:
             # A process found late would bring all its start-up CPU time into one sample.
             self._tree.rescan()
         tree = self._tree.read()
         if tree is None:
-            return SystemSample(t=now, host=host, cgroup=cgroup)
-        states = [(pid, tree.states.get(pid, "X")) for pid in self._workers]
-        return SystemSample(
+            return ev.SystemSample(t=now, host=host, cgroup=cgroup)
+        self._pids = set(tree.states)
+        workers = [pid for lane in self._lanes.values() for pid in lane.workers]
+
+        def in_state(letters: str) -> tuple[int, ...]:
+            return tuple(pid for pid in workers if tree.states.get(pid, "X") in letters)
+
+        return ev.SystemSample(
             t=now,
             host=host,
             cgroup=cgroup,
@@ -83,6 +148,8 @@ class Sampler:
             rss_bytes=tree.rss_bytes,
             minor_faults=tree.minor_faults,
             major_faults=tree.major_faults,
-            stopped_pids=tuple(pid for pid, state in states if state in "Tt"),
-            dead_pids=tuple(pid for pid, state in states if state in "ZX"),
+            stopped_pids=in_state("Tt"),
+            dead_pids=in_state("ZX"),
+            blocked_pids=in_state("D"),
+            **self._cores.read(tree, self._roles),
         )

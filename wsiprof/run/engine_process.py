@@ -11,9 +11,10 @@ import msgspec
 from wsiprof import children
 from wsiprof.events import RunClock
 from wsiprof.events.facts import Run
+from wsiprof.hooks.tracer import TRACER_VARIABLE
 from wsiprof.units import MIB
 
-_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1"}
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "KINETO_LOG_LEVEL": "6"}
 _MAX_READS = 64
 
 
@@ -49,7 +50,7 @@ class EngineProcess:
             "wsiprof.engine",
             self.events.write_fd,
             clock.origin,
-            env=_QUIET,
+            env={**_QUIET, TRACER_VARIABLE: str(os.getpid())},
             pass_fds=[self.events.write_fd],
             stdin=subprocess.PIPE,
             stdout=self.output.write_fd,

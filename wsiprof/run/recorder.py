@@ -17,6 +17,7 @@ from wsiprof.events import Emit, End, Event, Output, Phase, RunClock, codec
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS, Sampler
 from wsiprof.run.engine_process import EngineProcess
+from wsiprof.run.stall_watch import StallWatch
 from wsiprof.session import Follower
 from wsiprof.store.journal import Journal
 
@@ -75,12 +76,13 @@ class Recorder:
         self._stop_requests += 1
 
     def _follow(self, engine: EngineProcess, watch: Emit) -> None:
-        sampler = Sampler(engine.pid, self._clock)
+        sampler = Sampler(engine.pid, self._clock, stacks=self._run.settings["stacks"])
+        stalls = StallWatch(sampler.stacks)
         next_tick = time.monotonic()
         while True:
             ended = engine.exit_code is not None
             # Sampled first and written last, so no sample is ahead of a batch that preceded it.
-            samples = sampler.tick()
+            samples = sampler.tick() + (sampler.close() if ended else [])
             for line in engine.events.lines():
                 event = codec.decode(line)
                 if isinstance(event, End):
@@ -90,9 +92,11 @@ class Recorder:
                     if isinstance(event, Phase) and event.name == "steady":
                         self._journal.accept()
                     sampler.observe(event)
+                    stalls.add(event)
                     watch(event)
             for event in (*self._output(engine), *samples):
                 self._journal.append(event)
+                stalls.add(event)
                 watch(event)
             self._journal.flush()
             if ended:

@@ -1,0 +1,211 @@
+"""All that the rules may look at: one span of one run, reduced to shares of time."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wsiprof.analysis import spans
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.causes.blame import Blame, Surroundings, apportion
+from wsiprof.analysis.series import Floats, Series, known, ratio, total
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.window import Window
+from wsiprof.analysis.workload import TimeSplit, Wait, explain_wait
+from wsiprof.events import StackDump
+from wsiprof.events.facts import Engine, Machine, Slide
+from wsiprof.units import SECOND, percent
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`cost` is the share of the loop's wall time that is put down to the cause."""
+
+    cause: str
+    cost: float
+    evidence: list[str]
+
+
+@dataclass(frozen=True)
+class GilUse:
+    """`held` is the share of probes that found the GIL taken, and `wait_ns` their median wait."""
+
+    held: float
+    wait_ns: float | None
+    holder: str | None
+
+
+@dataclass(frozen=True)
+class Case:
+    """Each figure is worked out when first asked for, so a healthy run costs little to judge."""
+
+    timeline: Timeline
+    window: Window
+    engine: Engine
+    slide: Slide
+
+    @property
+    def machine(self) -> Machine:
+        return self.timeline.head.machine
+
+    @property
+    def cores(self) -> int:
+        return self.machine.usable_cores
+
+    @property
+    def ceiling(self) -> float | None:
+        return self.timeline.ceiling.tiles_per_second if self.timeline.ceiling else None
+
+    @property
+    def rate(self) -> float:
+        return self.window.tiles_per_second or 0
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.engine.device != "cpu"
+
+    @property
+    def wait(self) -> float:
+        return self.share("loader_wait")
+
+    @property
+    def starved(self) -> bool:
+        return self.wait >= limit.STARVED_WAIT
+
+    @property
+    def waiting(self) -> str:
+        who = "GPU" if self.on_gpu else "model" if self.engine.weights else "loop"
+        return f"The {who} waits for tiles {percent(self.wait)} of the time."
+
+    @property
+    def launch_gap(self) -> float | None:
+        """The share of time in which the model held the GPU and ran no kernel."""
+        if (busy := self.window.gpu_busy) is None:
+            return None
+        return max(0.0, self.share("preprocess", "forward") - busy - (self.others_busy or 0))
+
+    @cached_property
+    def others_busy(self) -> float | None:
+        return known(spans.others_busy(self.timeline, self._edges)[0])
+
+    @property
+    def _edges(self) -> Floats:
+        return np.array([self.window.start, self.window.end], np.float64)
+
+    def share(self, *stages: str) -> float:
+        return sum(self.window.shares[stage] or 0 for stage in stages)
+
+    def readings(self, series: Series, name: str) -> Floats:
+        return series[name][series.between(self.window.start, self.window.end)]
+
+    def growth(self, series: Series, name: str) -> float | None:
+        """How fast a running total grew, per nanosecond."""
+        return known(spans.counter_rate(series, name, self._edges)[0])
+
+    @cached_property
+    def waited(self) -> Wait:
+        if not self.starved:
+            return Wait(0, 0, 0, 0, self.wait)
+        return explain_wait(self.timeline, self.window.start, self.window.end)
+
+    @cached_property
+    def dumps(self) -> list[StackDump]:
+        return self.timeline.dumps_between(self.window.start, self.window.end)
+
+    @cached_property
+    def gil(self) -> GilUse:
+        waits = self.readings(self.timeline.gil, "wait_ns")
+        if len(slow := waits[waits >= limit.GIL_WAIT_NS]):
+            holders = self.timeline.gil_holders
+            named = Counter(holders[self.timeline.gil.between(self.window.start, self.window.end)])
+            holder = max(filter(None, named), key=named.__getitem__, default=None)
+            return GilUse(len(slow) / len(waits), float(np.median(slow)), holder)
+        if len(waits) <= 2:  # A loop that is held up cannot probe, but a dump shows the holder.
+            for dump in (dump for dump in self.dumps if dump.worker is None):
+                loop, *others = dump.threads
+                for thread in others:
+                    if thread.owns_gil and thread.running and not loop.running:
+                        return GilUse(1, None, thread.name)
+        return GilUse(0, None, None)
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        system = self.timeline.system
+        others = self.growth(system, "others_cpu_ns")
+        periods = self.machine.cpu_quota and self.growth(system, "quota_periods")
+        scope, stalled = self._memory_pressure()
+        return Surroundings(
+            our_cores=self.window.cores_used,
+            other_cores=others,
+            other_kernel_cores=others and self.growth(system, "others_kernel_ns"),
+            stolen_cores=self.growth(system, "steal_ns"),
+            oversubscribed=self.engine.workers + (self.engine.torch_threads or 0) > self.cores,
+            throttled=ratio(self.growth(system, "throttled_periods"), periods) if periods else None,
+            memory_scope=scope,
+            memory_psi=stalled,
+        )
+
+    @cached_property
+    def from_disk(self) -> float | None:
+        """The share of the workers' bytes that missed the page cache."""
+        jobs = self.timeline.jobs
+        missed, read = (total(self.readings(jobs, name)) for name in ("disk_bytes", "bytes_read"))
+        share = ratio(missed, read)
+        return share and min(1.0, share)
+
+    @cached_property
+    def major_faults_per_second(self) -> float | None:
+        rate = self.growth(self.timeline.system, "major_faults")
+        return rate and rate * SECOND
+
+    def _memory_pressure(self) -> tuple[str, float]:
+        """The share of time under memory pressure, or 0 unless it is this run's."""
+        scope, stalled = "cgroup", self.growth(self.timeline.system, "cgroup_memory_some")
+        if stalled is None or self.machine.own_cgroup is False:
+            scope, stalled = "host", self.growth(self.timeline.system, "host_memory_some")
+        share = min(1.0, (stalled or 0) * 1000)
+        if share < limit.MEMORY_PSI:
+            return scope, 0
+        # The host's pressure counts strangers, so it needs a sign from the run's own processes.
+        refetching = (self.from_disk or 0) >= limit.MEMORY_FROM_DISK
+        paging = (self.major_faults_per_second or 0) >= limit.MAJOR_FAULTS_PER_SECOND
+        return scope, share if scope == "cgroup" or refetching or paging else 0
+
+    @cached_property
+    def loop_split(self) -> TimeSplit | None:
+        """The loop thread's time while it was not waiting for tiles."""
+        samples = self.timeline.loop_samples
+        cpu, queue = self.growth(samples, "cpu_ns"), self.growth(samples, "run_queue_ns")
+        if cpu is None or queue is None:
+            return None
+        awake = max(cpu + queue, 1 - self.wait * bool(self.engine.workers), 1e-9)
+        blocked = 1 - (cpu + queue) / awake
+        if not self.on_gpu:
+            # The model's threads wait for the slowest of them, so all their delays count.
+            cpu = self.growth(samples, "threads_cpu_ns") or 0
+            queue = self.growth(samples, "threads_run_queue_ns") or 0
+        queued = (1 - blocked) * (ratio(queue, cpu + queue) or 0)
+        return TimeSplit(1 - blocked - queued, queued, blocked)
+
+    @cached_property
+    def host_share(self) -> float:
+        """The share of time that hangs on the loop's own thread: on a GPU, when no kernel runs."""
+        if self.on_gpu and self.launch_gap is not None:
+            return self.launch_gap + self.share("other", "write")
+        return self.share("preprocess", "forward", "write", "other")
+
+    @cached_property
+    def in_workers(self) -> Blame:
+        """Shares of the workers' time while the loop waited for them."""
+        gil = self.gil.held if not self.engine.workers else 0
+        return apportion(self.waited.split, self.surroundings, gil)
+
+    @cached_property
+    def in_loop(self) -> Blame:
+        """Shares of `host_share`."""
+        if self.host_share < limit.LOOP_COST:
+            return Blame()
+        # A loop that is ahead of its GPU sleeps by choice, which only paging or the GIL disproves.
+        pages = (self.major_faults_per_second or 0) >= limit.MAJOR_FAULTS_PER_SECOND
+        return apportion(self.loop_split, self.surroundings, self.gil.held, may_page=pages)

@@ -1,0 +1,52 @@
+"""Causes in the loop's own process, and between slides."""
+
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.causes.case import Case, Finding
+from wsiprof.analysis.causes.machine import loop_evidence
+from wsiprof.units import MS, number, percent
+
+
+def gil(case: Case) -> Finding | None:
+    use, waited = case.gil, case.waited
+    if use.held < limit.GIL_PROBES:
+        return None
+    # A loop without the GIL is late with its launches, and with its workers' next jobs too.
+    cost = case.host_share * case.in_loop.gil + waited.on_jobs * case.in_workers.gil
+    cost += waited.unexplained * use.held
+    if cost < limit.LOOP_COST:
+        return None
+    holder = f"The thread {use.holder!r}" if use.holder else "Another Python thread"
+    sign = f"{holder} held the GIL when the stacks were dumped."
+    if use.wait_ns:
+        sign = (
+            f"{holder} holds the GIL in {percent(use.held)} of probes, and the loop waits"
+            f" {number(use.wait_ns / MS)} ms each time it needs it back."
+        )
+    return Finding("gil", cost, [sign, *loop_evidence(case)])
+
+
+def host_preprocess(case: Case) -> Finding | None:
+    cost = case.share("preprocess", "ready_wait") * case.in_loop.own
+    if cost < limit.PREPROCESS_COST:
+        return None
+    sizes = case.slide.read_size, case.engine.tile_size
+    work = "Normalising" if sizes[0] == sizes[1] else "Resizing from {} to {} px".format(*sizes)
+    sign = f"{work} takes {percent(case.share('preprocess'))} of the loop's time"
+    if case.on_gpu:
+        sign += f", and waiting for copies to the GPU {percent(case.share('ready_wait'))}"
+    return Finding("host-preprocess", cost, [f"{sign}."])
+
+
+def write(case: Case) -> Finding | None:
+    if (cost := case.share("write") * case.in_loop.own) < limit.LOOP_COST:
+        return None
+    sign = f"Saving embeddings holds the loop up {percent(case.share('write'))} of the time."
+    return Finding("write", cost, [sign])
+
+
+def startup(case: Case) -> Finding | None:
+    if (cost := case.waited.on_startup) < limit.LOOP_COST:
+        return None
+    sign = f"For {percent(cost)} of the time the loop waits for the next slide to be tiled."
+    last = f"Tiling the latest took {number(case.slide.tiling_ns / MS)} ms."
+    return Finding("startup", cost, [sign, last])

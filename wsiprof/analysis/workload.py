@@ -1,0 +1,174 @@
+"""How the workers' time divides, and what they were doing while the loop waited for them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiprof.analysis import spans
+from wsiprof.analysis.series import Floats, ratio, total
+from wsiprof.analysis.stalls import Stall
+from wsiprof.analysis.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class TimeSplit:
+    """Shares of some threads' time. `kernel` is part of `cpu`.
+
+    Where the run queue was not measured, `blocked` holds it too.
+    """
+
+    cpu: float
+    run_queue: float | None
+    blocked: float
+    kernel: float | None = None
+
+
+@dataclass(frozen=True)
+class WorkerTime:
+    """One worker's shares of the span, which add up to 1."""
+
+    worker: int
+    tiles: int
+    cpu_fraction: float
+    run_queue_fraction: float | None
+    blocked_fraction: float
+    idle_fraction: float
+
+
+@dataclass(frozen=True)
+class Wait:
+    """The loader wait by what was going on, in shares of the span. The first five add up to it.
+
+    `split` weighs each job by how much of the wait it covers, so that a healthy hour does not
+    dilute a bad minute. `in_storage` is the share of job time in calls that may wait for storage,
+    and `busy` the mean share of workers that were in a job.
+    """
+
+    on_jobs: float
+    on_frozen: float
+    on_dead: float
+    on_startup: float
+    unexplained: float
+    split: TimeSplit | None = None
+    in_storage: float = 0
+    in_reads: float = 0
+    busy: float = 0
+
+
+def worker_times(timeline: Timeline, start: int, end: int) -> list[WorkerTime]:
+    jobs = timeline.jobs
+    rows = jobs.between(start, end)
+    began, ended, numbers = jobs["start"][rows], jobs["t"][rows], jobs["worker"][rows]
+    inside = (ended - np.maximum(began, start)) / np.maximum(1, ended - began)
+    times = []
+    for worker in np.unique(numbers):
+        weights = np.where(numbers == worker, inside, 0)
+        busy = min(1.0, float(weights @ (ended - began)) / (end - start))
+        if split := _split(timeline, rows, weights):
+            queue = None if split.run_queue is None else busy * split.run_queue
+            tiles = int(jobs["tiles"][rows][numbers == worker].sum())
+            times.append(
+                WorkerTime(
+                    int(worker), tiles, busy * split.cpu, queue, busy * split.blocked, 1 - busy
+                )
+            )
+    return times
+
+
+def job_split(timeline: Timeline, start: int, end: int) -> TimeSplit | None:
+    rows = timeline.jobs.between(start, end)
+    return _split(timeline, rows, np.ones(rows.stop - rows.start))
+
+
+def _split(timeline: Timeline, rows: slice, weights: Floats) -> TimeSplit | None:
+    jobs = timeline.jobs
+    wall = float(weights @ (jobs["t"][rows] - jobs["start"][rows]))
+    cpu, queue, kernel = (
+        ratio(total(weights * jobs[name][rows]), wall)
+        for name in ("cpu_ns", "run_queue_ns", "kernel_ns")
+    )
+    if cpu is None:
+        return None
+    cpu = min(1.0, cpu)
+    queue = queue and min(queue, 1 - cpu)
+    return TimeSplit(cpu, queue, max(0.0, 1 - cpu - (queue or 0)), kernel and min(kernel, cpu))
+
+
+def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
+    jobs = timeline.jobs
+    rows = jobs.between(start, end)
+    began, ended = jobs["start"][rows], jobs["t"][rows]
+    lengths = np.maximum(1, ended - began)
+    stalls = [s for s in timeline.detector.stalls if (s.stopped or s.dead) and s.start < end]
+    dead = _stall_spans([stall for stall in stalls if stall.dead], end)
+    frozen = _stall_spans([stall for stall in stalls if not stall.dead], end)
+    starting = slide_changes(timeline, start, end)
+    # Jobs that are still running are unknown, so the last job's length is given the benefit.
+    recent = np.array([[end - lengths.max(initial=0)], [end]])
+
+    marks = [np.array([start, end], np.float64), began, ended, *dead, *frozen, *starting, *recent]
+    edges = np.unique(np.clip(np.concatenate(marks), start, end))
+    waited = np.nan_to_num(spans.stage_ns(timeline, edges)["loader_wait"])
+    left = np.ones(len(waited), bool)
+
+    def claim(during: Floats) -> NDArray[np.bool_]:
+        taken = left & (_open_count(during, edges) > 0)
+        left[taken] = False
+        return taken
+
+    on_dead, on_frozen = claim(dead), claim(frozen)
+    on_jobs, on_startup, on_recent = map(claim, (np.array([began, ended]), starting, recent))
+    so_far = np.concatenate([[0], np.cumsum(waited * on_jobs)])
+    covered = np.interp(ended, edges, so_far) - np.interp(began, edges, so_far)
+    # A job that was frozen looks blocked, and would be taken for slow storage.
+    for first, last in np.hstack([dead, frozen]).T:
+        covered[(began < last) & (ended > first)] = 0
+    weights, wall = covered / lengths, float(covered.sum())
+    storage, reads = jobs["storage_ns"][rows], jobs["read_ns"][rows]
+    opens = timeline.opens
+    opened = opens.between(start, end)
+    opening = ratio(total(opens["t"][opened] - opens["start"][opened]), total(lengths)) or 0
+    workers = max(1, timeline.engine.workers if timeline.engine else 0)
+
+    def share(mask: NDArray[np.bool_]) -> float:
+        return float(waited[mask].sum()) / (end - start)
+
+    def of_jobs(amounts: Floats) -> float:
+        return min(1.0, (ratio(total(weights * amounts), wall) or 0) + opening)
+
+    return Wait(
+        on_jobs=share(on_jobs | on_recent),
+        on_frozen=share(on_frozen),
+        on_dead=share(on_dead),
+        on_startup=share(on_startup),
+        unexplained=share(left),
+        split=_split(timeline, rows, weights),
+        in_storage=of_jobs(np.where(np.isnan(storage), reads, storage)),
+        in_reads=of_jobs(reads),
+        busy=ratio(wall, workers * so_far[-1]) or 0,
+    )
+
+
+def slide_changes(timeline: Timeline, start: int, end: int) -> Floats:
+    """The starts and the ends of the loop's turns that bring a slide's first batch."""
+    batches = timeline.batches
+    rows = batches.around(start, end)
+    first = batches["index"][rows] == 0
+    turns = np.array([batches["start"][rows][first], batches["t"][rows][first]])
+    if done := batches.count_until(end):
+        opened = timeline.slides.get(int(batches["slide"][done - 1]))
+        if opened and batches["index"][done - 1] == opened.facts.batches - 1:
+            turns = np.hstack([turns, [[batches["t"][done - 1]], [end]]])
+    return turns
+
+
+def _stall_spans(stalls: list[Stall], now: int) -> Floats:
+    pairs = [(stall.start, now if stall.end is None else stall.end) for stall in stalls]
+    return np.array(pairs, np.float64).reshape(-1, 2).T
+
+
+def _open_count(intervals: Floats, edges: Floats) -> NDArray[np.intp]:
+    """How many of the intervals, given as starts and ends, cover each span between the edges."""
+    starts, ends = (np.sort(times).searchsorted(edges[:-1], side="right") for times in intervals)
+    return starts - ends

@@ -1,0 +1,81 @@
+"""What a thread can measure about itself, in a few microseconds."""
+
+from __future__ import annotations
+
+import os
+import resource
+import threading
+import time
+from typing import Any
+
+_NAMES = ("cpu_ns", "run_queue_ns", "kernel_ns", "minor_faults", "major_faults", "disk_bytes")
+_PROBE_EVERY_SECONDS = 0.25
+# Long enough for a thread that wants the GIL to wake up and take it.
+_PROBE_SLEEP_NS = 100_000
+_CONTENDED_NS = 2_000_000
+
+Usage = tuple[Any, ...]
+
+
+def schedstat(task: str = "/proc/thread-self") -> tuple[int, int] | None:
+    """A thread's time on a core and waiting for one, where the kernel keeps count."""
+    try:
+        fd = os.open(f"{task}/schedstat", os.O_RDONLY)
+        try:
+            fields = os.read(fd, 100).split()
+        finally:
+            os.close(fd)
+        return int(fields[0]), int(fields[1])
+    except (OSError, IndexError):
+        return None
+
+
+def read() -> Usage:
+    usage, scheduled = resource.getrusage(resource.RUSAGE_THREAD), schedstat()
+    return (
+        time.thread_time_ns(),
+        scheduled[1] if scheduled else None,
+        round(usage.ru_stime * 1e9),
+        usage.ru_minflt,
+        usage.ru_majflt,
+        usage.ru_inblock * 512,
+    )
+
+
+def since(before: Usage) -> dict[str, Any]:
+    """What this thread has used since a `read`, named as in a `WorkerBatch`."""
+    pairs = zip(_NAMES, before, read())
+    return {name: None if old is None or new is None else new - old for name, old, new in pairs}
+
+
+class GilMeter:
+    """Lets go of the GIL four times a second, and times getting it back."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+        self._cpu_ns: dict[int | None, int] = {}
+
+    def probe_if_due(self) -> tuple[int, str | None] | None:
+        """The wait in nanoseconds, and the thread to blame if it was long."""
+        if time.monotonic() < self._due:
+            return None
+        wait = _gil_wait_ns() if threading.active_count() > 1 else 0
+        self._due = time.monotonic() + _PROBE_EVERY_SECONDS
+        return wait, self._busiest_thread() if wait >= _CONTENDED_NS else None
+
+    def _busiest_thread(self) -> str | None:
+        used = {}
+        for thread in threading.enumerate():
+            scheduled = schedstat(f"/proc/self/task/{thread.native_id}")
+            if scheduled and thread is not threading.current_thread():
+                used[thread.name] = scheduled[0] - self._cpu_ns.get(thread.native_id, 0)
+                self._cpu_ns[thread.native_id] = scheduled[0]
+        return max(used, key=used.__getitem__, default=None)
+
+
+def _gil_wait_ns() -> int:
+    sleeps, began = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw, time.monotonic_ns()
+    time.sleep(_PROBE_SLEEP_NS / 1e9)
+    late = time.monotonic_ns() - began - _PROBE_SLEEP_NS
+    # Waiting for a core makes a sleep late too, but only the GIL puts the thread to sleep again.
+    return late if resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - sleeps > 1 else 0
