@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import wsiprof
@@ -18,15 +19,28 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def record(
-    name: str, flags: Sequence[object], keep: Path | None, env: dict[str, str] | None = None
+    name: str,
+    flags: Sequence[object],
+    keep: Path | None,
+    env: dict[str, str] | None = None,
+    during: Callable[[Path], AbstractContextManager] = nullcontext,
+    verb: str = "record",
 ) -> wsiprof.Session:
+    """`during` is entered, with the session's path, while the recording runs."""
     folder = keep or Path(tempfile.mkdtemp(prefix="wsiprof-benchmark-"))
     folder.mkdir(parents=True, exist_ok=True)
     out = folder.absolute() / f"{name}.json"
-    command = [sys.executable, "-m", "wsiprof", "record", *map(str, flags), "--out", out, "--force"]
-    done = subprocess.run(command, env=os.environ | (env or {}), capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{name} failed with code {done.returncode}:\n{done.stderr}")
+    out.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "wsiprof", verb, "--out", out, *map(str, flags)]
+    with tempfile.TemporaryFile("w+") as printed:
+        process = subprocess.Popen(
+            command, env=os.environ | (env or {}), stdout=printed, stderr=printed
+        )
+        with process, during(out):
+            process.wait()
+        if process.returncode:
+            printed.seek(0)
+            sys.exit(f"{name} failed with code {process.returncode}:\n{printed.read()}")
     return wsiprof.load(out)
 
 
