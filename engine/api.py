@@ -23,6 +23,7 @@ from wsiprof.engine.scale import MAX_READ_SIZE
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError, ReadError, first_line
 from wsiprof.events import Event, RunClock
+from wsiprof.marks import stage
 
 # Less than this is read sooner than worker processes can start.
 _INLINE_PIXELS = 1 << 26
@@ -109,9 +110,9 @@ def _stream(
         stack.enter_context(closing(loader))
         loader.add(0, plan)
         while not loader.empty:
-            if (batch := loader.take()) is None:
-                loader.pump(timeout=0.1)
-                continue
+            with stage("loader_wait"):
+                while (batch := loader.take()) is None:
+                    loader.pump(timeout=0.1)
             for row, reason in batch.failed.items():
                 raise ReadError(
                     f"cannot read row {batch.indices[row]} of coords in {name}: {reason}"

@@ -158,6 +158,7 @@ class Pipeline:
 
         if model.weights:
             self._enter("warmup")
+        assert engine.batch_size is not None
         lengths = range(1, engine.batch_size) if feed.more_to_prepare else map(len, plan.batches)
         if ceiling := model.runner.warm_up(engine.batch_size, plan.size, lengths):
             self._emit(ceiling)

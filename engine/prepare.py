@@ -11,7 +11,7 @@ from wsiprof.engine import ring
 from wsiprof.engine.crowding import measure_crowding
 from wsiprof.engine.overview import build_overview
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost, verified_block_index
-from wsiprof.engine.readers.job import OPENSLIDE_DEFAULT_CACHE, Source
+from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
 from wsiprof.engine.readers.tiff import UnsupportedLayoutError
 from wsiprof.engine.scale import choose_scale
@@ -19,6 +19,7 @@ from wsiprof.engine.slide_map import build_map
 from wsiprof.engine.slides import Ints, fingerprint, read_header
 from wsiprof.engine.tiling import CELLS_PER_TILE, first_tiles, tile_origins
 from wsiprof.events.facts import Slide, SlideMap
+from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
 from wsiprof.slide_files import slide_id
 
 

@@ -10,10 +10,10 @@ from wsiprof.config import Settings
 from wsiprof.engine.defaults import GPU_BATCH_SIZE
 from wsiprof.engine.model import DEFAULT_TILE_SIZE
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest, prepare_slide
-from wsiprof.engine.readers.job import OPENSLIDE_DEFAULT_CACHE
 from wsiprof.engine.readers.plan import touched_blocks
 from wsiprof.engine.readers.regions import DecodeModel, RegionReader
 from wsiprof.engine.slides import SlideHeader, read_header
+from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
 
 _SAMPLE_TILES = 8
 

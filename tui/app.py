@@ -17,12 +17,15 @@ from textual.theme import Theme
 
 from wsiprof import themes
 from wsiprof.analysis.snapshot import Snapshot
+from wsiprof.analysis.timeline import Timeline
 from wsiprof.session import Follower
+from wsiprof.store.layout import log_path
 from wsiprof.themes import PALETTES, Palette, preference
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.playhead import Playhead
 from wsiprof.tui.views.alerts import AlertsView
 from wsiprof.tui.views.batches import BatchesView
+from wsiprof.tui.views.output import OutputView
 from wsiprof.tui.views.overview import Overview
 from wsiprof.tui.views.slide_map import SlideMapView
 from wsiprof.tui.views.stacks import StacksView
@@ -47,7 +50,7 @@ class MainScreen(Screen[None]):
     """Holds the keys, so that a dialog over it gets them first."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(7)),
+        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(8)),
         Binding("tab", "app.next_view(1)"),
         Binding("shift+tab", "app.next_view(-1)"),
         Binding("space", "app.toggle_play"),
@@ -64,6 +67,7 @@ class MainScreen(Screen[None]):
         Binding("greater_than_sign,full_stop", "app.change_speed(1)"),
         Binding("n", "app.jump_to_alert(1)"),
         Binding("p", "app.jump_to_alert(-1)"),
+        Binding("l", "app.next_lane"),
         Binding("e", "app.evidence"),
         Binding("question_mark", "app.help"),
         Binding("t", "app.next_theme"),
@@ -98,6 +102,8 @@ class ProfilerApp(App[bool]):
             *(Overview(), SlideMapView(), WorkersView()),
             *(SystemView(), BatchesView(), self._alerts, StacksView()),
         ]
+        if follower.timeline.head.settings.get("logged"):
+            self._views.append(OutputView(log_path(follower.path)))
         self._tabs = TabBar([view.TITLE for view in self._views])
         self._header, self._keys = HeaderBar(), KeyBar()
         for palette in PALETTES.values():
@@ -138,6 +144,8 @@ class ProfilerApp(App[bool]):
         self._loading &= more
         if self._recording and self._recording.error:
             self.exit(False)
+        if self._timeline.steady_start is None:
+            self._show_lane(self._timeline.running_lanes[0])
         now = self._now()
         self._playhead.advance(now - self._last_tick)
         self._last_tick = now
@@ -148,6 +156,7 @@ class ProfilerApp(App[bool]):
         state = (head.axis, head.following, head.playing, head.speed, self._loading)
         wanted = (
             timeline.revision,
+            timeline.lane,
             timeline.status,
             head.at,
             self._palette,
@@ -192,6 +201,8 @@ class ProfilerApp(App[bool]):
         self._use_theme(names[(names.index(self._palette.name) + 1) % len(names)])
 
     def action_show_view(self, number: int) -> None:
+        if number >= len(self._views):
+            return
         self._tabs.current = number
         for position, view in enumerate(self._views):
             view.display = position == number
@@ -200,6 +211,14 @@ class ProfilerApp(App[bool]):
 
     def action_next_view(self, direction: int) -> None:
         self.action_show_view((self._tabs.current + direction) % len(self._views))
+
+    def action_next_lane(self) -> None:
+        lanes = self._timeline.running_lanes
+        self._show_lane(next((lane for lane in lanes if lane.lane > self._timeline.lane), lanes[0]))
+        self._draw()
+
+    def _show_lane(self, lane: Timeline) -> None:
+        self._timeline = self._playhead.timeline = lane
 
     def action_toggle_play(self) -> None:
         self._playhead.toggle()

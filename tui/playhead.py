@@ -17,7 +17,7 @@ class Playhead:
     """With no position of its own it follows the newest moment, which may be the run's end."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
+        self.timeline = timeline
         self._position: int | None = None
         self._span: int | None = None
         self.playing = False
@@ -29,12 +29,12 @@ class Playhead:
 
     @property
     def at(self) -> int:
-        return self._timeline.now if self._position is None else self._position
+        return self.timeline.now if self._position is None else self._position
 
     @property
     def axis(self) -> tuple[int, int]:
         """The start and end of the time that charts show. They end at the playhead."""
-        timeline, end = self._timeline, self.at
+        timeline, end = self.timeline, self.at
         began = timeline.steady_start
         if began is None or end <= began:
             return end - (self._span or _FOLLOW_SPANS[0]), end
@@ -54,7 +54,7 @@ class Playhead:
     def advance(self, seconds: float) -> None:
         if self._position is None or not self.playing:
             return
-        began = self._timeline.steady_start or 0
+        began = self.timeline.steady_start or 0
         position = self._position + int(seconds * self.speed * SECOND)
         if self._position < began:
             hurried = self._position + int(began * seconds / _STARTUP_PLAY_SECONDS)
@@ -65,14 +65,14 @@ class Playhead:
     def toggle(self) -> None:
         if not self.following:
             self.playing = not self.playing
-        elif self._timeline.status == "running":
+        elif self.timeline.status == "running":
             self._position = self.at
         else:
             self._position, self.playing = 0, True
 
     def seek(self, time: int) -> None:
         """Go to a moment and pause there. Going past the newest one follows it again."""
-        self._position = None if time >= self._timeline.now else max(0, time)
+        self._position = None if time >= self.timeline.now else max(0, time)
         self.playing = False
 
     def step(self, spans: float) -> None:
@@ -96,11 +96,11 @@ class Playhead:
 
     def jump_to_stall(self, direction: int) -> int | None:
         """Go to the next or the previous stall, and return its number if there is one."""
-        numbers = range(len(self._timeline.detector.stalls))[::direction]
+        numbers = range(len(self.timeline.detector.stalls))[::direction]
         ahead = (n for n in numbers if (self._stall_end(n) - self.at) * direction > 0)
         if (number := next(ahead, None)) is not None:
             self.show_stall(number)
         return number
 
     def _stall_end(self, number: int) -> int:
-        return self._timeline.detector.stalls[number].end or self._timeline.now
+        return self.timeline.detector.stalls[number].end or self.timeline.now

@@ -1,19 +1,21 @@
 """A live terminal profiler for whole-slide image inference.
 
 `load` opens a saved session. `read_tiles` is the engine's reader, for use in your own code.
+`stage` marks a part of your loop for `wsiprof run`.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from wsiprof.errors import InputError, ReadError
+from wsiprof.marks import stage
 
 if TYPE_CHECKING:
     from wsiprof.engine.api import read_tiles
     from wsiprof.session import Session, load
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "ReadError", "Session", "__version__", "load", "read_tiles"]
+__all__ = ["InputError", "ReadError", "Session", "__version__", "load", "read_tiles", "stage"]
 
 # Every helper process imports this package, and none should pay for what it does not use.
 _LAZY = {

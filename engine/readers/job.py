@@ -7,8 +7,6 @@ from typing import Protocol
 from wsiprof.engine.readers.tiff import BlockFormat
 from wsiprof.engine.slides import Ints, Level, Pixels
 
-OPENSLIDE_DEFAULT_CACHE = 32 << 20
-
 # Columns of `Job.targets`.
 GROUP, X, Y, BATCH, ROW = range(5)
 

@@ -1,47 +1,22 @@
 """The ordinary reader: one OpenSlide region for each tile or supertile."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
-from pathlib import Path
 from time import monotonic_ns
 
 import numpy as np
 import openslide
 
-from wsiprof.engine.readers.job import GROUP, OPENSLIDE_DEFAULT_CACHE, Job, Reading, Source, X, Y
+from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
 from wsiprof.engine.slides import Ints, Level, Pixels, read_rgb
 from wsiprof.errors import first_line
+from wsiprof.hooks import meter
+from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE, BlockCache
 
 
-class DecodeModel:
-    """Estimates what OpenSlide decodes, which it does not count, by imitating its cache.
-
-    That cache drops the least recently used block, at four bytes a pixel, and never takes a
-    block larger than itself.
-    """
-
+class DecodeModel(BlockCache):
     def __init__(self, level: Level, cache_bytes: int) -> None:
         assert level.block is not None
-        self._level = level
-        self._width, self._height = level.block
-        self._capacity = cache_bytes // (self._width * self._height * 4)
-        self._cached: OrderedDict[tuple[int, int], None] = OrderedDict()
-
-    def pixels_decoded(self, x: int, y: int, width: int, height: int) -> int:
-        misses = 0
-        # OpenSlide paints a region from its last block back to its first.
-        for row in reversed(_touched(y, height, self._height, self._level.height)):
-            for column in reversed(_touched(x, width, self._width, self._level.width)):
-                misses += (column, row) not in self._cached
-                self._cached[column, row] = None
-                self._cached.move_to_end((column, row))
-                if len(self._cached) > self._capacity:
-                    self._cached.popitem(last=False)
-        return misses * self._width * self._height
-
-
-def _touched(start: int, length: int, block: int, extent: int) -> range:
-    return range(max(0, start) // block, (min(start + length, extent) - 1) // block + 1)
+        super().__init__((level.width, level.height), level.block, cache_bytes)
 
 
 class RegionReader:
@@ -63,7 +38,7 @@ class RegionReader:
 
     def read(self, job: Job, buffers: Sequence[Pixels]) -> Reading:
         reading = Reading(pixels_decoded=0 if self._model else None)
-        bytes_before = _thread_bytes_read()
+        bytes_before = meter.bytes_read()
         starts = np.flatnonzero(np.diff(job.targets[:, GROUP])) + 1
         for rows in np.split(np.arange(len(job.targets)), starts):
             if self._read_region(job.targets[rows], buffers, reading):
@@ -74,7 +49,7 @@ class RegionReader:
                 for row in rows.tolist()
                 if len(rows) == 1 or not self._read_region(job.targets[[row]], buffers, reading)
             )
-        if bytes_before is not None and (bytes_after := _thread_bytes_read()) is not None:
+        if bytes_before is not None and (bytes_after := meter.bytes_read()) is not None:
             reading.bytes_read = bytes_after - bytes_before
         return reading
 
@@ -99,10 +74,3 @@ class RegionReader:
         for _, x, y, batch, row in targets.tolist():
             buffers[batch][row] = region[y - top : y - top + size, x - left : x - left + size]
         return True
-
-
-def _thread_bytes_read() -> int | None:
-    try:
-        return int(Path("/proc/thread-self/io").read_text().split()[1])
-    except (OSError, IndexError):
-        return None

@@ -1,6 +1,7 @@
 """The app, driven by keys and clicks, on scripted runs."""
 
 import re
+import sys
 import time
 from contextlib import asynccontextmanager
 
@@ -11,6 +12,8 @@ from wsiprof import events as ev
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.events.facts import ThreadStack
+from wsiprof.run.detached import DetachedRecording
+from wsiprof.run.preflight import plan_watch
 from wsiprof.session import Follower
 from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
@@ -318,3 +321,29 @@ async def test_a_stalls_dump_is_in_its_evidence_and_in_the_stacks_view(watch):
     async with watch(script.hang(1).end(), (100, 40)) as viewer:
         assert "worker 2: waiting" in await viewer.press("7")
         assert "Stack of worker 2: waiting" in await viewer.press("6", "enter")
+
+
+async def test_a_watched_run_shows_its_lanes_its_reads_and_its_output(slide, tmp_path):
+    code = """
+import openslide, os, sys, time, wsiprof
+rank = int(os.fork() == 0)
+os.environ["LOCAL_RANK"], slide = str(rank), openslide.OpenSlide(sys.argv[1])
+for x in range(0, 1000 + 1000 * rank, 100):
+    slide.read_region((x, 0), 0, (100, 100))
+    with wsiprof.stage("forward", tiles=1): time.sleep(0.05)
+print("\\x1b[1mat 10%\\r[b]all done")
+rank or os.wait()
+"""
+    argv = [sys.executable, "-c", code, str(slide)]
+    run, out = plan_watch(argv, tmp_path / "s.json", stacks=False, force=False, logged=True)
+    assert DetachedRecording(run, out, argv).wait() == 0
+    async with ProfilerApp(Follower(out)).run_test(size=(120, 30)) as pilot:
+        viewer = Viewer(pilot, [0])
+        assert re.search(r"tissue.tiff +lane 0 of 2 .* 10 tiles", await viewer.press("1"))
+        assert re.search(r"lane 1 of 2 .* 20 tiles", await viewer.press("l"))
+        assert re.search(r"Parts read.*\n.*████", await viewer.press("2"))
+        for key in "34567e":
+            assert "lane 1" in viewer.text
+            await viewer.press(key)
+        output = await viewer.press("escape", "8")
+        assert (output.count("│ [b]all done"), "10%" in output) == (2, False)

@@ -6,13 +6,13 @@ from wsiprof.analysis.snapshot import Snapshot
 from wsiprof.analysis.stacks import group_dumps
 from wsiprof.analysis.summary import limits
 from wsiprof.analysis.timeline import SCOPES, Timeline
-from wsiprof.analysis.verdict import Verdict, suggestion
+from wsiprof.analysis.verdict import Verdict, suggestions
 from wsiprof.analysis.window import Window, measure, pressure_some
 from wsiprof.analysis.workload import job_split
 from wsiprof.events import Output
 from wsiprof.tui.screens.dialog import Dialog, Section
 from wsiprof.tui.widgets.charts import STAGE_NAMES
-from wsiprof.units import NA, SECOND, clock, number, percent
+from wsiprof.units import NA, SECOND, clock, number, percent, printable
 
 
 def verdict_dialog(snapshot: Snapshot) -> Dialog:
@@ -25,11 +25,21 @@ def verdict_dialog(snapshot: Snapshot) -> Dialog:
         [
             ("Evidence", failure + _reasoning(verdict, rate)),
             _readings(timeline, window),
+            ("Other stages", _other_stages(snapshot)),
             ("Notices", [(clock(time / SECOND), text) for time, text in snapshot.notices[-200:]]),
             ("Limits", list(limits(timeline, window).items())),
             ("Printed by libraries", output),
         ],
     )
+
+
+def _other_stages(snapshot: Snapshot) -> list[tuple[str, str]]:
+    """A watched loop's stages that no view has a row for."""
+    return [
+        (printable(name[:20]), f"{stats.count:,} times, mean {number(stats.mean_ms)} ms")
+        for name in ("loader_start", "slide_gap", *snapshot.timeline.named_stages)
+        if (stats := snapshot.stages.get(f"{name} (named)") or snapshot.stages.get(name))
+    ]
 
 
 def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
@@ -51,9 +61,9 @@ def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
 
 
 def _reasoning(verdict: Verdict, rate: float | None) -> list[tuple[str, str]]:
-    advice = suggestion(verdict.flags, verdict.advice, verdict.predicted_tiles_per_second, rate)
     also = [("also", ", ".join(verdict.other_causes))] * bool(verdict.other_causes)
-    return [*also, ("seen", " ".join(verdict.evidence)), ("advice", advice)]
+    advice = [("advice", line) for line in suggestions(verdict, rate)]
+    return [*also, ("seen", " ".join(verdict.evidence)), *advice]
 
 
 def _readings(timeline: Timeline, window: Window | None) -> Section:

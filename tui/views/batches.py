@@ -73,7 +73,10 @@ class BatchesView(View):
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
         pitch = 3 if canvas.height >= 44 else 2 if canvas.height >= 32 else 1
         histograms, lower = canvas.rows(2 + pitch * len(_HISTOGRAMS), None)
-        table, place = lower.columns(None, canvas.width - 96 if canvas.width >= WIDE else 0)
+        table, place = lower.columns(
+            None,
+            canvas.width - 96 if canvas.width >= WIDE and not frame.timeline.head.watched else 0,
+        )
         _draw_histograms(histograms, frame, pitch)
         chosen = self._draw_table(table, frame)
         if place.width:
@@ -139,7 +142,7 @@ class BatchesView(View):
                 line.right(end, 0, value, ink._replace(bold=column == self._sort))
             place = f"{batches['x'][row]:.0f},{batches['y'][row]:.0f}"
             slide = f" #{batches['slide'][row] + 1:.0f}" * (
-                len(frame.timeline.head.slide_paths) > 1
+                max(len(frame.timeline.head.slide_paths), len(frame.timeline.slides)) > 1
             )
             line.text(ends[-1] + 3, 0, place + slide, ink)
         return int(rows.start + order[self._selected])

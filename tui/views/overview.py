@@ -58,8 +58,9 @@ class Overview(View):
 def _draw_picture(canvas: Canvas, frame: Frame) -> None:
     if canvas.width:
         opened = frame.snapshot.slide
+        tiles = opened.facts.tiles if opened else None
         draw_slide(
-            canvas.panel("Slide", plural(opened.facts.tiles, "tile") if opened else ""),
+            canvas.panel("Slide", "" if tiles is None else plural(tiles, "tile")),
             frame,
             opened,
         )

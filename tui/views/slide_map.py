@@ -32,8 +32,11 @@ class SlideMapView(View):
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
         opened = frame.snapshot.slide
         picture, side = canvas.columns(None, 34 if canvas.width >= WIDE else 28)
-        facts, key = side.rows(None, 7)
-        inside = picture.panel("Read cost" if self._heat else "Tiles encoded")
+        watched = frame.timeline.head.watched
+        facts, key = side.rows(None, 0 if watched else 7)
+        inside = picture.panel(
+            "Parts read" if watched else "Read cost" if self._heat else "Tiles encoded"
+        )
         legend = draw_slide(inside, frame, opened, heat=self._heat, grid=self._grid)
         self._draw_key(key.panel("Key"), frame, legend)
         inside = facts.panel("Slide")
@@ -91,10 +94,10 @@ def _facts(slide: Slide) -> list[tuple[str, str]]:
         ("scan", spacing(slide.slide_mpp)),
         ("level", f"{slide.level}, 1:{slide.downsample:.4g}"),
         ("blocks", f"{slide.block[0]}x{slide.block[1]} px" if slide.block else NA),
-        ("tiles", f"{slide.tiles:,}"),
+        ("tiles", NA if slide.tiles is None else f"{slide.tiles:,}"),
         ("read at", f"{slide.read_size} px"),
         ("spacing", spacing(slide.tile_mpp)),
         ("reader", slide.reader),
         ("cache", "none needed" if slide.reader == "blocks" else size(slide.openslide_cache_bytes)),
-        ("tiling", number(slide.tiling_ns / SECOND, " s")),
+        ("tiling", number(slide.tiling_ns and slide.tiling_ns / SECOND, " s")),
     ]

@@ -85,7 +85,7 @@ class StacksView(View):
         at = frame.snapshot.at
         start = 0 if frame.snapshot.is_final else at - RECENT_NS
         samples = stacks.samples_between(frame.timeline, role, start, at)
-        key = [sample.t for sample in samples]
+        key = [frame.timeline.lane, *(sample.t for sample in samples)]
         if role not in self._trees or self._trees[role][0] != key:
             self._trees[role] = key, stacks.call_tree(samples)
         tree = self._trees[role][1]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wsiprof.analysis.progress import PHASE_NAMES
-from wsiprof.tui.canvas import BORDER, MUTED, Canvas, Ink, Run, runs_width
+from wsiprof.events.facts import UNSEEN
+from wsiprof.tui.canvas import BORDER, MUTED, Canvas, Ink, Run, runs_width, shorten
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.drawn import Drawn
 from wsiprof.units import SECOND, clock, percent, plural, printable
@@ -52,6 +53,9 @@ def _state(frame: Frame) -> tuple[str, str]:
 
 def _slide_name(frame: Frame) -> str:
     paths, opened = frame.timeline.head.slide_paths, frame.snapshot.slide
+    if frame.timeline.head.watched:
+        script = (Path(str(word)).name for word in frame.timeline.head.settings.get("command", ()))
+        return Path(opened.facts.path).name if opened else shorten(" ".join(script), 30)
     number = opened.slide if opened else 0
     name = Path(paths[number]).name
     return name if len(paths) == 1 else f"{number + 1}/{len(paths)} {name}"
@@ -60,10 +64,12 @@ def _slide_name(frame: Frame) -> str:
 def _details(frame: Frame) -> list[str]:
     """The most telling first, since the last are dropped on a narrow screen."""
     timeline, opened = frame.timeline, frame.snapshot.slide
-    model = str(timeline.head.settings.get("model"))
-    details = ["no model" if model == "none" else model]
-    if engine := timeline.engine:
-        details += [f"b{engine.batch_size} w{engine.workers}"]
+    engine, lanes = timeline.engine, timeline.running_lanes
+    model = str(engine.model if engine else timeline.head.settings.get("model", UNSEEN))
+    details = [f"lane {timeline.lane} of {len(lanes)}"] * (len(lanes) > 1)
+    details += {"none": ["no model"], UNSEEN: []}.get(model, [model])
+    if engine:
+        details += [f"b{engine.batch_size} " * bool(engine.batch_size) + f"w{engine.workers}"]
         if engine.precision:
             details.append(f"{engine.precision} on {timeline.gpu.name if timeline.gpu else 'CPU'}")
     return details + ([f"{opened.facts.reader} reader"] if opened else [])
@@ -76,6 +82,8 @@ def _progress(frame: Frame, meter_width: int) -> list[Run]:
     done = snapshot.progress
     if snapshot.is_final:
         return [(f"{plural(done.tiles, 'tile')} in {clock(snapshot.at / SECOND)} ", _BAR)]
+    if snapshot.phase.name == "steady" and frame.timeline.head.watched:
+        return [(f"{plural(done.tiles, 'tile')} ", _BAR)]
     if snapshot.phase.name != "steady" or done.fraction is None:
         return [(f"{PHASE_NAMES[snapshot.phase.name]} ", _BAR)]
     filled = round(done.fraction * meter_width)
@@ -140,6 +148,7 @@ class KeyBar(Drawn):
             ("?", "help", "help"),
             ("space", "pause" if moving else "play", "toggle_play"),
             *([] if frame.following else [("end", "now", "follow")]),
+            *([("l", "lane", "next_lane")] * (len(frame.timeline.running_lanes) > 1)),
             ("e", "evidence", "evidence"),
             ("←→", "step", "step(-0.05)"),
             ("+-", "zoom", "zoom(1)"),

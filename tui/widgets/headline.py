@@ -89,14 +89,21 @@ def _figures(frame: Frame) -> list[_Figure]:
     busy = window.gpu_busy if window else None
     amplification = window.workers.read_amplification if window else None
     reached = rate / ceiling if rate is not None and ceiling else None
-    starved = ceiling is not None and (wait or 0) >= thresholds.STARVED_WAIT
-    estimated = snapshot.slide is not None and snapshot.slide.facts.reader == "openslide"
+    has_model = timeline.engine is not None and timeline.engine.has_model
+    starved = has_model and (wait or 0) >= thresholds.STARVED_WAIT
+    estimated = snapshot.slide is not None and snapshot.slide.facts.reader != "blocks"
     no_gpu = (
-        "no model" if ceiling is None else "model on the CPU" if not timeline.gpu else "no samples"
+        "no model" if not has_model else "model on the CPU" if not timeline.gpu else "no samples"
     )
     return [
         _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),
-        _Figure("Ceiling", number(ceiling), "tiles/s", None, note="the model alone"),
+        _Figure(
+            "Ceiling",
+            number(ceiling),
+            "tiles/s",
+            None,
+            note="not run alone" if timeline.head.watched else "the model alone",
+        ),
         _Figure("GPU busy", _whole_percent(busy), "%", _grade(busy), busy, no_gpu),
         _Figure("Loader wait", _whole_percent(wait), "%", "warning" if starved else None, wait),
         _Figure(

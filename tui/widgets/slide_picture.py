@@ -14,6 +14,7 @@ from wsiprof.events.facts import SlideMap
 from wsiprof.themes import DARK, Palette
 from wsiprof.tui.canvas import PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
+from wsiprof.tui.widgets.parts_read import draw_parts_read
 from wsiprof.units import MS
 
 _SHADES = np.array(list(" ·░▒▓█"))
@@ -60,7 +61,11 @@ def draw_slide(
 ) -> Legend:
     """Encoded tiles are in full colour and the rest are dimmed. `only_batch` lights just one."""
     if opened is None or canvas.width < 2 or canvas.height < 1:
-        canvas.centre("The slide appears once its tissue has been found.")
+        event = "it is first read" if frame.timeline.head.watched else "its tissue has been found"
+        canvas.centre(f"The slide appears once {event}.")
+        return Legend()
+    if opened.map is None:
+        draw_parts_read(canvas, frame, opened)
         return Legend()
     scale = min(canvas.width / opened.map.width, 2 * canvas.height / opened.map.height)
     width = max(1, round(opened.map.width * scale))
@@ -141,11 +146,9 @@ def _last_batch(frame: Frame, opened: SlideOpened) -> int:
     batches, done = frame.timeline.batches, frame.snapshot.batches_done
     if not done or batches["slide"][done - 1] != opened.slide:
         return -1
-    if (
-        frame.snapshot.is_final
-        and (batches["slide"][:done] == opened.slide).sum() >= opened.facts.batches
-    ):
-        return opened.facts.batches  # A looped run stops in the middle of a pass.
+    planned = opened.facts.batches or 0
+    if frame.snapshot.is_final and (batches["slide"][:done] == opened.slide).sum() >= planned:
+        return planned  # A looped run stops in the middle of a pass.
     return int(batches["index"][done - 1])
 
 

@@ -1,5 +1,6 @@
 """The phases before the first batch."""
 
+from wsiprof.analysis.messages import command_line
 from wsiprof.analysis.progress import PHASE_NAMES
 from wsiprof.analysis.summary import phase_seconds
 from wsiprof.events import PhaseName
@@ -42,8 +43,9 @@ def _draw_run(canvas: Canvas, frame: Frame) -> None:
     gpu = (
         timeline.gpu.name if timeline.gpu else "none in use" if timeline.engine else "not known yet"
     )
+    slides = paths[0] if len(paths) == 1 else plural(len(paths), "slide")
     rows = {
-        "slide": paths[0] if len(paths) == 1 else plural(len(paths), "slide"),
+        **({"runs": command_line(timeline.head)} if timeline.head.watched else {"slide": slides}),
         "host": f"{machine.host}, {size(machine.memory_bytes)}",
         "CPU": f"{plural(machine.usable_cores, 'usable core')} of {machine.cpu or NA}",
         "GPU": gpu,
@@ -55,12 +57,14 @@ def _draw_run(canvas: Canvas, frame: Frame) -> None:
 
 def _steps(frame: Frame) -> dict[PhaseName, str]:
     snapshot = frame.snapshot
+    if frame.timeline.head.watched:
+        return {"startup": "the command, until its loop begins", "steady": "the first batch"}
     model, opened = str(frame.timeline.head.settings.get("model")), snapshot.slide
     ceiling = f"{number(snapshot.ceiling)} tiles/s, the ceiling" if snapshot.ceiling else ""
     steps: dict[PhaseName, str] = {
         "startup": "libraries and workers",
         "model_load": model,
-        "tiling": plural(opened.facts.tiles, "tile") if opened else "",
+        "tiling": plural(opened.facts.tiles or 0, "tile") if opened else "",
         "warmup": ceiling or "timing the model alone",
         "steady": "reading the first batch",
     }

@@ -1,7 +1,9 @@
 """Things that a run has to say, besides alerts."""
 
+import shlex
+
 from wsiprof import events as ev
-from wsiprof.events.facts import Engine, KernelTrace
+from wsiprof.events.facts import Engine, KernelTrace, Run
 from wsiprof.units import NA, number, percent, plural, size
 
 
@@ -16,6 +18,11 @@ def describe(event: ev.Event) -> str | None:
         case ev.Dropped():
             return f"{plural(event.count, 'event')} dropped while the recorder was not reading"
     return None
+
+
+def command_line(run: Run) -> str:
+    """A watched run's command."""
+    return shlex.join(map(str, run.settings.get("command", ())))
 
 
 def labels(engine: Engine | None, synthetic: bool) -> list[str]:

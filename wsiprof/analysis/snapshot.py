@@ -64,7 +64,9 @@ class Snapshot:
     def progress(self) -> Progress:
         batches, done = self.timeline.batches, self.batches_done
         planned = [
-            slide.facts.tiles for slide in self.timeline.slides.values() if slide.t <= self.at
+            slide.facts.tiles
+            for slide in self.timeline.slides.values()
+            if slide.t <= self.at and slide.facts.tiles is not None
         ]
         planned += [0 for event in self.told if isinstance(event, ev.SlideFailed)]
         dropped = sum(event.tiles for event in self.told if isinstance(event, ev.Dropped))

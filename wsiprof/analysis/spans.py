@@ -72,7 +72,10 @@ def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
         return np.full(len(edges) - 1, np.nan)
 
     def held(spent: dict[str, Floats]) -> Floats:
-        return np.nan_to_num(spent["preprocess"] + spent["forward"])
+        # What a watched script does before its model is not known to be on the GPU.
+        return np.nan_to_num(
+            spent["forward"] + (0 if timeline.head.watched else spent["preprocess"])
+        )
 
     during = stage_ns(timeline, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
     by_events = held(during)[::2]

@@ -4,13 +4,19 @@ from collections import deque
 from dataclasses import dataclass, replace
 from statistics import median
 
-from wsiprof.analysis.thresholds import STALL_HISTORY, STALL_MEDIANS, STALL_MIN_NS
+from wsiprof.analysis.thresholds import (
+    STALL_HISTORY,
+    STALL_MEDIANS,
+    STALL_MIN_NS,
+    WATCHED_FIRST_BATCH_NS,
+)
 from wsiprof.events import (
     Batch,
     Ceiling,
     Dropped,
     End,
     Event,
+    LaneStarted,
     Phase,
     SystemSample,
     Waiting,
@@ -59,6 +65,7 @@ class StallDetector:
         self._intervals: deque[int] = deque(maxlen=STALL_HISTORY)
         self._expected: int | None = None
         self._last_batch: int | None = None
+        self._first_batch_ns = STALL_MIN_NS
         self._gap_open = False
         self._stopped: tuple[int, ...] = ()
         self._dead: tuple[int, ...] = ()
@@ -69,6 +76,9 @@ class StallDetector:
             self._on_batch(event)
         elif isinstance(event, Ceiling):
             self._expected = event.batch_ns
+        elif isinstance(event, LaneStarted):
+            # No warm-up says how long a watched loop's first batch should take.
+            self._first_batch_ns = WATCHED_FIRST_BATCH_NS
         elif isinstance(event, Phase) and event.name == "steady":
             self._last_batch = event.t
         elif isinstance(event, WorkersStarted):
@@ -77,6 +87,9 @@ class StallDetector:
         elif self._last_batch is None:
             return
         elif isinstance(event, Phase | End):
+            last = self.stalls[-1] if self._gap_open else None
+            if last and event.t <= last.start and not (last.stopped or last.dead):
+                self.stalls.pop()  # A watched loop turns out to have been over already.
             self._last_batch, self._gap_open, self._stopped, self._dead = None, False, (), ()
             self._update(event.t)
         elif isinstance(event, Dropped):
@@ -110,7 +123,8 @@ class StallDetector:
         return int(median(self._intervals)) if self._intervals else self._expected
 
     def _is_stall(self, gap: int) -> bool:
-        return gap > STALL_MIN_NS and gap > STALL_MEDIANS * (self._usual_interval() or 0)
+        least = STALL_MIN_NS if self._intervals else self._first_batch_ns
+        return gap > least and gap > STALL_MEDIANS * (self._usual_interval() or 0)
 
     def _update(self, now: int) -> None:
         current = self.stalls[-1] if self.stalls and self.stalls[-1].end is None else None

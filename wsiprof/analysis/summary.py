@@ -1,6 +1,5 @@
 """The whole run in one object: what `report --json` prints."""
 
-from dataclasses import dataclass, field
 from typing import get_args
 
 import numpy as np
@@ -8,76 +7,31 @@ import numpy as np
 from wsiprof import events as ev
 from wsiprof.analysis import messages
 from wsiprof.analysis.alerts import Alert, alerts_until
-from wsiprof.analysis.hazards import Hazard, hazards
+from wsiprof.analysis.hazards import hazards
+from wsiprof.analysis.lanes import merge
 from wsiprof.analysis.series import ratio, total
-from wsiprof.analysis.stacks import DumpedStack, call_tree, group_dumps, hottest, samples_between
+from wsiprof.analysis.stacks import call_tree, group_dumps, hottest, samples_between
+from wsiprof.analysis.summary_types import AlertSummary, Summary
 from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.analysis.timeline import SCOPES, Timeline
-from wsiprof.analysis.verdict import Verdict, judge
-from wsiprof.analysis.window import StageStats, Window, describe, measure, stage_durations
-from wsiprof.analysis.workload import WorkerTime, worker_times
-from wsiprof.events.facts import KernelTrace
+from wsiprof.analysis.verdict import judge
+from wsiprof.analysis.window import Window, describe, measure, stage_durations
+from wsiprof.analysis.workload import worker_times
 from wsiprof.units import SECOND
 
-
-@dataclass(frozen=True)
-class AlertSummary:
-    """`open` means that the stall had not ended when the session did, or has not yet."""
-
-    start_s: float
-    duration_s: float
-    cause: str
-    message: str
-    open: bool
-    other_causes: list[str] = field(default_factory=list)
-    evidence: list[str] = field(default_factory=list)
-    advice: str | None = None
-    flags: list[str] = field(default_factory=list)
-    predicted_tiles_per_second: float | None = None
-    stacks: list[DumpedStack] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Summary:
-    """Fractions are weighted by time over the steady phase. What was not measured is None."""
-
-    status: ev.Status
-    message: str | None
-    labels: list[str]
-    tiles: int
-    timed_batches: int
-    slides: int
-    failed_slides: int
-    failed_tiles: int
-    dropped_events: int
-    ceiling_tiles_per_second: float | None
-    tiles_per_second: float | None
-    end_to_end_seconds: float
-    phases: dict[str, float | None]
-    gpu_busy_fraction: float | None
-    loader_wait_fraction: float | None
-    data_pipeline_fraction: float | None
-    forward_fraction: float | None
-    loop_fractions: dict[str, float | None] | None
-    read_amplification: float | None
-    read_amplification_estimated: bool
-    cores_used: float | None
-    peak_rss_bytes: int | None
-    stages: dict[str, StageStats | None]
-    pressure: dict[str, dict[str, dict[str, int | None]]]
-    alerts: list[AlertSummary]
-    verdict: Verdict
-    embeddings: list[str]
-    failures: list[str]
-    notices: list[str]
-    limits: dict[str, str]
-    warnings: list[Hazard] = field(default_factory=list)
-    workers: list[WorkerTime] = field(default_factory=list)
-    stacks: dict[str, dict[str, float]] | None = None
-    kernel_trace: KernelTrace | None = None
+__all__ = ["AlertSummary", "Summary", "limits", "phase_seconds", "summarise"]
 
 
 def summarise(timeline: Timeline) -> Summary:
+    lanes = timeline.running_lanes
+    if len(lanes) == 1:
+        return _summarise_lane(lanes[0])
+    durations = [stage_durations(lane, 0, timeline.now) for lane in lanes]
+    each = {lane.lane: _summarise_lane(lane) for lane in lanes}
+    return merge(each, durations, len(timeline.all_slides))
+
+
+def _summarise_lane(timeline: Timeline) -> Summary:
     now, told = timeline.now, timeline.messages
     window = measure(timeline, 0, now)
     shares = window.shares if window else {}
@@ -88,6 +42,7 @@ def summarise(timeline: Timeline) -> Summary:
     pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
     lines = [(messages.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
     rss = timeline.system["rss_bytes"]
+    stages = {name: describe(ms) for name, ms in stage_durations(timeline, 0, now).items()}
     return Summary(
         status=timeline.status,
         message=timeline.end.message if timeline.end else None,
@@ -108,10 +63,12 @@ def summarise(timeline: Timeline) -> Summary:
         forward_fraction=shares.get("forward"),
         loop_fractions=shares or None,
         read_amplification=window.workers.read_amplification if window else None,
-        read_amplification_estimated=any(slide.reader == "openslide" for slide in slides),
+        read_amplification_estimated=any(slide.reader != "blocks" for slide in slides),
         cores_used=window.cores_used if window else None,
         peak_rss_bytes=None if np.isnan(rss).all() else int(np.nanmax(rss)),
-        stages={name: describe(ms) for name, ms in stage_durations(timeline, 0, now).items()},
+        stages=stages,
+        stages_seen=[name for name, stats in stages.items() if stats],
+        exit_code=timeline.end.exit_code if timeline.end else None,
         pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
         alerts=[_summarise_alert(alert) for alert in alerts_until(timeline, now)],
         verdict=judge(timeline, window),
@@ -163,6 +120,14 @@ def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
     rate = (window.tiles_per_second or 0) if window else 0
     if timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
         recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
+    if timeline.head.watched and timeline.engine:
+        recorded["ceiling"] = "a watched model is never run alone"
+        if not timeline.engine.has_model:
+            recorded["model"] = "no torch module was called; wsiprof.stage can mark another kind"
+        if not timeline.slides:
+            recorded["slide reads"] = "none was seen in OpenSlide, tiffslide or cuCIM"
+        elif window and window.workers.read_amplification is not None:
+            recorded["read amplification"] = "estimated from the block grid and the reader's cache"
     return recorded
 
 

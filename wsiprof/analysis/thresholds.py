@@ -8,6 +8,7 @@ RULES_VERSION = 2
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5
 STALL_HISTORY = 31
+WATCHED_FIRST_BATCH_NS = 30 * SECOND
 
 #: The live verdict and headline figures cover this much of the recent past.
 RECENT_NS = 10 * SECOND
@@ -31,6 +32,7 @@ UNEXPLAINED_WAIT = 0.50
 #: A cause that does not lead is named if it costs this much.
 WORTH_NAMING = 0.05
 
+SLOW_FIRST_PASS = 3
 WORKERS_BUSY = 0.70
 AMPLIFICATION = 4.0
 FAULTS_PER_TILE = 1000
@@ -60,3 +62,10 @@ MAX_WAITING_WORKERS = 64
 MAX_BATCH_SIZE = 1024
 #: What a second hyperthread adds to a core that is decoding.
 HYPERTHREAD_GAIN = 0.25
+#: For a watched loop. A tile costs this many decodes of its own pixels in OpenSlide, on top of
+#: the blocks that it decodes, and this many in all in the blocks reader.
+OPENSLIDE_PAINTING = 3.5
+BLOCKS_READER_COST = 1.3
+#: Nominal rates of copies to a GPU.
+PAGEABLE_BYTES_PER_S = 8e9
+PINNED_BYTES_PER_S = 25e9

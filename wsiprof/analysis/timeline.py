@@ -1,6 +1,7 @@
 """The fold: a run's events, sorted into series and facts that can be asked about any moment."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from operator import attrgetter
 from typing import Any
 
@@ -24,15 +25,21 @@ def _numeric_fields(kind: type[ev.Event]) -> tuple[str, ...]:
 
 
 class Timeline:
-    """`recording` is for the owner to keep up: events cannot tell a live run from a killed one."""
+    """`recording` is for the owner to keep up: events cannot tell a live run from a killed one.
 
-    def __init__(self, run: Run) -> None:
+    A timeline is one lane's. Lane 0's takes every event and keeps the others, in `lanes`.
+    """
+
+    def __init__(self, run: Run, lane: int = 0) -> None:
         # A finished session's head also holds what its events say, and they will say it again.
         machine = msgspec.structs.replace(run.machine, gpu=None)
         self._head = msgspec.structs.replace(run, machine=machine, slides=[], limits={})
-        self.recording = False
-        self.now = 0
-        self.revision = 0
+        if run.watched:
+            self._head = msgspec.structs.replace(self._head, slide_paths=[])
+        self.lane = lane
+        self.lanes = {lane: self}
+        self._root = self
+        self._recording, self._now, self._revision = False, 0, 0
         self.phases: list[ev.Phase] = [ev.Phase(t=0, name="startup")]
         self.ready: ev.EngineReady | None = None
         self.ceiling: ev.Ceiling | None = None
@@ -56,6 +63,10 @@ class Timeline:
         self.jobs = self._table(ev.WorkerBatch)
         self.opens = self._table(ev.ReaderOpen)
         self.waits = self._table(ev.Waiting)
+        self.loader_starts = self._table(ev.LoaderStarted)
+        self.loader_ends = self._table(ev.LoaderEnded)
+        self.named_stages: dict[str, Series] = defaultdict(lambda: Series(("t", "start")))
+        self.tiles_read: dict[int, list[ev.TilesRead]] = defaultdict(list)
         self.loop_samples = self._table(ev.LoopSample)
         self.gpu_samples = self._table(ev.GpuSample)
         self.gpu_busy = self._table(ev.GpuBusy)
@@ -70,10 +81,42 @@ class Timeline:
         self._tables[kind] = Series(names), attrgetter(*names)
         return self._tables[kind][0]
 
+    @property
+    def recording(self) -> bool:
+        return self._root._recording
+
+    @recording.setter
+    def recording(self, value: bool) -> None:
+        self._root._recording = value
+
+    @property
+    def now(self) -> int:
+        return self._root._now
+
+    @property
+    def revision(self) -> int:
+        return self._root._revision
+
     def add(self, event: ev.Event) -> None:
-        self.revision += 1
-        if event.t > self.now:
-            self.now = event.t
+        self._revision += 1
+        if event.t > self._now:
+            self._now = event.t
+        if event.lane:
+            (self.lanes.get(event.lane) or self._open_lane(event.lane))._add_own(event)
+            return
+        self._add_own(event)
+        if len(self.lanes) > 1 and isinstance(event, ev.SystemSample | ev.End):
+            for other in (lane for lane in self.lanes.values() if lane is not self):
+                other.end = self.end
+                other.detector.add(event)
+
+    def _open_lane(self, number: int) -> "Timeline":
+        lane = self.lanes[number] = Timeline(self._head, number)
+        lane._root, lane.lanes = self, self.lanes
+        lane.system, lane.limits, lane.messages = self.system, self.limits, self.messages
+        return lane
+
+    def _add_own(self, event: ev.Event) -> None:
         kind = type(event)
         if table := self._tables.get(kind):
             table[0].append(table[1](event))
@@ -99,12 +142,17 @@ class Timeline:
                 self.stack_samples.append(event)
             case ev.KernelTraced():
                 self.kernel_trace = event
+            case ev.StageTimed():
+                self.named_stages[event.name].append((event.t, event.start))
+            case ev.TilesRead():
+                self.tiles_read[event.slide].append(event)
             case ev.GpuUnused():
                 self.gpu_unused = event
             case ev.Phase():
                 self.phases.append(event)
             case ev.EngineReady():
-                self.ready, self.gpu = event, event.gpu
+                known = self.gpu and event.gpu and self.gpu.uuid == event.gpu.uuid
+                self.ready, self.gpu = event, self.gpu if known else event.gpu
             case ev.GpuIdentified():
                 self.gpu = event.gpu
             case ev.Ceiling():
@@ -121,13 +169,28 @@ class Timeline:
     @property
     def run(self) -> Run:
         """The run's description, with all that the events have added to it."""
+        slides = [opened.facts for opened in self.all_slides]
+        libraries = (self.engine.libraries if self.engine else None) or self._head.machine.libraries
         return msgspec.structs.replace(
             self._head,
-            machine=msgspec.structs.replace(self._head.machine, gpu=self.gpu),
+            machine=msgspec.structs.replace(self._head.machine, gpu=self.gpu, libraries=libraries),
             engine=self.engine,
-            slides=[opened.facts for opened in self.slides.values()],
+            slide_paths=self._head.slide_paths or [slide.path for slide in slides],
+            slides=slides,
             limits=dict(self.limits),
         )
+
+    @property
+    def all_slides(self) -> list[ev.SlideOpened]:
+        """Every lane's, each once."""
+        slides = {n: opened for lane in self.lanes.values() for n, opened in lane.slides.items()}
+        return [slides[number] for number in sorted(slides)]
+
+    @property
+    def running_lanes(self) -> list["Timeline"]:
+        """The lanes whose loop has begun, or else this one."""
+        lanes = [self.lanes[number] for number in sorted(self.lanes)]
+        return [lane for lane in lanes if lane.steady_start is not None] or [self]
 
     @property
     def head(self) -> Run:
@@ -170,4 +233,5 @@ class Timeline:
         if done := self.batches.count_until(time):
             return self.slides.get(int(self.batches["slide"][done - 1]))
         opened = [slide for slide in self.slides.values() if slide.t <= time]
-        return next((slide for slide in opened if slide.facts.tiles), opened[0] if opened else None)
+        with_tiles = (slide for slide in opened if slide.facts.tiles != 0)
+        return next(with_tiles, opened[0] if opened else None)

@@ -3,14 +3,21 @@
 from dataclasses import dataclass, field
 
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.causes import RULES
+from wsiprof.analysis.causes import RULES, remedies, script_remedies
 from wsiprof.analysis.causes.case import Case, Finding
-from wsiprof.analysis.causes.remedies import PLAIN_ADVICE, Remedy, remedy
+from wsiprof.analysis.causes.remedies import PLAIN_ADVICE, Remedy
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.window import Window
 from wsiprof.units import MS, number, percent
 
 _INTERRUPTIONS = ("worker-died", "worker-frozen")
+
+
+@dataclass(frozen=True)
+class Alternative:
+    advice: str
+    flags: list[str]
+    predicted_tiles_per_second: float | None
 
 
 @dataclass(frozen=True)
@@ -23,17 +30,20 @@ class Verdict:
     other_causes: list[str] = field(default_factory=list)
     flags: list[str] = field(default_factory=list)
     predicted_tiles_per_second: float | None = None
+    alternatives: list[Alternative] = field(default_factory=list)
 
 
 def judge(timeline: Timeline, window: Window | None, leading: str | None = None) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
     opened = timeline.slide_at(window.end) if window else None
-    if window is None or opened is None or timeline.engine is None:
+    if window is None or timeline.engine is None:
         return Verdict("unknown", ["No batch has been timed."], "A verdict needs tiles to run.")
     if window.end - window.start < limit.VERDICT_MIN_NS and not leading:
         evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
-        return Verdict("unknown", [evidence], "Run for longer, as with --loop --duration 10.")
-    case = Case(timeline, window, timeline.engine, opened.facts)
+        how = "on more tiles" if timeline.head.watched else "as with --loop --duration 10"
+        return Verdict("unknown", [evidence], f"Run for longer, {how}.")
+    case = Case(timeline, window, timeline.engine, opened.facts if opened else None)
+    remedy = script_remedies.remedy if case.watched else remedies.remedy
     findings = [finding for rule in RULES if (finding := rule(case))]
     findings.sort(key=lambda finding: (finding.cause != leading, -finding.cost))
     # A brief interruption is always named, but is no verdict on the rest of the run.
@@ -55,41 +65,60 @@ def judge(timeline: Timeline, window: Window | None, leading: str | None = None)
     return Verdict(
         cause=first.cause,
         evidence=list(dict.fromkeys(first.evidence + also)),
-        advice=cure.advice,
         other_causes=[finding.cause for finding in others],
-        flags=[str(flag) for flag in cure.flags],
-        predicted_tiles_per_second=cure.predicted and float(cure.predicted),
+        alternatives=[_as_alternative(other) for other in cure.alternatives],
+        **vars(_as_alternative(cure)),
     )
+
+
+def _as_alternative(cure: Remedy) -> Alternative:
+    flags = [str(flag) for flag in cure.flags]
+    return Alternative(cure.advice, flags, cure.predicted and float(cure.predicted))
 
 
 def _without_fault(case: Case) -> tuple[Finding, Remedy]:
     forward, rate, ceiling = case.share("forward"), case.rate, case.ceiling
     share = f"The model takes {percent(forward)} of the loop's time"
-    if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved or not ceiling:
+    if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
         stage = max((name for name in case.window.shares if name != "forward"), key=case.share)
         if stage == "other" and not rate:
             return _unknown(
                 "No batch has ended in this span, so its time is not yet accounted for."
             )
         return _unknown(f"{share}, and {stage.replace('_', ' ')} {percent(case.share(stage))}.")
-    evidence = f"{share} and runs at {percent(rate / ceiling)} of its ceiling."
-    if rate < limit.MODEL_OF_CEILING * ceiling:
-        return _unknown(
-            evidence, "Nothing that was measured says why it is slower than in warm-up."
-        )
-    if rate > limit.OVER_CEILING * ceiling:
+    evidence = f"{share}."
+    if ceiling and rate > limit.OVER_CEILING * ceiling:
         evidence = f"{share}. It outruns its ceiling, so something slowed the warm-up."
+    elif ceiling:
+        evidence = f"{share} and runs at {percent(rate / ceiling)} of its ceiling."
+        # A CPU's speed drifts, and a model that never left its cores is the limit all the same.
+        split = None if case.on_gpu else case.loop_split
+        computing = split is not None and split.cpu >= limit.MODEL_FORWARD
+        if rate < limit.MODEL_OF_CEILING * ceiling and not computing:
+            return _unknown(
+                evidence, "Nothing that was measured says why it is slower than in warm-up."
+            )
     model = Finding("model", forward, [evidence])
     if case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
-        return model, Remedy(advice, None, ("--precision", "fp16"))
+        flags = ('torch.autocast("cuda")',) if case.watched else ("--precision", "fp16")
+        return model, Remedy(advice, None, flags)
     device = "faster GPU" if case.on_gpu else "GPU"
     advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
-    return model, Remedy(advice, max(rate, ceiling))
+    return model, Remedy(advice, ceiling and max(rate, ceiling))
 
 
 def _unknown(*evidence: str) -> tuple[Finding, Remedy]:
     return Finding("unknown", 0, list(evidence)), Remedy(PLAIN_ADVICE["unknown"])
+
+
+def suggestions(verdict: Verdict, rate: float | None) -> list[str]:
+    """A line for the advice, and one for each alternative."""
+    first = suggestion(verdict.flags, verdict.advice, verdict.predicted_tiles_per_second, rate)
+    return [first] + [
+        suggestion(other.flags, f"Or: {other.advice}", other.predicted_tiles_per_second, rate)
+        for other in verdict.alternatives
+    ]
 
 
 def suggestion(flags: list[str], advice: str, predicted: float | None, rate: float | None) -> str:

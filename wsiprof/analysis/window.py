@@ -113,6 +113,19 @@ def stage_durations(timeline: Timeline, start: int, end: int) -> dict[str, Float
     }
     for stage in ("loader_wait", "ready_wait", "copy", "preprocess", "forward", "write"):
         nanoseconds[stage] = batches[f"{stage}_ns"][batch_rows]
+    if timeline.head.watched:
+        nanoseconds["transform"] = jobs["transform_ns"][job_rows]
+        nanoseconds["collate"] = jobs["collate_ns"][job_rows]
+        later = slice(max(1, batch_rows.start), batch_rows.stop)
+        gaps = batches["compute_start"][later] - batches["start"][later]
+        nanoseconds["slide_gap"] = gaps[batches["index"][later] == 0]
+        for name, timed in [
+            ("loader_start", timeline.loader_starts),
+            *timeline.named_stages.items(),
+        ]:
+            rows = timed.between(start, end)
+            key = f"{name} (named)" if name in nanoseconds else name
+            nanoseconds[key] = timed["t"][rows] - timed["start"][rows]
     return {stage: values[~np.isnan(values)] / MS for stage, values in nanoseconds.items()}
 
 

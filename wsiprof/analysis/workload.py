@@ -34,6 +34,7 @@ class WorkerTime:
     run_queue_fraction: float | None
     blocked_fraction: float
     idle_fraction: float
+    lane: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Wait:
 
     `split` weighs each job by how much of the wait it covers, so that a healthy hour does not
     dilute a bad minute. `in_storage` is the share of job time in calls that may wait for storage,
-    and `busy` the mean share of workers that were in a job.
+    and `in_opens` the part that opens slides. The `cpu_in` shares are of their CPU time; the rest
+    stacks a script's batches. `busy` is the mean share of workers that were in a job.
     """
 
     on_jobs: float
@@ -52,7 +54,9 @@ class Wait:
     unexplained: float
     split: TimeSplit | None = None
     in_storage: float = 0
-    in_reads: float = 0
+    in_opens: float = 0
+    cpu_in_reads: float = 1
+    cpu_in_transform: float = 0
     busy: float = 0
 
 
@@ -125,7 +129,15 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     for first, last in np.hstack([dead, frozen]).T:
         covered[(began < last) & (ended > first)] = 0
     weights, wall = covered / lengths, float(covered.sum())
-    storage, reads = jobs["storage_ns"][rows], jobs["read_ns"][rows]
+    storage, read_cpu = jobs["storage_ns"][rows], np.nan_to_num(jobs["read_cpu_ns"][rows])
+    storage = np.where(np.isnan(storage), jobs["read_ns"][rows] - read_cpu, storage)
+    in_reads, in_collate = (
+        min(
+            1.0,
+            ratio(total(weights * jobs[name][rows]), total(weights * jobs["cpu_ns"][rows])) or 0,
+        )
+        for name in ("read_cpu_ns", "collate_cpu_ns")
+    )
     opens = timeline.opens
     opened = opens.between(start, end)
     opening = ratio(total(opens["t"][opened] - opens["start"][opened]), total(lengths)) or 0
@@ -134,9 +146,6 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     def share(mask: NDArray[np.bool_]) -> float:
         return float(waited[mask].sum()) / (end - start)
 
-    def of_jobs(amounts: Floats) -> float:
-        return min(1.0, (ratio(total(weights * amounts), wall) or 0) + opening)
-
     return Wait(
         on_jobs=share(on_jobs | on_recent),
         on_frozen=share(on_frozen),
@@ -144,8 +153,10 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         on_startup=share(on_startup),
         unexplained=share(left),
         split=_split(timeline, rows, weights),
-        in_storage=of_jobs(np.where(np.isnan(storage), reads, storage)),
-        in_reads=of_jobs(reads),
+        in_storage=max(0.0, (ratio(total(weights * storage), wall) or 0) + opening),
+        in_opens=opening,
+        cpu_in_reads=in_reads if timeline.head.watched else 1,
+        cpu_in_transform=max(0.0, 1 - in_reads - in_collate) if timeline.head.watched else 0,
         busy=ratio(wall, workers * so_far[-1]) or 0,
     )
 
@@ -157,9 +168,11 @@ def slide_changes(timeline: Timeline, start: int, end: int) -> Floats:
     first = batches["index"][rows] == 0
     turns = np.array([batches["start"][rows][first], batches["t"][rows][first]])
     if done := batches.count_until(end):
-        opened = timeline.slides.get(int(batches["slide"][done - 1]))
-        if opened and batches["index"][done - 1] == opened.facts.batches - 1:
-            turns = np.hstack([turns, [[batches["t"][done - 1]], [end]]])
+        opened, last = timeline.slides.get(int(batches["slide"][done - 1])), batches["t"][done - 1]
+        ends = timeline.loader_ends
+        exhausted = ends.count_until(end) > ends.count_until(last - 1)
+        if exhausted or (opened and batches["index"][done - 1] + 1 == opened.facts.batches):
+            turns = np.hstack([turns, [[last], [end]]])
     return turns
 
 

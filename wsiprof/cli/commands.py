@@ -1,5 +1,6 @@
 """The verbs and their flags. Docstrings here are the help text."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -70,6 +71,32 @@ def record(*, settings: RunOptions = _DEFAULTS, out: Out = None) -> int:
     return run_headless(settings, out)
 
 
+def run(
+    *command: str,
+    tui: Flag = False,
+    out: Out = None,
+    stacks: Flag = False,
+    force: Flag = False,
+    theme: Theme = None,
+) -> int:
+    """Profile your own pipeline, unmodified: `wsiprof run -- python extract.py`.
+
+    Parameters
+    ----------
+    command
+        The command, after `--`.
+    tui
+        Watch it live. The command's output then goes to a log, which a view shows.
+    stacks
+        Sample Python stacks through the whole run, for the Stacks view.
+    force
+        Replace an existing session.
+    """
+    from wsiprof.cli.run import run_command
+
+    return run_command(command, out, tui=tui, stacks=stacks, force=force, theme=theme)
+
+
 def replay(session: Path, /, *, theme: Theme = None) -> int:
     """Replay a session, or follow one that is still being recorded."""
     from wsiprof.cli.replay import run_replay
@@ -112,9 +139,13 @@ def dispatch() -> int:
         # A verdict's flags can then be added to the command that it was given for.
         default_parameter=Parameter(allow_repeating=True),
     )
-    verbs: tuple[Callable[..., int], ...] = (demo, tui, record, replay, report, doctor)
+    verbs: tuple[Callable[..., int], ...] = (demo, tui, record, run, replay, report, doctor)
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
+    words = sys.argv[1:]
+    # Without the mark, a flag such as --out would be taken from the command.
+    if words[:1] == ["run"] and not {"--", "--help", "-h"}.intersection(words):
+        raise InputError("put `--` before the command, as in `wsiprof run -- python script.py`")
     try:
         return int(app(exit_on_error=False, print_error=False) or 0)
     except UnusedCliTokensError as error:

@@ -93,6 +93,7 @@ def _slide(survey: SlideSurvey) -> Rows:
         blocks = f"{level.block[0]}x{level.block[1]} px" if level.block else NA
         layout = f"{level.width:,} x {level.height:,}, downsample {level.downsample:.4g}"
         rows.append((f"Level {level.index}", f"{layout}, blocks {blocks}"))
+    assert facts.tiles is not None and facts.tiling_ns is not None
     tiles = f"{plural(facts.tiles, 'tile')} of {facts.read_size} px at level {facts.level}"
     rows.append(("At defaults", f"{tiles}, found in {facts.tiling_ns / SECOND:.1f} s"))
     for reader, cost in survey.costs.items():

@@ -76,7 +76,7 @@ class _Commentary:
                 if event.name == "steady":
                     self._steady_at = event.t
             case ev.SlideOpened():
-                self._planned.append(event.facts.tiles)
+                self._planned.append(event.facts.tiles or 0)
             case ev.SlideFailed():
                 self._planned.append(0)
             case ev.Batch() if self._steady_at is not None:

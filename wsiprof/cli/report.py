@@ -8,9 +8,9 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
-from wsiprof.analysis.messages import kernel_trace_rows
+from wsiprof.analysis import messages
 from wsiprof.analysis.summary import AlertSummary, Summary
-from wsiprof.analysis.verdict import suggestion
+from wsiprof.analysis.verdict import suggestion, suggestions
 from wsiprof.analysis.workload import WorkerTime
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
@@ -34,18 +34,17 @@ def run_report(paths: Sequence[Path], as_json: bool) -> int:
     return 0
 
 
-def print_report(session: Session) -> None:
+def print_report(session: Session, stderr: bool = False) -> None:
     try:
         run, summary = msgspec.convert(session.run, Run), msgspec.convert(session.summary, Summary)
     except msgspec.ValidationError as error:
         raise InputError(f"{session.path} has a damaged summary: {error}") from None
-    out, verdict = console(), summary.verdict
+    out, verdict = console(stderr), summary.verdict
     status = summary.status + (f": {summary.message}" if summary.message else "")
     print_pairs(out, [("Session", f"{session.path} ({status})"), *_work(run, summary)])
     also = f" (also {', '.join(verdict.other_causes)})" * bool(verdict.other_causes)
     out.print(f"\nVerdict: {printable(verdict.cause + also)}", style="bold")
-    predicted, rate = verdict.predicted_tiles_per_second, summary.tiles_per_second
-    for line in (*verdict.evidence, suggestion(verdict.flags, verdict.advice, predicted, rate)):
+    for line in (*verdict.evidence, *suggestions(verdict, summary.tiles_per_second)):
         out.print(f"  {printable(line)}")
     for warning in summary.warnings:
         out.print(f"Warning: {printable(warning.message)}", style="bold")
@@ -60,7 +59,7 @@ def print_report(session: Session) -> None:
         out,
         _alerts(summary.alerts)
         + _stacks(summary)
-        + (kernel_trace_rows(summary.kernel_trace) if summary.kernel_trace else [])
+        + (messages.kernel_trace_rows(summary.kernel_trace) if summary.kernel_trace else [])
         + _listed("Embeddings", summary.embeddings)
         + _listed("Failures", summary.failures)
         + _listed("Notices", summary.notices)
@@ -118,19 +117,31 @@ def _worker_time(workers: list[WorkerTime]) -> str:
 def _work(run: Run, summary: Summary) -> list[tuple[str, str]]:
     paths = run.slide_paths
     slides = Path(paths[0]).name if len(paths) == 1 else plural(len(paths), "slide")
+    if run.watched and not paths:
+        slides = "none seen"
     rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]
+    if run.watched:
+        rows.insert(0, ("Command", messages.command_line(run)))
     if len(run.slides) == 1:
         slide = run.slides[0]
         spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
         reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
-        rows.append(("Tiles", reading))
+        blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
+        rows.append(("Tiles", reading + blocks))
     if engine := run.engine:
-        model = "none (reading alone)"
-        if engine.weights:
+        model = "none seen" if run.watched else "none (reading alone)"
+        if engine.has_model:
             device = run.machine.gpu.name if run.machine.gpu else engine.device
-            model = f"{engine.model} ({engine.weights.kind}), {engine.precision} on {device}"
+            model = engine.model + (f" ({engine.weights.kind})" if engine.weights else "")
+            model += f", {engine.precision} on {device}" * bool(engine.precision)
         workers = plural(engine.workers, "worker")
-        rows.append(("Model", f"{model}, batch {engine.batch_size}, {workers}"))
+        rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
+    for lane in summary.lanes:
+        rate = f"{plural(lane.tiles, 'tile')} at {number(lane.tiles_per_second)} tiles/s"
+        shares = (
+            f"GPU busy {percent(lane.gpu_busy_fraction)}, wait {percent(lane.loader_wait_fraction)}"
+        )
+        rows.append((f"Lane {lane.lane}", f"{rate}, {shares}: {lane.cause}"))
     return rows + _listed("Note", [", ".join(summary.labels)] if summary.labels else [])
 
 

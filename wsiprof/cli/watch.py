@@ -1,4 +1,4 @@
-"""`wsiprof tui`: start a recording, and follow its session as `replay` would."""
+"""`wsiprof tui` and `run --tui`: start a recording, and follow its session as `replay` would."""
 
 from pathlib import Path
 
@@ -15,7 +15,12 @@ from wsiprof.session import Follower, load
 def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> int:
     run, out = plan_run(settings, out)
     require_terminal("tui", "record")
-    recording = DetachedRecording(run, out)
+    return watch_recording(DetachedRecording(run, out), out, theme)
+
+
+def watch_recording(
+    recording: DetachedRecording, out: Path, theme: str | None, stderr: bool = False
+) -> int:
     try:
         from wsiprof.tui.app import view
 
@@ -33,5 +38,5 @@ def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> in
     if stop:
         recording.stop()
     code = recording.wait()
-    print_report(load(out))
+    print_report(load(out), stderr)
     return code

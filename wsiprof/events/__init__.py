@@ -29,7 +29,7 @@ class RunClock:
         return time.monotonic_ns() - self.origin
 
 
-def _kind(class_name: str) -> str:
+def kind_name(class_name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
 
 
@@ -39,7 +39,7 @@ class Event(
     kw_only=True,
     omit_defaults=True,
     tag_field="kind",
-    tag=_kind,
+    tag=kind_name,
     gc=False,
 ):
     t: int
@@ -71,11 +71,44 @@ class Ceiling(Event, frozen=True, kw_only=True):
 
 
 class SlideOpened(Event, frozen=True, kw_only=True):
-    """A slide was tiled. `slide`, here and in other events, indexes the run's `slide_paths`."""
+    """A slide was tiled. `slide`, here and in other events, indexes the run's `slide_paths`.
+
+    In a watched run it was first read, and has no map.
+    """
 
     slide: int
     facts: Slide
-    map: SlideMap
+    map: SlideMap | None = None
+
+
+class TilesRead(Event, frozen=True, kw_only=True):
+    """Parts of a watched slide that were read for the first time, on a 96 x 96 grid, row by row."""
+
+    slide: int
+    cells: list[int]
+
+
+class LaneStarted(Event, frozen=True, kw_only=True):
+    """A process of a watched command began a loop. It may take over a lane that has ended."""
+
+    pid: int
+
+
+class LoaderStarted(Event, frozen=True, kw_only=True):
+    """A DataLoader that was started at `start` gave its first batch."""
+
+    start: int
+
+
+class LoaderEnded(Event, frozen=True, kw_only=True):
+    """A DataLoader had no more batches."""
+
+
+class StageTimed(Event, frozen=True, kw_only=True):
+    """A `wsiprof.stage` of the script's own."""
+
+    name: str
+    start: int
 
 
 class SlideFailed(Event, frozen=True, kw_only=True):
@@ -120,6 +153,10 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     `read_ns` is storage plus decoding, which only the blocks reader can tell apart. `tiles` are
     those that this job completes, and `pixels_covered` is their area at the read level.
     `kernel_ns` is part of `cpu_ns`. `disk_bytes` missed the page cache.
+
+    In a watched run a job is one batch. `read_cpu_ns` is spent opening and reading, `collate_ns`
+    in torch stacking the batch, and `transform_ns` is the rest of its time. `pixels_if_cached`
+    would be decoded through a 1 GiB cache.
     """
 
     worker: int
@@ -127,7 +164,7 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     job: int
     start: int
     tiles: int
-    read_ns: int
+    read_ns: int | None
     cpu_ns: int
     pixels_covered: int
     storage_ns: int | None = None
@@ -139,6 +176,11 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     minor_faults: int | None = None
     major_faults: int | None = None
     disk_bytes: int | None = None
+    read_cpu_ns: int | None = None
+    transform_ns: int | None = None
+    collate_ns: int | None = None
+    collate_cpu_ns: int | None = None
+    pixels_if_cached: int | None = None
 
 
 class Batch(Event, frozen=True, kw_only=True):
@@ -156,7 +198,7 @@ class Batch(Event, frozen=True, kw_only=True):
     x: int
     y: int
     ready: int
-    loader_wait_ns: int
+    loader_wait_ns: int | None
     compute_start: int
     copy_start: int | None = None
     copy_ns: int | None = None
@@ -313,13 +355,15 @@ class Dropped(Event, frozen=True, kw_only=True):
 class End(Event, frozen=True, kw_only=True):
     """The last event. `rejected` means that the input was refused before any work.
 
-    `traceback` is kept for a failure that nobody foresaw.
+    `traceback` is kept for a failure that nobody foresaw. `exit_code` is a watched command's,
+    negative for a signal.
     """
 
     status: Ending
     message: str | None = None
     rejected: bool = False
     traceback: str | None = None
+    exit_code: int | None = None
 
 
 AnyEvent = (
@@ -327,6 +371,11 @@ AnyEvent = (
     | EngineReady
     | Ceiling
     | SlideOpened
+    | TilesRead
+    | LaneStarted
+    | LoaderStarted
+    | LoaderEnded
+    | StageTimed
     | SlideFailed
     | TilesFailed
     | EmbeddingsSaved

@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+#: The model of a watched loop in which none has run.
+UNSEEN = "unseen"
+
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
     """The GPU in use. Torch supplies the first five values and NVML the rest."""
@@ -63,19 +66,27 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     """The settings in force, once defaults were chosen. With no model, its facts are None.
 
     `shm_queue_bytes` is what a full queue of batches takes in /dev/shm, where it is kept there.
+    It and the rest are for a watched loop, whose `pin_memory` is None if it has no DataLoader.
     """
 
     model: str
     device: str
-    batch_size: int
+    batch_size: int | None
     workers: int
     prefetch: int
-    tile_size: int
+    tile_size: int | None
     precision: str | None = None
     torch_threads: int | None = None
     weights: Weights | None = None
     transform: Transform | None = None
     shm_queue_bytes: int | None = None
+    batch_bytes: int | None = None
+    pin_memory: bool | None = None
+    libraries: dict[str, str | None] | None = None
+
+    @property
+    def has_model(self) -> bool:
+        return self.model not in ("none", UNSEEN)
 
 
 class Slide(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,15 +95,16 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     Where OpenSlide reads it, either `blocks_refusal` says why the blocks reader cannot, or
     `blocks_tile_ns` is what a tile would cost that reader, from a sample, in `blocks_jobs` jobs.
     A worker's first job would take `blocks_first_job_ns` longer. `crowding` is how many times
-    longer a decode took with every core decoding than alone.
+    longer a decode took with every core decoding than alone. Of a watched slide, only what its
+    library said is known.
     """
 
     id: str
     path: str
     vendor: str
     synthetic: bool
-    file_bytes: int
-    fingerprint: str
+    file_bytes: int | None
+    fingerprint: str | None
     width: int
     height: int
     slide_mpp: float | None
@@ -101,15 +113,15 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     block: tuple[int, int] | None
     read_size: int
     tile_mpp: float | None
-    tiles: int
-    batches: int
-    coords_sha256: str
-    reader: Literal["blocks", "openslide"]
+    tiles: int | None
+    batches: int | None
+    coords_sha256: str | None
+    reader: Literal["blocks", "openslide", "tiffslide", "cucim"]
     blocks_refusal: str | None
     blocks_tile_ns: int | None
     supertile: int
     openslide_cache_bytes: int | None
-    tiling_ns: int
+    tiling_ns: int | None
     blocks_jobs: int | None = None
     crowding: float | None = None
     blocks_first_job_ns: int | None = None
@@ -165,6 +177,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
 
     Event times count from `started_at`, when the monotonic clock read `monotonic_origin_ns`.
     `limits` maps each thing that was not measured, or only estimated, to the reason.
+    A `watched` run is somebody's own command, which is in `settings`.
     """
 
     id: str
@@ -180,3 +193,4 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     engine: Engine | None = None
     slides: list[Slide] = []
     limits: dict[str, str] = {}
+    watched: bool = False

@@ -30,11 +30,27 @@ def schedstat(task: str = "/proc/thread-self") -> tuple[int, int] | None:
         return None
 
 
-def read() -> Usage:
-    usage, scheduled = resource.getrusage(resource.RUSAGE_THREAD), schedstat()
+def bytes_read(whole_process: bool = False) -> int | None:
+    try:
+        with open("/proc/self/io" if whole_process else "/proc/thread-self/io", "rb", 0) as file:
+            return int(file.read(100).split()[1])
+    except (OSError, IndexError):
+        return None
+
+
+def _run_queue_ns(whole_process: bool) -> int | None:
+    tasks = ["/proc/thread-self"]
+    if whole_process:
+        tasks = [f"/proc/self/task/{thread}" for thread in os.listdir("/proc/self/task")]
+    waits = [scheduled[1] for task in tasks if (scheduled := schedstat(task))]
+    return sum(waits) if waits else None
+
+
+def read(whole_process: bool = False) -> Usage:
+    usage = resource.getrusage(resource.RUSAGE_SELF if whole_process else resource.RUSAGE_THREAD)
     return (
-        time.thread_time_ns(),
-        scheduled[1] if scheduled else None,
+        time.process_time_ns() if whole_process else time.thread_time_ns(),
+        _run_queue_ns(whole_process),
         round(usage.ru_stime * 1e9),
         usage.ru_minflt,
         usage.ru_majflt,
@@ -42,10 +58,13 @@ def read() -> Usage:
     )
 
 
-def since(before: Usage) -> dict[str, Any]:
-    """What this thread has used since a `read`, named as in a `WorkerBatch`."""
-    pairs = zip(_NAMES, before, read())
-    return {name: None if old is None or new is None else new - old for name, old, new in pairs}
+def since(before: Usage, whole_process: bool = False) -> dict[str, Any]:
+    """What has been used since a `read`, named as in a `WorkerBatch`."""
+    # A thread that has ended takes its run-queue time with it, so a total can fall.
+    return {
+        name: None if old is None or new is None else max(0, new - old)
+        for name, old, new in zip(_NAMES, before, read(whole_process))
+    }
 
 
 class GilMeter:

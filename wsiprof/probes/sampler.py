@@ -29,7 +29,10 @@ class _Lane:
 
 
 class Sampler:
-    """With `stacks`, the whole steady phase is sampled with py-spy."""
+    """With `stacks`, the whole steady phase is sampled with py-spy.
+
+    A `watched` command's workers end when they please, so only its hooks can say that one died.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Sampler:
         clock: ev.RunClock,
         nvml: Callable[[], Nvml] = Nvml,
         stacks: bool = False,
+        watched: bool = False,
     ) -> None:
         self._root = engine_pid
         self._clock = clock
@@ -47,7 +51,7 @@ class Sampler:
         self._lanes = {0: _Lane(engine_pid, ThreadsProbe(engine_pid))}
         self._roles = {engine_pid: Role(0)}
         self.stacks = StackProbe(clock, self._roles)
-        self._samples_stacks = stacks
+        self._samples_stacks, self._watched = stacks, watched
         self._pids: set[int] = set()
         self._steady = False
         self._ticks = 0
@@ -64,19 +68,27 @@ class Sampler:
             self._steady = event.name == "steady"
             if not self._steady:
                 self.stacks.stop_sampling()
+        elif isinstance(event, ev.LaneStarted):
+            self._lanes[event.lane] = _Lane(event.pid, ThreadsProbe(event.pid))
+            self._list_roles()
         elif isinstance(event, ev.WorkersStarted):
             self._lanes[event.lane].workers = event.pids
             self._list_roles()
             self._tree.rescan()
-        elif isinstance(event, ev.EngineReady) and event.gpu:
-            self._watch_gpu(event.lane, event.gpu)
-        elif isinstance(event, ev.EngineReady) and event.engine.weights is None:
-            self._gpu_limits["GPU"] = "no model runs"
         elif isinstance(event, ev.EngineReady):
+            self._note_device(event)
+
+    def _note_device(self, ready: ev.EngineReady) -> None:
+        if ready.gpu:
+            if self._lanes[ready.lane].gpu_uuid != ready.gpu.uuid:
+                self._watch_gpu(ready.lane, ready.gpu)
+        elif ready.engine.model == "none":
+            self._gpu_limits["GPU"] = "no model runs"
+        elif ready.engine.torch_threads and "GPU" not in self._gpu_limits:
             self._gpu_limits["GPU"] = "the model runs on the CPU"
             for handle in self._nvml.handles()[:1]:
                 name = self._nvml.call("GPU name", "nvmlDeviceGetName", handle) or "a GPU"
-                self._news.append(ev.GpuUnused(t=self._clock.now(), lane=event.lane, name=name))
+                self._news.append(ev.GpuUnused(t=self._clock.now(), lane=ready.lane, name=name))
 
     def _list_roles(self) -> None:
         self._roles.clear()
@@ -86,9 +98,10 @@ class Sampler:
 
     def _watch_gpu(self, number: int, gpu: Gpu) -> None:
         self._gpu_limits = self._nvml.limits
+        lane = self._lanes[number]
+        lane.gpu_uuid = gpu.uuid
         if (handle := self._nvml.find(gpu.uuid)) is not None:
-            lane = self._lanes[number]
-            lane.gpu_uuid, lane.gpu = gpu.uuid, GpuProbe(self._nvml, handle, self._clock, number)
+            lane.gpu = GpuProbe(self._nvml, handle, self._clock, number)
             described = lane.gpu.describe(gpu)
             self._news.append(ev.GpuIdentified(t=self._clock.now(), lane=number, gpu=described))
 
@@ -149,7 +162,7 @@ class Sampler:
             minor_faults=tree.minor_faults,
             major_faults=tree.major_faults,
             stopped_pids=in_state("Tt"),
-            dead_pids=in_state("ZX"),
+            dead_pids=() if self._watched else in_state("ZX"),
             blocked_pids=in_state("D"),
             **self._cores.read(tree, self._roles),
         )

@@ -1,8 +1,11 @@
 """A recorder in a session of its own, which goes on if the viewer or its terminal goes away."""
 
+import os
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,6 +14,7 @@ from wsiprof import children
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
 from wsiprof.run.recorder import EXIT_CODES, Recorder
+from wsiprof.run.watching.watcher import Watcher
 from wsiprof.units import printable
 
 _GAVE_UP = "gave up: "
@@ -20,7 +24,8 @@ _CLAIMED = b"claimed\n"
 class DetachedRecording:
     """Returns once the session file exists, or raises the reason that it cannot be made."""
 
-    def __init__(self, run: Run, out: Path) -> None:
+    def __init__(self, run: Run, out: Path, argv: Sequence[str] = ()) -> None:
+        self._watched = run.watched
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the recording)
         self._process = children.spawn(
             "wsiprof.run.detached",
@@ -31,7 +36,10 @@ class DetachedRecording:
         )
         assert self._process.stdin and self._process.stdout
         with self._process.stdin as request:
-            request.write(msgspec.json.encode((run, str(out))))
+            environment = list(os.environb.items())
+            request.write(
+                msgspec.json.encode((run, str(out), [*map(os.fsencode, argv)], environment))
+            )
         with self._process.stdout as reply:
             if reply.readline() != _CLAIMED:
                 self.wait()
@@ -53,7 +61,10 @@ class DetachedRecording:
         return printed.splitlines()[-1].removeprefix(_GAVE_UP)
 
     def stop(self) -> None:
-        self._process.terminate()
+        if not self._watched:
+            self._process.terminate()
+        elif self.running:  # As Ctrl-C would, had the command the terminal.
+            os.killpg(self._process.pid, signal.SIGINT)
 
     def wait(self) -> int:
         """The exit code for the run. Raises the recorder's own error, if it had one."""
@@ -63,13 +74,27 @@ class DetachedRecording:
         return code if code >= 0 else EXIT_CODES["interrupted"]
 
 
+def _claimed() -> None:
+    sys.stdout.buffer.write(_CLAIMED)
+    sys.stdout.flush()
+
+
 def main() -> int:
-    run, out = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Run, str])
+    request = tuple[Run, str, list[bytes], list[tuple[bytes, bytes]]]
+    run, out, argv, environment = msgspec.json.decode(sys.stdin.buffer.read(), type=request)
     try:
-        recorder = Recorder(run, Path(out))
-        sys.stdout.buffer.write(_CLAIMED)
-        sys.stdout.flush()
-        return EXIT_CODES[recorder.record().status]
+        if not run.watched:
+            recorder = Recorder(run, Path(out))
+            _claimed()
+            return EXIT_CODES[recorder.record().status]
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in environment}
+        watcher = Watcher(run, Path(out), [*map(os.fsdecode, argv)], env, logged=True)
+        _claimed()
+        code, error = watcher.record()
+        code = code if code >= 0 else 128 - code
+        if error:
+            raise RunError(error, code)
+        return code
     except (InputError, RunError) as error:
         print(_GAVE_UP + printable(str(error)), file=sys.stderr)
         return error.exit_code

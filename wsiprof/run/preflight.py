@@ -5,8 +5,10 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,6 +18,7 @@ from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Run
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.slide_files import EXTENSIONS, embeddings_path, find_slides
+from wsiprof.store.layout import log_path
 
 
 def require_linux() -> None:
@@ -33,20 +36,47 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
         raise InputError(f"no weights file {weights}; give a file, auto, pretrained or random")
     if settings.embeddings is not None:
         _check_embeddings(settings.embeddings, paths, settings.force)
+    return _describe(msgspec.to_builtins(settings), paths, out, [*paths, weights])
+
+
+def plan_watch(
+    argv: Sequence[str], out: Path | None, *, stacks: bool, force: bool, logged: bool
+) -> tuple[Run, Path]:
+    require_linux()
+    if not argv:
+        raise InputError("no command was given; run `wsiprof run -- python script.py`")
+    settings = {"command": list(map(_as_text, argv)), "stacks": stacks, "force": force}
+    run, out = _describe(settings | {"logged": logged}, [], out, list(argv))
+    if logged and os.path.lexists(log := log_path(out)) and not force:
+        raise InputError(f"{log} exists; choose another --out, or replace it with --force")
+    # The command may use other libraries than ours, and says which once its model runs.
+    machine = msgspec.structs.replace(run.machine, libraries={})
+    return msgspec.structs.replace(run, machine=machine, watched=True), out
+
+
+def _as_text(argument: str) -> str:
+    return argument.encode(errors="backslashreplace").decode()
+
+
+def _describe(
+    settings: dict[str, Any], paths: list[str], out: Path | None, inputs: list[str]
+) -> tuple[Run, Path]:
     started, origin = datetime.now().astimezone(), time.monotonic_ns()
     run_id = uuid.uuid4().hex
     # The time alone would collide among the jobs of an array.
     out = out or Path(f"wsiprof-{started:%Y%m%d-%H%M%S}-{run_id[:4]}.json")
-    if out.name.lower().endswith(EXTENSIONS) or _is_one_of(out, [*paths, weights]):
-        raise InputError(f"--out {out} names a slide or an input; give a name ending in .json")
+    if out.name.lower().endswith(EXTENSIONS) or _is_one_of(out, inputs):
+        raise InputError(
+            f"--out {out} names a slide or an input; give another name ending in .json"
+        )
     run = Run(
         id=run_id,
         started_at=started.isoformat(timespec="milliseconds"),
         monotonic_origin_ns=origin,
         wsiprof_version=__version__,
         wsiprof_commit=own_commit(),
-        command=["wsiprof", *sys.argv[1:]],
-        settings=msgspec.to_builtins(settings),
+        command=["wsiprof", *map(_as_text, sys.argv[1:])],
+        settings=settings,
         slide_paths=paths,
         machine=describe_machine(),
     )

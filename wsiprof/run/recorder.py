@@ -10,15 +10,11 @@ from pathlib import Path
 import msgspec
 
 from wsiprof import children
-from wsiprof.analysis.summary import summarise
-from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.errors import InputError, RunError, first_line
 from wsiprof.events import Emit, End, Event, Output, Phase, RunClock, codec
 from wsiprof.events.facts import Run
-from wsiprof.probes.sampler import TICK_SECONDS, Sampler
 from wsiprof.run.engine_process import EngineProcess
-from wsiprof.run.stall_watch import StallWatch
-from wsiprof.session import Follower
+from wsiprof.run.scribe import Scribe
 from wsiprof.store.journal import Journal
 
 EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 130}
@@ -48,7 +44,8 @@ class Recorder:
         with closing(journal), _handling(STOP_SIGNALS, self._request_stop):
             try:
                 with closing(EngineProcess(self._run, self._clock)) as engine:
-                    self._follow(engine, watch)
+                    scribe = Scribe(journal, self._run, engine.pid, watch)
+                    self._follow(engine, scribe)
                 end = self._ending(engine)
                 if end.rejected:
                     journal.discard()
@@ -60,12 +57,7 @@ class Recorder:
                         f"{reason}; {journal.path} was kept as it was", EXIT_CODES[end.status]
                     )
                 journal.accept()
-                journal.append(end)
-                journal.flush()
-                watch(end)
-                timeline = Follower(journal.path).catch_up()
-                summary = msgspec.to_builtins(summarise(timeline))
-                journal.finish(timeline.run, RULES_VERSION, summary)
+                scribe.finish(end)
             except OSError as error:
                 raise RunError(
                     f"cannot write {journal.path}: {first_line(error)}; it holds the run so far"
@@ -75,35 +67,24 @@ class Recorder:
     def _request_stop(self, *_: object) -> None:
         self._stop_requests += 1
 
-    def _follow(self, engine: EngineProcess, watch: Emit) -> None:
-        sampler = Sampler(engine.pid, self._clock, stacks=self._run.settings["stacks"])
-        stalls = StallWatch(sampler.stacks)
-        next_tick = time.monotonic()
+    def _follow(self, engine: EngineProcess, scribe: Scribe) -> None:
         while True:
             ended = engine.exit_code is not None
-            # Sampled first and written last, so no sample is ahead of a batch that preceded it.
-            samples = sampler.tick() + (sampler.close() if ended else [])
-            for line in engine.events.lines():
-                event = codec.decode(line)
-                if isinstance(event, End):
-                    self._engine_end = event
-                elif event:
-                    self._journal.append_line(line)
-                    if isinstance(event, Phase) and event.name == "steady":
-                        self._journal.accept()
-                    sampler.observe(event)
-                    stalls.add(event)
-                    watch(event)
-            for event in (*self._output(engine), *samples):
-                self._journal.append(event)
-                stalls.add(event)
-                watch(event)
-            self._journal.flush()
+            samples = scribe.sample(last=ended)
+            scribe.write([*self._events(engine), *self._output(engine), *samples])
             if ended:
                 return
             self._stop_if_asked(engine)
-            next_tick = max(next_tick + TICK_SECONDS, time.monotonic() + TICK_SECONDS / 2)
-            time.sleep(max(0, next_tick - time.monotonic()))
+            scribe.pause()
+
+    def _events(self, engine: EngineProcess) -> Iterator[Event]:
+        for event in map(codec.decode, engine.events.lines()):
+            if isinstance(event, End):
+                self._engine_end = event
+            elif event:
+                if isinstance(event, Phase) and event.name == "steady":
+                    self._journal.accept()
+                yield event
 
     def _output(self, engine: EngineProcess) -> Iterator[Event]:
         for line in engine.output.lines():

@@ -1,5 +1,6 @@
 """The names and heads of the two forms that a session file takes."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,6 +13,11 @@ VERSION = 1
 
 EVENTS_OPEN = b'"events":[\n'
 EVENTS_CLOSE = b"]}\n"
+
+
+def log_path(session: Path) -> Path:
+    """Where `run --tui` keeps its command's output."""
+    return session.with_name(f"{session.name}.log")
 
 
 class Stamp(msgspec.Struct):

@@ -15,6 +15,7 @@ RULES: tuple[Callable[[Case], Finding | None], ...] = (
     loop.gil,
     workers.read_amplification,
     workers.decode,
+    workers.transform,
     gpu.shared,
     gpu.throttled,
     gpu.launch_bound,

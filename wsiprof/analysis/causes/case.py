@@ -12,10 +12,12 @@ from wsiprof.analysis.causes.blame import Blame, Surroundings, apportion
 from wsiprof.analysis.series import Floats, Series, known, ratio, total
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.window import Window
-from wsiprof.analysis.workload import TimeSplit, Wait, explain_wait
+from wsiprof.analysis.workload import TimeSplit, Wait, explain_wait, slide_changes
 from wsiprof.events import StackDump
 from wsiprof.events.facts import Engine, Machine, Slide
 from wsiprof.units import SECOND, percent
+
+_HOST_STAGES = ("preprocess", "forward", "write", "other")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Case:
     timeline: Timeline
     window: Window
     engine: Engine
-    slide: Slide
+    slide: Slide | None
 
     @property
     def machine(self) -> Machine:
@@ -51,7 +53,12 @@ class Case:
 
     @property
     def cores(self) -> int:
-        return self.machine.usable_cores
+        """This loop's share of them."""
+        return max(1, self.machine.usable_cores // len(self.timeline.running_lanes))
+
+    @property
+    def watched(self) -> bool:
+        return self.timeline.head.watched
 
     @property
     def ceiling(self) -> float | None:
@@ -75,7 +82,7 @@ class Case:
 
     @property
     def waiting(self) -> str:
-        who = "GPU" if self.on_gpu else "model" if self.engine.weights else "loop"
+        who = "GPU" if self.on_gpu else "model" if self.engine.has_model else "loop"
         return f"The {who} waits for tiles {percent(self.wait)} of the time."
 
     @property
@@ -83,7 +90,43 @@ class Case:
         """The share of time in which the model held the GPU and ran no kernel."""
         if (busy := self.window.gpu_busy) is None:
             return None
-        return max(0.0, self.share("preprocess", "forward") - busy - (self.others_busy or 0))
+        return max(0.0, self.on_device - self.first_pass - busy - (self.others_busy or 0))
+
+    @property
+    def on_device(self) -> float:
+        """The share of time in which work was queued on the model's device."""
+        return self.share("forward") if self.watched else self.share("preprocess", "forward")
+
+    @cached_property
+    def first_pass(self) -> float:
+        """The share of time by which a watched model's first pass, with no warm-up, was slow."""
+        batches = self.timeline.batches
+        passes, tiles = (batches[name][: limit.STALL_HISTORY] for name in ("forward_ns", "tiles"))
+        if not self.watched or len(passes) < 2 or np.isnan(passes).any():
+            return 0
+        usual = np.median(passes[1:] * np.maximum(1, tiles[0] / np.maximum(1, tiles[1:])))
+        if passes[0] < limit.SLOW_FIRST_PASS * usual:
+            return 0
+        start = batches["compute_start"][0]
+        slow = np.clip([start, start + passes[0] - usual], *self._edges)
+        return float(slow[1] - slow[0]) / (self.window.end - self.window.start)
+
+    @cached_property
+    def between_loaders(self) -> float:
+        """The share of time in which a watched script did other things between its loaders."""
+        if not self.watched:
+            return 0
+        turns = slide_changes(self.timeline, self.window.start, self.window.end)
+        edges = np.maximum.accumulate(np.clip(turns.T.ravel(), *self._edges))
+        if not len(edges):
+            return 0
+        staged = np.nansum(list(spans.stage_ns(self.timeline, edges).values()), axis=0)
+        return float((np.diff(edges) - staged)[::2].sum()) / (self.window.end - self.window.start)
+
+    @property
+    def blocked_elsewhere(self) -> float:
+        """The share of the workers' time in which they were blocked outside their reads."""
+        return max(0.0, self.in_workers.blocked - self.waited.in_storage)
 
     @cached_property
     def others_busy(self) -> float | None:
@@ -192,8 +235,8 @@ class Case:
     def host_share(self) -> float:
         """The share of time that hangs on the loop's own thread: on a GPU, when no kernel runs."""
         if self.on_gpu and self.launch_gap is not None:
-            return self.launch_gap + self.share("other", "write")
-        return self.share("preprocess", "forward", "write", "other")
+            return self.launch_gap + self.share(*_HOST_STAGES) - self.on_device
+        return self.share(*_HOST_STAGES)
 
     @cached_property
     def in_workers(self) -> Blame:

@@ -19,14 +19,19 @@ def _core_speeds(case: Case, busy: float) -> float:
 
 def lone_tile_ns(case: Case) -> float | None:
     """A tile's CPU time with the other cores idle."""
-    cost, busy = case.window.workers.cpu_ns_per_tile, min(case.cores, case.window.cores_used or 1)
+    cost, busy = (
+        case.window.workers.cpu_ns_per_tile,
+        min(case.cores, (case.window.cores_used or 1) / len(case.timeline.running_lanes)),
+    )
     return cost and cost * _core_speeds(case, max(1, busy)) / max(1, busy)
 
 
 def appetite(case: Case) -> float | None:
     """The rate of the loop if it never waited. With no model there is no limit."""
     if not case.ceiling:
-        return None
+        timed = case.engine.has_model and case.rate and case.wait < 1
+        working = 1 - case.wait - case.between_loaders - case.first_pass
+        return case.rate / working if timed and working > 0 else None
     model = case.share("forward")
     overhead = case.share("preprocess", "write") / model if model else 0
     return case.ceiling / (1 + overhead)
@@ -64,8 +69,12 @@ def rate_with(
         # On a CPU the workers take their cores from the model.
         shared = 0 if case.on_gpu else cpu_ns / SECOND / _core_speeds(case, case.cores)
         rate = min(rate, 1 / (1 / most + shared))
-    settings, tiles = case.timeline.head.settings, case.slide.tiles
-    if not jobs or settings.get("loop") or len(case.timeline.head.slide_paths) > 1:
+    settings, tiles = case.timeline.head.settings, case.slide.tiles if case.slide else None
+    if (
+        not (jobs and tiles and case.slide)
+        or settings.get("loop")
+        or len(case.timeline.head.slide_paths) > 1
+    ):
         return rate
     # A short run feels its first job, and a last round of jobs that leaves workers idle.
     at_once = min(max(1, workers), case.cores, jobs)
@@ -82,7 +91,7 @@ def avoidable_decoding(case: Case) -> float:
     cost = lone_tile_ns(case)
     if not cost:
         return 0
-    better = min(cost, case.slide.blocks_tile_ns or cost)
+    better = min(cost, (case.slide and case.slide.blocks_tile_ns) or cost)
     workers = max(1, min(case.cores, case.engine.workers))
     return 1 - better / cost * workers / max(workers, useful_workers(case, better) or 0)
 

@@ -12,10 +12,6 @@ POWER_CAP, SET_CLOCKS = 0x4, 0x2
 SLOWDOWNS = {0x60: "heat", 0x80: "power brake", 0x8: "slowdown", 0x10: "sync"}
 
 
-def _on_device(case: Case) -> float:
-    return case.share("preprocess", "forward") - (case.launch_gap or 0)
-
-
 def shared(case: Case) -> Finding | None:
     if not case.on_gpu:
         return None
@@ -24,13 +20,13 @@ def shared(case: Case) -> Finding | None:
         return None
     sign = f"The GPU is shared with {plural(int(others.max()), 'other process')}"
     # The model's pace when it has tiles. Warm-up's is no measure if the other was there already.
-    pace = ratio(ratio(case.rate, case.share("preprocess", "forward")), case.ceiling)
+    pace = ratio(ratio(case.rate, case.on_device), case.ceiling)
     if taken is None:  # With no figures by process, only a slower model shows that it is active.
         taken = 1 - (pace or 1)
         sign += f", and the model runs at {percent(pace)} of its pace in warm-up."
     else:
         sign += f", whose kernels run {percent(taken)} of the time."
-    cost = case.share("preprocess", "forward") * taken
+    cost = case.on_device * taken
     return Finding("gpu-shared", cost, [sign]) if cost >= limit.LOOP_COST else None
 
 
@@ -47,7 +43,11 @@ def throttled(case: Case) -> Finding | None:
     if not held.any() or held.mean() < limit.GPU_THROTTLED_SAMPLES:
         return None
     clock = ratio(total(case.readings(samples, "sm_clock_mhz")[held]), held.sum())
-    cost = _on_device(case) * held.mean() * (1 - (ratio(clock, gpu.max_sm_clock_mhz) or 1))
+    cost = (
+        (case.on_device - (case.launch_gap or 0))
+        * held.mean()
+        * (1 - (ratio(clock, gpu.max_sm_clock_mhz) or 1))
+    )
     if cost < limit.LOOP_COST:
         return None
     why = " and ".join(name for bits, name in reasons.items() if (masks & bits).any())

@@ -29,6 +29,10 @@ def host_preprocess(case: Case) -> Finding | None:
     cost = case.share("preprocess", "ready_wait") * case.in_loop.own
     if cost < limit.PREPROCESS_COST:
         return None
+    if case.watched or case.slide is None:
+        share = percent(case.share("preprocess"))
+        sign = f"The main loop spends {share} of its time between getting a batch and the model."
+        return Finding("host-preprocess", cost, [sign, *loop_evidence(case)])
     sizes = case.slide.read_size, case.engine.tile_size
     work = "Normalising" if sizes[0] == sizes[1] else "Resizing from {} to {} px".format(*sizes)
     sign = f"{work} takes {percent(case.share('preprocess'))} of the loop's time"
@@ -40,13 +44,23 @@ def host_preprocess(case: Case) -> Finding | None:
 def write(case: Case) -> Finding | None:
     if (cost := case.share("write") * case.in_loop.own) < limit.LOOP_COST:
         return None
-    sign = f"Saving embeddings holds the loop up {percent(case.share('write'))} of the time."
+    work = "Work after the model, such as saving," if case.watched else "Saving embeddings"
+    sign = f"{work} holds the loop up {percent(case.share('write'))} of the time."
     return Finding("write", cost, [sign])
 
 
 def startup(case: Case) -> Finding | None:
-    if (cost := case.waited.on_startup) < limit.LOOP_COST:
+    parts = {
+        "waiting for the workers to start" if case.watched else "waiting for a slide to be tiled": (
+            case.waited.on_startup
+        ),
+        "between one loader and the next": case.between_loaders,
+        "in the model's slow first pass": case.first_pass,
+    }
+    if (cost := sum(parts.values())) < limit.LOOP_COST:
         return None
-    sign = f"For {percent(cost)} of the time the loop waits for the next slide to be tiled."
-    last = f"Tiling the latest took {number(case.slide.tiling_ns / MS)} ms."
-    return Finding("startup", cost, [sign, last])
+    spent = [f"{percent(share)} {where}" for where, share in parts.items() if share >= 0.01]
+    evidence = [f"Of its time, the loop spends {' and '.join(spent)}."]
+    if case.slide and case.slide.tiling_ns:
+        evidence.append(f"Tiling the latest took {number(case.slide.tiling_ns / MS)} ms.")
+    return Finding("startup", cost, evidence)

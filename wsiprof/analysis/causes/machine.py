@@ -43,7 +43,7 @@ def cpu_quota(case: Case) -> Finding | None:
 
 
 def cpu_contention(case: Case) -> Finding | None:
-    around, cores = case.surroundings, plural(case.cores, "core")
+    around, cores = case.surroundings, plural(case.machine.usable_cores, "core")
     if (around.stolen_cores or 0) > (around.other_cores or 0):
         sign = f"The hypervisor takes {number(around.stolen_cores)} of the run's {cores}."
     elif around.other_cores is None:

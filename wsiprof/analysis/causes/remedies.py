@@ -17,6 +17,7 @@ class Remedy(NamedTuple):
     advice: str
     predicted: float | None = None
     flags: tuple[object, ...] = ()
+    alternatives: tuple["Remedy", ...] = ()
 
 
 def regained(case: Case, finding: Finding) -> float | None:
@@ -95,7 +96,9 @@ def _use_blocks(case: Case, cost: float) -> Remedy:
     advice = "Decode each block only once" + ", without --supertile and --openslide-cache" * bool(
         tuned
     )
-    rate = forecast.rate_with(case, more or case.engine.workers, cost, jobs=case.slide.blocks_jobs)
+    rate = forecast.rate_with(
+        case, more or case.engine.workers, cost, jobs=case.slide.blocks_jobs if case.slide else None
+    )
     return Remedy(
         f"{advice}.", rate, ("--reader", "blocks", *(("--workers", more) if more else ()))
     )
@@ -108,6 +111,7 @@ def cache_for(block: tuple[int, int]) -> int:
 
 def _amplification(case: Case, finding: Finding) -> Remedy:
     slide = case.slide
+    assert slide is not None
     if slide.blocks_tile_ns:
         return _use_blocks(case, slide.blocks_tile_ns)
     if slide.reader == "blocks" or slide.block is None:
@@ -118,7 +122,7 @@ def _amplification(case: Case, finding: Finding) -> Remedy:
 
 def _decode(case: Case, finding: Finding) -> Remedy:
     cost, workers = forecast.lone_tile_ns(case), case.engine.workers
-    if case.slide.blocks_tile_ns:
+    if case.slide and case.slide.blocks_tile_ns:
         return _use_blocks(case, case.slide.blocks_tile_ns)
     if not cost:
         return Remedy("The remedy shows once the workers have finished some tiles.")
@@ -138,12 +142,15 @@ def _decode(case: Case, finding: Finding) -> Remedy:
 
 def larger_batch(case: Case) -> tuple[int, float] | None:
     """A batch size whose kernels outlast their launches, and the least that it should reach."""
-    size, busy = case.engine.batch_size, max(0.01, case.window.gpu_busy or 0)
-    wanted = 2 ** math.ceil(math.log2(2 * size * case.share("preprocess", "forward") / busy))
+    size, busy = case.engine.batch_size or 1, max(0.01, case.window.gpu_busy or 0)
+    wanted = 2 ** math.ceil(math.log2(2 * size * case.on_device / busy))
     larger = min(limit.MAX_BATCH_SIZE, wanted)
     if larger <= size:
         return None
-    rate = min(case.rate / busy, case.rate * larger / size)
+    rate = min(
+        case.rate / (1 - min(0.99, case.launch_gap or 0)) if case.watched else case.rate / busy,
+        case.rate * larger / size,
+    )
     if cost := forecast.lone_tile_ns(case):
         rate = min(rate, forecast.supply(case, case.engine.workers, cost))
     return larger, rate
@@ -159,7 +166,7 @@ def _preprocess(case: Case, finding: Finding) -> Remedy:
     rate = regained(case, finding)
     if case.timeline.head.settings.get("serial_copy"):
         return Remedy("Drop --serial-copy, so that copies overlap the model.", rate)
-    if case.slide.read_size != case.engine.tile_size:
+    if case.slide and case.slide.read_size != case.engine.tile_size:
         return Remedy("Choose an --mpp that the slide stores, so that no tile is resized.", rate)
     return Remedy("The model is so light that moving its input costs as much as running it.")
 

@@ -75,12 +75,17 @@ def storage(case: Case) -> Finding | None:
 
 def is_amplified(case: Case) -> bool:
     factor = case.window.workers.read_amplification
-    return case.slide.block is not None and (factor or 0) >= limit.AMPLIFICATION
+    return (factor or 0) >= limit.AMPLIFICATION
 
 
 def read_amplification(case: Case) -> Finding | None:
-    share, factor = case.in_workers.work, case.window.workers.read_amplification
+    share, factor = (
+        case.in_workers.work * case.waited.cpu_in_reads,
+        case.window.workers.read_amplification,
+    )
     if share < limit.WORKER_SHARE or not factor or not is_amplified(case):
+        return None
+    if case.slide is None or case.slide.block is None:
         return None
     evidence = [explain_amplification(case.slide, factor), *workers_evidence(case)]
     jobs = case.timeline.jobs
@@ -91,25 +96,54 @@ def read_amplification(case: Case) -> Finding | None:
 
 
 def decode(case: Case) -> Finding | None:
-    share, cost = case.in_workers.work, case.window.workers.cpu_ns_per_tile
-    if share < limit.WORKER_SHARE or is_amplified(case):
+    reading, cost = 1 - case.waited.cpu_in_transform, case.window.workers.cpu_ns_per_tile
+    share = case.in_workers.work * reading
+    if share < limit.WORKER_SHARE or is_amplified(case) or case.slide is None:
         return None
-    workers = case.engine.workers
+    work = "Decoding and stacking take" if case.watched else "Decoding takes"
+    workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
     evidence = [
         case.waiting,
-        f"Decoding takes {number(cost and cost / MS)} ms a tile in"
+        f"{work} {number(cost and cost * reading / MS)} ms a tile in"
         f" {plural(workers, 'worker') if workers else 'the loop'}, with"
-        f" {number(case.window.cores_used)} of {plural(case.cores, 'core')} in use.",
+        f" {number(case.window.cores_used)} of {cores} in use.",
     ]
-    avoidable = max(limit.DECODE_FLOOR, forecast.avoidable_decoding(case))
-    return Finding("decode", case.waited.on_jobs * share * avoidable, evidence)
+    if case.waited.in_opens >= limit.WORKER_SHARE:
+        evidence.append(f"Opening slides takes {percent(case.waited.in_opens)} of their time.")
+    return Finding("decode", case.waited.on_jobs * share * _avoidable(case), evidence)
+
+
+def _avoidable(case: Case) -> float:
+    return max(limit.DECODE_FLOOR, forecast.avoidable_decoding(case))
+
+
+def transform(case: Case) -> Finding | None:
+    if not case.watched:
+        return None
+    work = case.in_workers.work * (case.waited.cpu_in_transform if case.slide else 1)
+    # With no read seen, a blocked worker may as well be waiting for storage.
+    blocked = case.blocked_elsewhere if case.slide else 0
+    if work + blocked < limit.WORKER_SHARE:
+        return None
+    jobs = case.timeline.jobs
+    tiles = total(case.readings(jobs, "tiles"))
+    spent, read = (
+        ratio(total(case.readings(jobs, f"{n}_ns")), tiles) for n in ("transform", "read")
+    )
+    sign = f"The dataset spends {number(spent and spent / MS)} ms a tile"
+    if read is None:
+        sign += ". No slide library was seen, so that includes its reading."
+    else:
+        sign += f" outside the slide library, against {number(read / MS)} ms reading."
+    cost = case.waited.on_jobs * (work * _avoidable(case) + blocked)
+    return Finding("transform", cost, [sign, *workers_evidence(case)])
 
 
 def unexplained_wait(case: Case) -> Finding | None:
     waited = case.waited
     if not case.starved or _hung_read(case):
         return None
-    elsewhere = max(0.0, case.in_workers.blocked - waited.in_storage)
+    elsewhere = 0 if case.watched and case.slide else case.blocked_elsewhere
     cost = waited.unexplained + waited.on_jobs * (elsewhere if waited.split else 1)
     if cost < limit.UNEXPLAINED_WAIT * case.wait or case.gil.held >= limit.GIL_PROBES:
         return None

@@ -1,0 +1,258 @@
+"""Real scripts of known behaviour, under `wsiprof run`."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import wsiprof
+from wsiprof import events as ev
+
+import faults
+import harness
+from support import events_of, run_cli, stained, write_slide
+
+PRELUDE = """
+import os, sys, time
+import openslide, torch
+from torch.utils.data import DataLoader
+
+def read(slide, index):
+    tile = slide.read_region((index % 16 * 64, index // 16 * 64), 0, (64, 64)).convert("RGB")
+    pixels = torch.frombuffer(bytearray(tile.tobytes()), dtype=torch.uint8)
+    return pixels.view(64, 64, 3).permute(2, 0, 1) / 255
+
+class Tiles(torch.utils.data.Dataset):
+    def __init__(self, path, count):
+        self.path, self.count, self.slide = path, count, None
+    def __len__(self):
+        return self.count
+    def __getitem__(self, index):
+        self.slide = self.slide or openslide.OpenSlide(self.path)
+        return {"image": read(self.slide, index), "index": index}
+
+class Encoder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.stem, self.head = torch.nn.Conv2d(3, 4, 8, 8), torch.nn.Linear(4, 2)
+    def forward_features(self, images):
+        features = self.stem(images).mean((2, 3))
+        time.sleep(0.02)
+        return self.head(features)
+    def forward(self, images):
+        return self.head(self.stem(images).mean((2, 3)))
+
+torch.set_grad_enabled(False)
+"""
+
+
+def watch(code, *arguments, launcher=(), returncode=0):
+    Path("job.py").write_text(PRELUDE + code)
+    done = run_cli("run", "--out", "s.json", "--", sys.executable, *launcher, "job.py", *arguments)
+    assert done.returncode == returncode, done.stderr
+    summary = wsiprof.load("s.json").summary
+    assert summary["notices"] == []
+    return summary, done
+
+
+def test_loaders_of_every_kind_over_two_slides(slide, tmp_path):
+    code = """
+if __name__ == "__main__":
+    model = Encoder()
+    model(torch.zeros(5, 3, 64, 64))
+    for path, context in zip(sys.argv[1:] * 2, ("fork", "spawn", "forkserver", None)):
+        options = {"num_workers": 1, "multiprocessing_context": context} if context else {}
+        for batch in DataLoader(Tiles(path, 20), 8, **options):
+            model.forward_features(batch["image"])
+            model(batch["image"].flip(2))
+        time.sleep(0.3)
+"""
+    other = write_slide(tmp_path / "other.tiff", stained(1024, 512), block=128)
+    summary, _ = watch(code, slide, other)
+    stages = summary["stages"]
+    assert (summary["tiles"], summary["timed_batches"], summary["slides"]) == (80, 12, 2)
+    counted = (
+        "worker_batch",
+        "reader_read",
+        "transform",
+        "reader_open",
+        "loader_start",
+        "slide_gap",
+    )
+    assert [stages[name]["count"] for name in counted] == [12, 12, 12, 4, 4, 3]
+    assert stages["forward"]["p50_ms"] > 20
+    assert stages["slide_gap"]["p50_ms"] > 300
+    assert stages["copy"] is summary["ceiling_tiles_per_second"] is None
+    assert "copy" not in summary["stages_seen"]
+    assert summary["verdict"]["cause"] == "startup"
+    run = wsiprof.load("s.json").run
+    assert [facts["block"] for facts in run["slides"]] == [[256, 256], [128, 128]]
+    assert (run["engine"]["model"], run["engine"]["batch_size"]) == ("Encoder", 8)
+    batches = events_of("s.json", ev.Batch)
+    assert [(b.slide, b.index) for b in batches] == [(s, i) for s in (0, 1) * 2 for i in range(3)]
+    assert [(b.x, b.y) for b in batches[:3]] == [(0, 0), (512, 0), (0, 64)]
+
+
+def test_results_imports_compiling_and_tracebacks_are_unchanged(slide):
+    code = """
+graphs = []
+def backend(graph, inputs):
+    graphs.append(len(graph.graph.nodes))
+    return graph.forward
+model = Encoder()
+module = torch.compile(model, backend=backend, fullgraph=True)
+function = torch.compile(lambda images: model(images) * 2, backend=backend, fullgraph=True)
+for compiled in (module, function):
+    for batch in DataLoader(Tiles(sys.argv[1], 16), 4, shuffle=True, num_workers=1):
+        print(compiled(batch["image"]).tolist())
+print(graphs, torch.rand(1), sorted(name for name in sys.modules if "_wsiprof_hooks" not in name))
+model(torch.zeros(1, 5, 64, 64))
+"""
+    summary, watched = watch(code, slide, returncode=1)
+    plain = subprocess.run([sys.executable, "job.py", slide], capture_output=True, text=True)
+    assert watched.stdout == plain.stdout
+    assert watched.stderr.startswith(plain.stderr)
+    assert (summary["tiles"], summary["stages"]["forward"]["count"]) == (32, 9)
+
+
+def test_a_loop_with_no_loader(slide):
+    code = """
+slide, model = openslide.OpenSlide(sys.argv[1]), Encoder()
+slide.get_thumbnail((100, 100))
+model(torch.zeros(1, 3, 64, 64))
+time.sleep(1)
+for first in range(0, 120, 8):
+    images = torch.stack([read(slide, first + n) for n in range(8)])
+    time.sleep(0.08)
+    model(images)
+time.sleep(2)
+"""
+    summary, _ = watch(code, slide)
+    assert (summary["tiles"], summary["alerts"]) == (120, [])
+    assert summary["stages"]["reader_read"]["count"] == summary["timed_batches"] == 15
+    assert summary["stages"]["loader_start"] is None
+    assert summary["phases"]["finish"] > 2
+    assert summary["verdict"]["cause"] == "host-preprocess"
+
+
+def test_each_rank_is_a_lane(slide):
+    code = """
+model = Encoder()
+for batch in DataLoader(Tiles(sys.argv[1], 40 + 40 * int(os.environ["RANK"])), 8, num_workers=1):
+    model.forward_features(batch["image"])
+"""
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    summary, done = watch(code, slide, launcher=torchrun)
+    assert [(lane["lane"], lane["tiles"]) for lane in summary["lanes"]] == [(0, 40), (1, 80)]
+    assert [(w["lane"], w["tiles"]) for w in summary["workers"]] == [(0, 40), (1, 80)]
+    assert (summary["tiles"], summary["slides"], summary["alerts"]) == (120, 1, [])
+    assert "Lane 1 " in done.stderr
+
+
+def test_a_frozen_worker_and_then_a_dead_one(slide):
+    code = """
+import signal, threading
+model, batches = Encoder(), iter(DataLoader(Tiles(sys.argv[1], 320), 8, num_workers=2))
+for number, batch in enumerate(batches):
+    model(batch["image"])
+    pid = batches._workers[1].pid
+    if number == 5:
+        os.kill(pid, signal.SIGSTOP)
+        threading.Timer(2, os.kill, (pid, signal.SIGCONT)).start()
+    if number == 30:
+        time.sleep(0.5)
+        os.kill(pid, signal.SIGKILL)
+        time.sleep(5)
+"""
+    summary, _ = watch(code, slide, returncode=1)
+    assert [(alert["cause"], alert["message"]) for alert in summary["alerts"]] == [
+        ("worker-frozen", "worker 1 stopped by a signal"),
+        ("worker-died", "worker 1 died"),
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="slowing storage needs a C compiler")
+@pytest.mark.parametrize("cause", ["storage", "transform", "read-amplification"])
+def test_planted_faults_get_advice_in_the_scripts_terms(slide, tmp_path, cause):
+    if cause == "read-amplification":
+        slide = write_slide(tmp_path / "large.tiff", stained(4096, 1024), block=4096)
+    flags = ["--model", "tiny", "--tiles", 32, "--filters", 5 * (cause == "transform")]
+    env = faults.slow_storage(slide, 2000, tmp_path) if cause == "storage" else None
+    command = ["--", sys.executable, harness.PIPELINES / "ordinary.py", slide, *flags]
+    verdict = harness.record("s", command, Path(), env, verb="run").summary["verdict"]
+    assert verdict["cause"] == cause
+    if cause == "read-amplification":
+        assert verdict["flags"] == ["slide.set_cache(OpenSlideCache(1 << 30))"]
+        assert verdict["alternatives"][0]["flags"] == ["wsiprof.read_tiles"]
+    elif cause == "storage":
+        assert verdict["flags"][0].startswith("num_workers=")
+
+
+@pytest.mark.parametrize("library", ["openslide", "tiffslide", "cucim"])
+def test_each_slide_library_in_a_script_that_only_reads(slide, library):
+    pytest.importorskip(library)
+    opener = {"openslide": "OpenSlide", "tiffslide": "TiffSlide", "cucim": "CuImage"}[library]
+    code = f"""
+import {library}, sys
+slide = {library}.{opener}(sys.argv[1])
+for x in range(0, 1024, 256):
+    slide.read_region(location=(x, 0), level=0, size=(128, 128))
+slide.read_region(location=(0, 0), level=1, size=(500, 375))
+"""
+    assert (
+        run_cli("run", "--out", "s.json", "--", sys.executable, "-c", code, slide).returncode == 0
+    )
+    session = wsiprof.load("s.json")
+    assert session.summary["notices"] == []
+    assert (session.summary["tiles"], session.summary["read_amplification"]) == (4, 4)
+    assert session.summary["forward_fraction"] is None
+    assert [(s["reader"], s["block"]) for s in session.run["slides"]] == [(library, [256, 256])]
+
+
+def test_named_stages_do_nothing_outside_and_make_a_loop_inside():
+    code = """
+import time, wsiprof
+for _ in range(10):
+    with wsiprof.stage("loader_wait"): pass
+    with wsiprof.stage("forward", tiles=32): time.sleep(0.05)
+    with wsiprof.stage("[b]stitch"): pass
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert not list(Path().iterdir())
+    done = run_cli("run", "--out", "s.json", "--", sys.executable, "-c", code)
+    summary = wsiprof.load("s.json").summary
+    assert (summary["tiles"], summary["verdict"]["cause"]) == (320, "model")
+    assert summary["stages"]["[b]stitch"]["count"] == 10
+    assert "[b]stitch " in done.stderr.split("Stage, ms")[1]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_is_timed_without_waiting_for_it_or_spoiling_a_graph(slide):
+    code = """
+class Busy(Encoder):
+    def forward(self, images):
+        torch.cuda._sleep(100_000_000)
+        return super().forward(images)
+model, took = Busy().cuda(), []
+images = torch.zeros(8, 3, 64, 64, device="cuda")
+model(images)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    model(images)
+graph.replay()
+torch.cuda.synchronize()
+torch.cuda.set_sync_debug_mode("error")
+for batch in DataLoader(Tiles(sys.argv[1], 160), 8, pin_memory=True):
+    began = time.perf_counter()
+    model(batch["image"].cuda(non_blocking=True))
+    took.append(time.perf_counter() - began)
+print(sorted(took)[10] * 1000)
+"""
+    summary, done = watch(code, slide)
+    assert summary["tiles"] == 160
+    assert summary["stages"]["forward"]["p50_ms"] > 10 * float(done.stdout)
+    assert summary["verdict"]["cause"] == "model"

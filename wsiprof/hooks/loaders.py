@@ -1,0 +1,135 @@
+"""torch's DataLoader: its start-up, the loop's waits for it, and each worker's batches."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import weakref
+from types import ModuleType
+from typing import Any
+
+from . import channel, jobs, slides
+from .batches import count_bytes, count_images
+from .guard import Hook
+from .loop import LOOP
+from .tracer import allow_stack_dumps
+
+HOOK = Hook("the DataLoader")
+_iterators: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def install(torch: ModuleType) -> None:
+    data = torch.utils.data
+
+    def begin_fetch(args: tuple[Any, ...], _: object) -> jobs.Job | None:
+        if jobs.in_loader():
+            return None
+        worker = data.get_worker_info()
+        return jobs.Job("loader", bool(worker or slides.POOLED), worker.id if worker else None)
+
+    HOOK.patch(data.DataLoader, "__iter__", _begin_start, _end_start)
+    HOOK.patch(data.dataloader._BaseDataLoaderIter, "__next__", _begin_next, _end_next)
+    HOOK.patch(data.dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers", _dismiss, None)
+    for fetcher in (
+        data._utils.fetch._MapDatasetFetcher,
+        data._utils.fetch._IterableDatasetFetcher,
+    ):
+        HOOK.patch(fetcher, "fetch", begin_fetch, _end_fetch)
+    if hasattr(data._utils.collate, "collate"):
+        HOOK.patch(data._utils.collate, "collate", _begin_collate, _end_collate)
+    os.register_at_fork(after_in_child=_after_fork)
+    atexit.register(HOOK.call, _dismiss_all)
+
+
+def _after_fork() -> None:
+    _iterators.clear()
+    HOOK.call(allow_stack_dumps)
+
+
+def _end_fetch(job: jobs.Job, batch: Any, error: BaseException | None) -> None:
+    job.end(None if error else count_images(batch))
+
+
+def _begin_collate(*_: object) -> tuple[jobs.Job, int, int] | None:
+    job = jobs.current()
+    if job is None or job.place != "loader" or job.collating:  # It calls itself for each field.
+        return None
+    job.collating = True
+    return job, channel.now(), job.cpu_clock()
+
+
+def _end_collate(token: tuple[jobs.Job, int, int], *_: object) -> None:
+    job, began, cpu_began = token
+    job.collating = False
+    job.collate_ns += channel.now() - began
+    job.collate_cpu_ns += job.cpu_clock() - cpu_began
+
+
+def _begin_start(args: tuple[Any, ...], _: object) -> tuple[Any, int] | None:
+    if jobs.in_loader():
+        return None
+    jobs.end_loose_reads()
+    LOOP.report()
+    return args[0], channel.now()
+
+
+def _end_start(token: tuple[Any, int], iterator: Any, error: BaseException | None) -> None:
+    loader, began = token
+    if error:
+        return
+    LOOP.new_loader()
+    _iterators.add(iterator)
+    channel.send(
+        "loader",
+        t=channel.now(),
+        start=began,
+        workers=[worker.pid for worker in getattr(iterator, "_workers", ())],
+        prefetch=int(loader.prefetch_factor or 0),
+        pin_memory=bool(loader.pin_memory),
+    )
+
+
+def _begin_next(args: tuple[Any, ...], _: object) -> tuple[Any, int] | None:
+    if jobs.in_loader():
+        return None
+    jobs.end_loose_reads()
+    return args[0], LOOP.begin_wait()
+
+
+def _end_next(token: tuple[Any, int], batch: Any, error: BaseException | None) -> None:
+    (iterator, began), ended = token, channel.now()
+    LOOP.report()
+    if isinstance(error, StopIteration):
+        channel.send("loader_ended", t=ended)
+    elif error:
+        channel.send("waited", t=ended, start=began)
+        _report_deaths(iterator)
+    else:
+        tiles = count_images(batch)
+        channel.send(
+            "waited",
+            t=ended,
+            start=began,
+            serial=LOOP.deliver(tiles),
+            tiles=tiles,
+            nbytes=count_bytes(batch),
+        )
+
+
+def _report_deaths(iterator: Any) -> None:
+    for number, worker in enumerate(getattr(iterator, "_workers", ())):
+        if worker.exitcode:
+            channel.send("worker_died", t=channel.now(), worker=number, exit_code=worker.exitcode)
+            _iterators.discard(iterator)
+            return
+
+
+def _dismiss(args: tuple[Any, ...], _: object) -> None:
+    if (iterator := args[0]) in _iterators:
+        _report_deaths(iterator)
+        _iterators.discard(iterator)
+
+
+def _dismiss_all() -> None:
+    for iterator in list(_iterators):
+        _report_deaths(iterator)

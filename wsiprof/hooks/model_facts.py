@@ -1,0 +1,70 @@
+"""Telling a model from other modules, and describing it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+_TRANSFORMS = ("torchvision.transforms", "kornia.", "timm.data.")
+_PRECISIONS = {"torch.float32": "fp32", "torch.float16": "fp16", "torch.bfloat16": "bf16"}
+_LIBRARIES = ("torch", "timm", "numpy", "openslide", "tiffslide", "cucim")
+_owners: dict[CodeType, type | None] = {}
+
+
+def is_transform(torch: Any, module: Any) -> bool:
+    if type(module) is torch.nn.Sequential:
+        return all(is_transform(torch, child) for child in module)
+    return type(module).__module__.startswith(_TRANSFORMS)
+
+
+def has_weights(torch: Any, model: Any) -> bool:
+    """Compiled functions and scripted modules hide theirs, and are taken to have some."""
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        return True
+    return next(model.parameters(), None) is not None
+
+
+def owner_of(torch: Any, frame: FrameType) -> type | None:
+    """The module class whose method this frame runs.
+
+    It is found by its code, since reading a frame's locals would keep their tensors alive.
+    """
+    code = frame.f_code
+    if code not in _owners:
+        classes = [each for each in list(frame.f_globals.values()) if type(each) is type]
+        modules = [each for each in classes if issubclass(each, torch.nn.Module)]
+        _owners[code] = next((each for each in modules if _defines(each, code)), None)
+    return _owners[code]
+
+
+def _defines(owner: type, code: CodeType) -> bool:
+    method = vars(owner).get(code.co_name)
+    return inspect.isfunction(method) and getattr(inspect.unwrap(method), "__code__", None) is code
+
+
+def describe(torch: Any, named: Any, model: Any, tensor: Any, device: Any) -> dict[str, Any]:
+    named = vars(named).get("_modules", {}).get("_orig_mod", named)
+    dtype = tensor.dtype if tensor is not None else None
+    if isinstance(model, torch.nn.Module):
+        dtype = next((parameter.dtype for parameter in model.parameters()), dtype)
+    if device.type == "cuda" and torch.is_autocast_enabled():
+        newer = getattr(torch, "get_autocast_dtype", None)
+        dtype = newer("cuda") if newer else torch.get_autocast_gpu_dtype()
+    gpu = None
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        gpu = {"name": card.name, "memory_bytes": card.total_memory, "cuda": torch.version.cuda}
+        gpu["uuid"] = str(getattr(card, "uuid", "unknown"))
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {
+        "name": str(getattr(named, "__name__", type(named).__name__)),
+        "device": str(device),
+        "precision": _PRECISIONS.get(str(dtype)),
+        "tile_size": int(tensor.shape[-1]) if tensor is not None and tensor.ndim >= 3 else None,
+        "threads": torch.get_num_threads(),
+        "gpu": gpu,
+        "libraries": {"python": sys.version.split()[0]}
+        | {name: str(version) for name, version in versions.items() if version},
+    }

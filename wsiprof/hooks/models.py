@@ -1,0 +1,151 @@
+"""The outermost model's forward pass.
+
+A call of a module from outside any other is a pass. Calls that a module's own method makes, as
+`forward_features` does, are one pass together.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, cast
+
+from . import channel, jobs
+from .batches import arrays_in, count_images
+from .guard import Hook, hide_frame
+from .loop import LOOP
+from .model_facts import describe, has_weights, is_transform, owner_of
+from .passes import Pass, PassQueue
+
+HOOK = Hook("the model")
+_wrappers: list[CodeType] = []
+
+
+class _Watcher:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._queue = PassQueue(torch)
+        self.restart()
+        os.register_at_fork(after_in_child=self.restart)
+        LOOP.reporters.append(lambda: HOOK.call(self._report) or 0)
+        atexit.register(HOOK.call, self._finish)
+
+    def restart(self) -> None:
+        self.inside = False
+        self._open: Pass | None = None
+        self._opened_by = self._thread = 0
+        self._weights_seen = False
+        self._described: set[tuple[str, Any, bool]] = set()
+
+    def begin(self, model: Any, inputs: Any, caller: FrameType) -> bool | None:
+        """Whether more calls may belong to this pass, or None if the call is no part of one."""
+        if jobs.in_loader() or LOOP.in_named_pass or is_transform(self._torch, model):
+            return None
+        owner = owner_of(self._torch, caller)
+        if owner and self._open and self._opened_by != id(model):
+            return True
+        self._close()
+        weighted = bool(owner) or has_weights(self._torch, model)
+        tensor = next((a for a in arrays_in(inputs) if isinstance(a, self._torch.Tensor)), None)
+        # Beside a real model, a module with no weights is a loss or a normalisation.
+        if (self._weights_seen and not weighted) or not self._is_real(tensor):
+            return None
+        self._weights_seen |= weighted
+        jobs.end_loose_reads()
+        rows = int(tensor.shape[0]) if tensor is not None and tensor.ndim else None
+        tiles, serial = LOOP.claim(id(model), count_images(inputs), rows)
+        name, device = owner or model, self._device(model, tensor)
+        if (kind := (type(model).__name__, device, LOOP.fed)) not in self._described:
+            self._described.add(kind)
+            facts = describe(self._torch, name, model, tensor, device)
+            channel.queue("model", t=channel.now(), weighted=weighted, **facts)
+        stream = self._torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._open = Pass(self._torch, stream, {"tiles": tiles, "serial": serial, "fed": LOOP.fed})
+        self._opened_by, self._thread = id(model), threading.get_ident()
+        return bool(owner)
+
+    def end(self, goes_on: bool) -> None:
+        if self._open:
+            self._open.mark_end()
+        if not goes_on:
+            self._close()
+
+    def _is_real(self, tensor: Any) -> bool:
+        """Tracing, exporting and capturing a graph all call a model without running it."""
+        torch = self._torch
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return False
+        faked = tensor is not None and (tensor.is_meta or type(tensor).__name__ == "FakeTensor")
+        return not faked and not torch.jit.is_tracing()
+
+    def _device(self, model: Any, tensor: Any) -> Any:
+        if (tensor is None or not tensor.is_cuda) and isinstance(model, self._torch.nn.Module):
+            tensor = next(model.parameters(), tensor)  # It may move its input itself.
+        return self._torch.device("cpu") if tensor is None else tensor.device
+
+    def _close(self) -> None:
+        if ended := self._open:
+            self._open = None
+            self._queue.add(ended)
+
+    def _report(self) -> int:
+        if self._thread == threading.get_ident() and not self.inside:
+            self._close()
+        return self._queue.report() + bool(self._open)
+
+    def _finish(self) -> None:
+        self._close()
+        self._queue.report_at_exit()
+
+
+def install(torch: Any) -> None:
+    watcher = _Watcher(torch)
+    compiler = getattr(torch, "compiler", None)
+    # torch.compile reads this as true, and so never sees the rest of a wrapper.
+    is_compiling = getattr(compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+
+    def timed(original: Callable[..., Any], is_method: bool) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            outermost, goes_on = not watcher.inside, None
+            try:
+                if outermost:
+                    model, inputs = (args[0], args[1:]) if is_method else (original, args)
+                    goes_on = HOOK.call(watcher.begin, model, (inputs, kwargs), sys._getframe(1))
+                    watcher.inside = goes_on is not None
+                return original(*args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            finally:
+                if goes_on is not None:
+                    watcher.inside = False
+                    HOOK.call(watcher.end, goes_on)
+
+        _wrappers[:] = [cast(FunctionType, call).__code__]
+        return call
+
+    torch.nn.Module.__call__ = timed(torch.nn.Module.__call__, is_method=True)
+    if compile_ := getattr(torch, "compile", None):
+
+        @functools.wraps(compile_)
+        def compile_and_time(model: Any = None, *args: Any, **kwargs: Any) -> Any:
+            """Modules that a compiled function calls are compiled into it, and not seen."""
+            compiled = compile_(model, *args, **kwargs)
+            is_function = model is not None and hasattr(compiled, "__code__")
+            return timed(compiled, is_method=False) if is_function else compiled
+
+        torch.compile = compile_and_time
+
+
+def hide_from_dynamo(dynamo: ModuleType) -> None:
+    """Have torch.compile start at the model's own code, as it would without the wrapper."""
+    for code in _wrappers:
+        dynamo.eval_frame.skip_code(code)

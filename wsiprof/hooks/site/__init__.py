@@ -1,0 +1,1 @@
+"""The folder that `wsiprof run` puts on its command's PYTHONPATH."""

@@ -1,0 +1,20 @@
+"""`wsiprof.stage`, for loops that the hooks cannot read by themselves."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+
+# The name under which `wsiprof run` loads the hooks.
+_HOOKS = "_wsiprof_hooks"
+
+
+def stage(name: str, tiles: int | None = None) -> AbstractContextManager[None]:
+    """Time a block under `wsiprof run`. Anywhere else it does nothing.
+
+    "loader_wait" marks waiting for input, and "forward" a model's pass over this many `tiles`.
+    Any other name becomes a row of its own in the report.
+    """
+    if _HOOKS not in sys.modules:
+        return nullcontext()
+    timed: AbstractContextManager[None] = import_module(f"{_HOOKS}.stages").timed(name, tiles)
+    return timed

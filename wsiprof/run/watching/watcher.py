@@ -1,0 +1,92 @@
+"""The recorder of a watched command. Whatever goes wrong here, the command goes on."""
+
+import os
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from wsiprof import children
+from wsiprof.errors import InputError, first_line
+from wsiprof.events import End, Ending, RunClock
+from wsiprof.events.facts import Run
+from wsiprof.probes.sampler import TICK_SECONDS
+from wsiprof.run.scribe import Scribe
+from wsiprof.run.watching.command import Command
+from wsiprof.run.watching.messages import Mailbox
+from wsiprof.run.watching.translator import Translator
+from wsiprof.store.journal import Journal
+from wsiprof.store.layout import log_path
+
+_INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Outcome(NamedTuple):
+    """`code` is the command's, negative for a signal. `error` is why recording stopped."""
+
+    code: int
+    error: str | None = None
+
+
+class Watcher:
+    """Claims the path and starts the command at once. With `logged`, its output goes to a file."""
+
+    def __init__(
+        self, run: Run, out: Path, argv: Sequence[str], env: Mapping[str, str], logged: bool
+    ) -> None:
+        self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
+        self._clock = RunClock(run.monotonic_origin_ns)
+        self._journal = Journal(out, run, run.settings["force"])
+        self._stack = stack = ExitStack()
+        stack.callback(self._journal.close)
+        try:
+            self._mailbox = stack.enter_context(closing(Mailbox()))
+            log = stack.enter_context(log_path(out).open("wb")) if logged else None
+            self._command = stack.enter_context(
+                closing(Command(argv, env, self._mailbox.path, log))
+            )
+        except (InputError, OSError) as error:
+            self._journal.discard()
+            stack.close()
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"cannot write {error.filename}: {first_line(error)}") from None
+        self._journal.accept()
+
+    def record(self) -> Outcome:
+        with self._stack:
+            try:
+                return Outcome(self._follow())
+            except Exception as error:
+                reason = f"{type(error).__name__}: {first_line(error)}"
+                self._mailbox.path.unlink(missing_ok=True)  # Which tells the hooks to stop sending.
+            while (code := self._command.poll()) is None:
+                time.sleep(TICK_SECONDS)
+            return Outcome(code, f"the recording stopped early ({reason}); the command went on")
+
+    def _follow(self) -> int:
+        scribe = Scribe(self._journal, self._run, self._command.pid)
+        translator = Translator(self._clock.origin, self._command.pid)
+        while True:
+            code, now = self._command.poll(), self._clock.now()
+            samples = scribe.sample(last=code is not None)
+            events = translator.translate(self._mailbox.read(), now)
+            if code is not None:
+                events += translator.finish(now, succeeded=not code)
+            scribe.write([*events, *samples])
+            if code is not None:
+                scribe.finish(_ending(self._clock.now(), code))
+                return code
+            scribe.pause()
+
+
+def _ending(now: int, code: int) -> End:
+    status: Ending = "failed" if code else "complete"
+    if -code in _INTERRUPTIONS or code - 128 in _INTERRUPTIONS:
+        status = "interrupted"
+    message = f"the command {children.describe_exit(code)}" if status == "failed" else None
+    return End(t=now, status=status, message=message, exit_code=code)
