@@ -11,6 +11,8 @@ from pathlib import Path
 
 import wsiprof
 
+PIPELINES = Path(__file__).resolve().parent / "pipelines"
+
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
@@ -59,7 +61,7 @@ class Results:
     def finish(self, session: wsiprof.Session) -> int:
         machine = session.run["machine"]
         gpu = f"{machine['gpu']['name']}, " if machine["gpu"] else ""
-        torch = machine["libraries"]["torch"]
+        torch = machine["libraries"].get("torch")
         print(
             f"\nRecorded on {gpu}{machine['usable_cores']} cores of {machine['cpu']}, torch {torch}"
         )

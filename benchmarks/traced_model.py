@@ -3,12 +3,13 @@
 import atexit
 import os
 import threading
-import time
 
 import numpy as np
 import timm
 import torch
 from torch.profiler import ProfilerActivity, profile
+
+from pipelines.common import kernel_times
 
 TRACE_VARIABLE = "BENCHMARK_TRACE"
 SPIN_VARIABLE = "BENCHMARK_SPIN"
@@ -33,13 +34,6 @@ def _spin() -> None:
 
 
 def _save(profiler: profile) -> None:
-    """Save each kernel's start and end, in nanoseconds of the monotonic clock."""
     _stopping.set()
     profiler.stop()
-    kernels = [
-        (event.start_ns(), event.end_ns())
-        for event in profiler.profiler.kineto_results.events()
-        if event.device_type() == torch.autograd.DeviceType.CUDA
-        and not event.name().startswith(("Memcpy", "Memset"))
-    ]
-    np.save(os.environ[TRACE_VARIABLE], np.array(kernels) - time.time_ns() + time.monotonic_ns())
+    np.save(os.environ[TRACE_VARIABLE], kernel_times(profiler))
