@@ -18,7 +18,7 @@ import harness
 
 TARGET = 0.02
 # Time for the recorder to get over having been suspended, and for a loader's workers to be gone.
-_PAUSE_SECONDS = 0.3
+_PAUSE_SECONDS = 0.15
 
 
 def one_pass(process: subprocess.Popen) -> float:

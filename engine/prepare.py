@@ -8,7 +8,7 @@ from functools import partial
 from wsiprof.cgroup import usable_cores
 from wsiprof.config import Settings
 from wsiprof.engine import ring
-from wsiprof.engine.crowding import measure_crowding
+from wsiprof.engine.core_speed import measure_crowding
 from wsiprof.engine.overview import build_overview
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost, verified_block_index
 from wsiprof.engine.readers.job import Source
@@ -132,6 +132,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         blocks_tile_ns=blocks_cost.tile_ns,
         blocks_first_job_ns=blocks_cost.first_job_ns,
         blocks_jobs=blocks_cost.jobs,
+        reference_ns=blocks_cost.reference_ns,
         crowding=crowding,
         supertile=settings.supertile,
         openslide_cache_bytes=cache,

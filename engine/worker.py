@@ -11,6 +11,7 @@ import numpy as np
 import openslide
 
 from wsiprof import children
+from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Reader, Reading, Source
 from wsiprof.engine.readers.regions import RegionReader
@@ -18,9 +19,11 @@ from wsiprof.engine.ring import Ring
 from wsiprof.errors import first_line
 from wsiprof.events import Event, ReaderOpen, RunClock, WorkerBatch
 from wsiprof.hooks import meter
+from wsiprof.units import MS
 
 MAX_MESSAGE = 1 << 17
 READY = b"ready"
+_REFERENCE_EVERY_NS = 300 * MS
 
 
 class Ticket(NamedTuple):
@@ -51,6 +54,7 @@ class Worker:
         self._ring = ring
         self._clock = clock
         self._open: tuple[int, Reader] | None = None
+        self._next_reference = 0
 
     def close(self) -> None:
         if self._open:
@@ -86,12 +90,20 @@ class Worker:
                 bytes_read=reading.bytes_read,
                 pixels_decoded=reading.pixels_decoded,
                 pixels_covered=job.tiles_completed * size * size,
+                reference_ns=None if job.source.format else self._time_reference(),
             )
         )
         failed = b""
         if reading.failed:
             failed = np.packbits(np.isin(np.arange(len(job.targets)), reading.failed)).tobytes()
         return Result(ticket.plan, ticket.job, events, failed, reading.error)
+
+    def _time_reference(self) -> int | None:
+        """Tells a forecast for the blocks reader how fast the cores are during this run."""
+        if (now := self._clock.now()) < self._next_reference:
+            return None
+        self._next_reference = now + _REFERENCE_EVERY_NS
+        return reference_ns()
 
     def _reader(self, source: Source, ticket: Ticket, events: list[Event]) -> Reader:
         # A second pass over one slide starts afresh too, or it would not decode what it claims to.

@@ -2,11 +2,13 @@
 
 import time
 from contextlib import closing
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import openslide
 
+from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Source
 from wsiprof.engine.readers.plan import ReadPlan, locate_blocks
@@ -54,6 +56,7 @@ class BlocksCost(NamedTuple):
     tile_ns: int | None = None
     first_job_ns: int | None = None
     jobs: int | None = None
+    reference_ns: int | None = None
 
 
 def sample_cost(plan: ReadPlan) -> BlocksCost:
@@ -66,7 +69,7 @@ def sample_cost(plan: ReadPlan) -> BlocksCost:
     taken = min(count, _SAMPLED_JOBS)
     numbers = by_tiles[((np.arange(taken) + 0.5) * count / taken).astype(int)].tolist()
     scratch = np.full((plan.batch_size, plan.size, plan.size, 3), 0, np.uint8)
-    spent = []
+    spent, references = [], []
     with closing(BlockReader(plan.job(0).source)) as reader:
         for number in [numbers[0], *numbers]:
             job, buffers = plan.job(number), [scratch] * len(plan.job_batches[number])
@@ -74,8 +77,9 @@ def sample_cost(plan: ReadPlan) -> BlocksCost:
             began = time.thread_time_ns()
             reader.read(job, buffers)
             spent.append(time.thread_time_ns() - began)
+            references.append(reference_ns())
     tile_ns = round(sum(spent[1:]) / taken * count / len(plan.job_of_tile))
-    return BlocksCost(tile_ns, max(0, spent[0] - spent[1]), count)
+    return BlocksCost(tile_ns, max(0, spent[0] - spent[1]), count, round(fmean(references)))
 
 
 def _compare(source: Source, block: Ints) -> None:

@@ -66,6 +66,6 @@ HYPERTHREAD_GAIN = 0.25
 #: the blocks that it decodes, and this many in all in the blocks reader.
 OPENSLIDE_PAINTING = 3.5
 BLOCKS_READER_COST = 1.3
-#: Nominal rates of copies to a GPU.
-PAGEABLE_BYTES_PER_S = 8e9
-PINNED_BYTES_PER_S = 25e9
+#: Copies to an H100. A worker's batch arrives in shared memory that has yet to be mapped.
+PAGEABLE_BYTES_PER_S = 2e9
+PINNED_BYTES_PER_S = 35e9

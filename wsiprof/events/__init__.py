@@ -152,7 +152,8 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
 
     `read_ns` is storage plus decoding, which only the blocks reader can tell apart. `tiles` are
     those that this job completes, and `pixels_covered` is their area at the read level.
-    `kernel_ns` is part of `cpu_ns`. `disk_bytes` missed the page cache.
+    `kernel_ns` is part of `cpu_ns`. `disk_bytes` missed the page cache. `reference_ns` is a fixed
+    decode, timed after the job.
 
     In a watched run a job is one batch. `read_cpu_ns` is spent opening and reading, `collate_ns`
     in torch stacking the batch, and `transform_ns` is the rest of its time. `pixels_if_cached`
@@ -176,6 +177,7 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     minor_faults: int | None = None
     major_faults: int | None = None
     disk_bytes: int | None = None
+    reference_ns: int | None = None
     read_cpu_ns: int | None = None
     transform_ns: int | None = None
     collate_ns: int | None = None

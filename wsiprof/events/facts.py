@@ -94,9 +94,9 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
 
     Where OpenSlide reads it, either `blocks_refusal` says why the blocks reader cannot, or
     `blocks_tile_ns` is what a tile would cost that reader, from a sample, in `blocks_jobs` jobs.
-    A worker's first job would take `blocks_first_job_ns` longer. `crowding` is how many times
-    longer a decode took with every core decoding than alone. Of a watched slide, only what its
-    library said is known.
+    A worker's first job would take `blocks_first_job_ns` longer, and a fixed decode took
+    `reference_ns` meanwhile. `crowding` is how many times longer a decode took with every core
+    decoding than alone. Of a watched slide, only what its library said is known.
     """
 
     id: str
@@ -123,6 +123,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     openslide_cache_bytes: int | None
     tiling_ns: int | None
     blocks_jobs: int | None = None
+    reference_ns: int | None = None
     crowding: float | None = None
     blocks_first_job_ns: int | None = None
 

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.causes.case import Case
 from wsiprof.units import SECOND
@@ -17,13 +19,27 @@ def _core_speeds(case: Case, busy: float) -> float:
     return min(busy, physical) + limit.HYPERTHREAD_GAIN * max(0, busy - physical)
 
 
+def _alone(case: Case, cpu_ns: float) -> float:
+    """What work that took this long in the run would take with the other cores idle."""
+    used = (case.window.cores_used or 1) / len(case.timeline.running_lanes)
+    busy = max(1, min(case.cores, used))
+    return cpu_ns * _core_speeds(case, busy) / busy
+
+
 def lone_tile_ns(case: Case) -> float | None:
-    """A tile's CPU time with the other cores idle."""
-    cost, busy = (
-        case.window.workers.cpu_ns_per_tile,
-        min(case.cores, (case.window.cores_used or 1) / len(case.timeline.running_lanes)),
-    )
-    return cost and cost * _core_speeds(case, max(1, busy)) / max(1, busy)
+    cost = case.window.workers.cpu_ns_per_tile
+    return cost and _alone(case, cost)
+
+
+def blocks_tile_ns(case: Case) -> float | None:
+    """A tile's cost in the blocks reader. Its sample is brief, and the cores' speed drifts."""
+    if case.slide is None or not (cost := case.slide.blocks_tile_ns):
+        return None
+    references = case.readings(case.timeline.jobs, "reference_ns")
+    references = references[~np.isnan(references)]
+    if not len(references) or not case.slide.reference_ns:
+        return cost
+    return _alone(case, cost * float(references.mean()) / case.slide.reference_ns)
 
 
 def appetite(case: Case) -> float | None:
@@ -91,7 +107,7 @@ def avoidable_decoding(case: Case) -> float:
     cost = lone_tile_ns(case)
     if not cost:
         return 0
-    better = min(cost, (case.slide and case.slide.blocks_tile_ns) or cost)
+    better = min(cost, blocks_tile_ns(case) or cost)
     workers = max(1, min(case.cores, case.engine.workers))
     return 1 - better / cost * workers / max(workers, useful_workers(case, better) or 0)
 
@@ -99,4 +115,6 @@ def avoidable_decoding(case: Case) -> float:
 def rate_without(case: Case, in_workers: float, of_loop: float) -> float | None:
     """The rate once a cause's share of the jobs' time, and of the loop's, is gone."""
     left = 1 - min(case.waited.on_jobs, in_workers) - of_loop
+    if not in_workers and case.engine.workers and case.watched:
+        left = max(left, case.window.workers.busy or 0)  # The workers must keep up.
     return case.rate / left if case.rate and left > 0.01 else None

@@ -112,8 +112,8 @@ def cache_for(block: tuple[int, int]) -> int:
 def _amplification(case: Case, finding: Finding) -> Remedy:
     slide = case.slide
     assert slide is not None
-    if slide.blocks_tile_ns:
-        return _use_blocks(case, slide.blocks_tile_ns)
+    if cost := forecast.blocks_tile_ns(case):
+        return _use_blocks(case, cost)
     if slide.reader == "blocks" or slide.block is None:
         return Remedy("Each block is decoded only once, so more tiles would cost little more.")
     flags = ("--supertile", 8, "--openslide-cache", f"{cache_for(slide.block) // 4 // MIB}MiB")
@@ -122,8 +122,8 @@ def _amplification(case: Case, finding: Finding) -> Remedy:
 
 def _decode(case: Case, finding: Finding) -> Remedy:
     cost, workers = forecast.lone_tile_ns(case), case.engine.workers
-    if case.slide and case.slide.blocks_tile_ns:
-        return _use_blocks(case, case.slide.blocks_tile_ns)
+    if by_blocks := forecast.blocks_tile_ns(case):
+        return _use_blocks(case, by_blocks)
     if not cost:
         return Remedy("The remedy shows once the workers have finished some tiles.")
     held_back = case.waited.busy < limit.WORKERS_BUSY

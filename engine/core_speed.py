@@ -1,0 +1,48 @@
+"""How fast a core decodes just now, which forecasts need.
+
+Hyperthreads, turbo and memory bandwidth all play a part, and a virtual machine shows none of them.
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import imagecodecs
+import numpy as np
+
+_REFERENCE_SIDE = 256
+_CROWDING_SIDE = 1024
+_SPELL_SECONDS = 0.05
+_ROUNDS = 2
+
+
+@cache
+def _noise_jpeg(side: int) -> bytes:
+    noise = np.random.default_rng(0).integers(96, 160, (side, side, 3), np.uint8)
+    return bytes(imagecodecs.jpeg8_encode(noise, level=80))
+
+
+def _decode_ns(side: int, seconds: float = 0) -> float:
+    stream = _noise_jpeg(side)
+    pixels = imagecodecs.jpeg8_decode(stream)  # Untimed, since it finds the caches cold.
+    began, until, count = time.thread_time_ns(), time.monotonic() + seconds, 0
+    while not count or time.monotonic() < until:
+        imagecodecs.jpeg8_decode(stream, out=pixels)
+        count += 1
+    return (time.thread_time_ns() - began) / count
+
+
+def reference_ns() -> int:
+    """CPU time for one fixed small decode. It all takes under a millisecond."""
+    return round(_decode_ns(_REFERENCE_SIDE))
+
+
+def measure_crowding(threads: int) -> float:
+    """CPU time for a decode beside this many threads, over the time for one alone."""
+    alone = crowded = 0.0
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(_ROUNDS):
+            alone += _decode_ns(_CROWDING_SIDE, _SPELL_SECONDS)
+            spells = pool.map(_decode_ns, [_CROWDING_SIDE] * threads, [_SPELL_SECONDS] * threads)
+            crowded += sum(spells) / threads
+    return max(1.0, crowded / alone)
