@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wsiprof.config import MAX_WORKERS
 from wsiprof.engine import ring as rings
+from wsiprof.engine.api_report import Report, unwatched
 from wsiprof.engine.defaults import default_workers
 from wsiprof.engine.loader import Loader, buffers_needed
 from wsiprof.engine.pool import start_pool
@@ -22,8 +23,7 @@ from wsiprof.engine.readers.tiff import UnsupportedLayoutError
 from wsiprof.engine.scale import MAX_READ_SIZE
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError, ReadError, first_line
-from wsiprof.events import Event, RunClock
-from wsiprof.marks import stage
+from wsiprof.events import RunClock
 
 # Less than this is read sooner than worker processes can start.
 _INLINE_PIXELS = 1 << 26
@@ -53,11 +53,13 @@ def read_tiles(
         raise InputError(f"slide must be a path, not {type(slide).__name__}")
     points = _as_points(coords)
 
-    header = read_header(os.fspath(slide))
+    with unwatched():
+        header = read_header(os.fspath(slide))
     read_level = header.level(level)
     origins = read_level.snap(points)
     try:
-        index = verified_block_index(header, read_level, origins, size)
+        with unwatched():
+            index = verified_block_index(header, read_level, origins, size)
     except UnsupportedLayoutError as refusal:
         warnings.warn(
             f"OpenSlide reads {header.name}, not the fast reader: {refusal}", stacklevel=2
@@ -72,7 +74,8 @@ def read_tiles(
     )
     if workers is None and plan.blocks_decoded is not None and read_level.block:
         wanted *= plan.blocks_decoded * read_level.block[0] * read_level.block[1] > _INLINE_PIXELS
-    return _stream(header.name, plan, buffers, min(wanted, len(plan.job_batches)))
+    report = Report(header, source, plan, origins)
+    return _stream(header.name, plan, buffers, min(wanted, len(plan.job_batches)), report)
 
 
 def _as_points(coords: ArrayLike) -> NDArray[np.number]:
@@ -92,25 +95,24 @@ def _check_range(name: str, value: object, least: int, most: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
 
 
-def _ignore(event: Event) -> None:
-    pass
-
-
 def _stream(
-    name: str, plan: ReadPlan, buffers: int, workers: int
+    name: str, plan: ReadPlan, buffers: int, workers: int, report: Report
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     if not plan.batches:
         return
+    report.begin()
     prefetch = rings.default_prefetch(plan, workers)
     buffers = min(buffers, buffers_needed(plan, prefetch), len(plan.batches))
     with ExitStack() as stack:
         ring = rings.Ring.create(buffers * rings.batch_bytes(plan.batch_size, plan.size))
         stack.enter_context(closing(ring))
-        loader = Loader(ring, start_pool(workers, ring, RunClock(), _ignore), prefetch, _ignore)
-        stack.enter_context(closing(loader))
+        pool = start_pool(workers, ring, RunClock(0), report.emit)
+        loader = stack.enter_context(closing(Loader(ring, pool, prefetch, report.emit)))
+        report.started()
         loader.add(0, plan)
         while not loader.empty:
-            with stage("loader_wait"):
+            report.waiting()
+            with unwatched():
                 while (batch := loader.take()) is None:
                     loader.pump(timeout=0.1)
             for row, reason in batch.failed.items():
@@ -120,4 +122,6 @@ def _stream(
             tiles = torch.from_numpy(batch.pixels.copy())
             loader.release(batch)
             loader.pump()
+            report.delivered(len(tiles))
             yield torch.from_numpy(batch.indices.copy()), tiles
+        report.ended()

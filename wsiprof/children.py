@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 from wsiprof.hooks.tracer import allow_stack_dumps
@@ -56,3 +57,9 @@ def describe_exit(code: int) -> str:
         return f"exited with code {code}"
     names = {member.value: member.name for member in signal.Signals}
     return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def original_environment() -> dict[bytes, bytes]:
+    """As this process was given it. Python itself adds to it, as with LC_CTYPE in the C locale."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    return {name: value for name, _, value in (e.partition(b"=") for e in entries) if name}

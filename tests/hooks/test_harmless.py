@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -45,7 +46,7 @@ sys.exit(7)
         assert_same(*both_ways(code, *arguments, input=b"\xff in", pass_fds=[extra.fileno()]))
     summary = wsiprof.load("s.json").summary
     assert (summary["status"], summary["exit_code"], summary["tiles"]) == ("failed", 7, 0)
-    assert "no DataLoader" in summary["notices"][0]
+    assert "before any loop" in summary["notices"][0]
 
 
 @pytest.mark.parametrize(
@@ -76,9 +77,11 @@ def test_each_signal_arrives_once_whether_sent_to_wsiprof_or_to_the_whole_job():
             (os.killpg, signal.SIGUSR1),
             (os.kill, signal.SIGINT),
         ):
+            os.killpg(process.pid, signal.SIGSTOP)  # As Ctrl-Z and then fg would.
+            time.sleep(0.6)
+            os.killpg(process.pid, signal.SIGCONT)
             send(process.pid, number)
             assert int(process.stdout.readline()) == number
-            wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.5)
         assert (process.communicate()[0], process.returncode) == ("", 0)

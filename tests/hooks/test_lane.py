@@ -1,5 +1,7 @@
 """From the hooks' messages to batches, on a made-up clock."""
 
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -82,3 +84,9 @@ def test_the_stages_of_one_loader_add_up_to_its_wall_time(turns):
         spent = [getattr(batch, f"{stage}_ns") or 0 for stage in LOOP_STAGES]
         assert min(spent) >= 0
         assert sum(spent) == batch.t - batch.start
+
+
+def test_a_parents_warm_up_is_no_lane_beside_a_child_that_works():
+    warm_up = m.Pass(pid=os.getpid(), start=0, t=1, tiles=1, serial=None, fed=False)
+    batches = batches_of([warm_up, loader(2, 2), *wait(2, 3, 1), forward(3, 9, 1)])
+    assert [batch.tiles for batch in batches] == [8]

@@ -109,6 +109,10 @@ function = torch.compile(lambda images: model(images) * 2, backend=backend, full
 for compiled in (module, function):
     for batch in DataLoader(Tiles(sys.argv[1], 16), 4, shuffle=True, num_workers=1):
         print(compiled(batch["image"]).tolist())
+torch.compile(function, backend=backend)(batch["image"])
+free = ({0: torch.export.Dim("rows")},)
+exported = torch.export.export(model, (batch["image"],), dynamic_shapes=free).run_decompositions()
+print(exported.range_constraints)
 print(graphs, torch.rand(1), sorted(name for name in sys.modules if "_wsiprof_hooks" not in name))
 model(torch.zeros(1, 5, 64, 64))
 """
@@ -137,6 +141,68 @@ time.sleep(2)
     assert summary["stages"]["loader_start"] is None
     assert summary["phases"]["finish"] > 2
     assert summary["verdict"]["cause"] == "host-preprocess"
+
+
+def test_a_loaded_script_module_behind_a_prefetching_thread(slide):
+    code = """
+import queue, threading
+torch.jit.trace(Encoder(), torch.zeros(1, 3, 64, 64)).save("model.pt")
+model, ready = torch.jit.load("model.pt"), queue.Queue()
+def prefetch():
+    for batch in DataLoader(Tiles(sys.argv[1], 80), 8):
+        ready.put(batch["image"])
+threading.Thread(target=prefetch).start()
+time.sleep(0.5)
+for _ in range(10):
+    model(ready.get())
+"""
+    summary, _ = watch(code, slide)
+    assert summary["tiles"] == 80
+    assert summary["timed_batches"] == summary["stages"]["forward"]["count"] == 10
+    assert wsiprof.load("s.json").run["engine"]["model"] == "Encoder"
+
+
+def test_loops_that_regroup_nest_or_read_in_fresh_threads(slide):
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+class Pipeline(Encoder):
+    def forward(self, loader):
+        return [self.stem(batch["image"]) for batch in loader]
+model, held = Encoder(), []
+for batch in DataLoader(Tiles(sys.argv[1], 600), 1):
+    held.append(batch["image"])
+    if len(held) == 300:
+        model(torch.cat(held))
+        held = []
+Pipeline()(DataLoader(Tiles(sys.argv[1], 80), 8))
+slide = openslide.OpenSlide(sys.argv[1])
+for _ in range(20):
+    with ThreadPoolExecutor(2) as pool:
+        model(torch.stack(list(pool.map(lambda index: read(slide, index), range(4)))))
+read(slide, 0)
+time.sleep(2)
+"""
+    summary, _ = watch(code, slide)
+    assert (summary["tiles"], summary["alerts"]) == (600 + 80 + 80, [])
+    assert len(summary["workers"]) <= 4
+    steady = summary["tiles"] / summary["tiles_per_second"]
+    assert (steady, summary["phases"]["finish"] > 2) == (
+        pytest.approx(summary["phases"]["steady"]),
+        True,
+    )
+
+
+def test_read_tiles_is_seen_as_a_loader(slide):
+    code = """
+import wsiprof
+model, coords = Encoder(), [(x, y) for x in range(0, 1024, 64) for y in range(0, 1024, 64)]
+for _, tiles in wsiprof.read_tiles(sys.argv[1], coords, 64, batch_size=32, workers=2):
+    model(tiles.permute(0, 3, 1, 2) / 255)
+"""
+    summary, _ = watch(code, slide)
+    assert (summary["tiles"], summary["read_amplification"]) == (256, pytest.approx(1, abs=0.5))
+    run = wsiprof.load("s.json").run
+    assert (run["slides"][0]["reader"], run["engine"]["workers"]) == ("blocks", 2)
 
 
 def test_each_rank_is_a_lane(slide):

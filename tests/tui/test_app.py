@@ -194,7 +194,7 @@ async def test_the_mouse_switches_views_and_seeks(watch):
         assert "GPU power" in await viewer.click("4 System")
         await viewer.click("━")
         assert viewer.time == "00:00"
-        assert "Switch view." in await viewer.click("? help")
+        assert "Metrics" in await viewer.click("? help")
 
 
 async def test_themes_are_chosen_and_remembered(watch):

@@ -3,17 +3,15 @@
 from wsiprof.tui.screens.dialog import Dialog
 
 _KEYS = (
-    ("1-8, tab", "Switch view."),
+    ("1-8 tab, l", "Switch view; or lane, where there are several loops."),
     ("space", "Pause or play. At the end of a run, play it from the start."),
     ("← →", "Step back or forward. With shift, or pgup and pgdn, go ten times as far."),
     ("home, end", "Go to the start, or back to now."),
     ("+ - 0", "Zoom the time axis in or out, or reset it."),
     ("< >", "Play slower or faster."),
     ("n p", "Go to the next or the previous alert."),
-    ("l", "Show the next lane, where a watched command runs several loops."),
     ("e", "Show the evidence for the verdict, and all notices."),
-    ("h g", "On the Map: the heat map of read cost; the stored block grid."),
-    ("s k", "In Stacks: the call tree or the hottest functions; the kernel trace."),
+    ("h g, s k", "Map: read cost, block grid. Stacks: call tree, kernels."),
     ("s ↑ ↓ enter", "In a list: sort, select, go there."),
     ("t, ctrl+p", "Next theme; the command palette."),
     ("q", "Quit. A live run can be stopped and saved, or left running."),

@@ -55,6 +55,13 @@ def _judge_stall(timeline: Timeline, stall: Stall, end: int) -> Verdict:
     verdict = judge(timeline, measure(timeline, min(stall.start, end - 1), end), known)
     if verdict.cause == "model":  # A model at its usual pace cannot be why batches stopped.
         return Verdict("unknown", verdict.evidence, PLAIN_ADVICE["unknown"])
+    if verdict.predicted_tiles_per_second and not verdict.flags:
+        # What is left of a stall says little about the rate without it, and the time before does.
+        usual = measure(timeline, stall.start - RECENT_NS, stall.start)
+        rate = usual.tiles_per_second if usual else None
+        verdict = replace(
+            verdict, predicted_tiles_per_second=rate or verdict.predicted_tiles_per_second
+        )
     return replace(verdict, cause=known or verdict.cause)
 
 

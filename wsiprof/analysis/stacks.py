@@ -36,7 +36,8 @@ class StackRow:
 
 def is_plumbing(frame: str) -> bool:
     name = frame.partition(" ")[0].rpartition(".")[2]
-    return f"{name} " in _PLUMBING
+    is_hook = name in ("wrapper", "call") and "hooks/" in frame
+    return is_hook or f"{name} " in _PLUMBING
 
 
 def samples_between(timeline: Timeline, role: str, start: int, end: int) -> list[StackSamples]:

@@ -66,7 +66,7 @@ class StallDetector:
         self._expected: int | None = None
         self._last_batch: int | None = None
         self._first_batch_ns = STALL_MIN_NS
-        self._gap_open = False
+        self._gap_open = self._model_ran = False
         self._stopped: tuple[int, ...] = ()
         self._dead: tuple[int, ...] = ()
         self._pids: list[int] = []
@@ -106,7 +106,10 @@ class StallDetector:
             self._update(event.t)
 
     def _on_batch(self, batch: Batch) -> None:
-        interval = batch.t - batch.start
+        interval, ran = batch.t - batch.start, batch.forward_ns is not None
+        if ran != self._model_ran:  # A watched loop may fetch many batches before its model starts.
+            self._model_ran = ran
+            self._intervals.clear()
         if self._is_stall(interval):
             self._last_batch, self._gap_open = batch.start, True
             self._update(batch.t)

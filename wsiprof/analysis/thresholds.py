@@ -28,6 +28,8 @@ CONTENTION_COST = 0.15
 PREPROCESS_COST = 0.20
 #: Decoding must be done, so only what a remedy would save counts against it, or this if more.
 DECODE_FLOOR = 1 / 3
+#: A script can also change its reader, or move its transform to the GPU.
+WATCHED_DECODE_FLOOR = 2 / 3
 UNEXPLAINED_WAIT = 0.50
 #: A cause that does not lead is named if it costs this much.
 WORTH_NAMING = 0.05

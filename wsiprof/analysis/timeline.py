@@ -223,7 +223,11 @@ class Timeline:
         if self.detector.stalls:
             stall = self.detector.stalls[-1]
             known.append(self.now if stall.end is None else stall.end)
-        return min(time, max(known, default=0))
+        # What a watched script waits for after its loop is over is no part of the loop.
+        over = (
+            [self.phases[-1].t] if self._head.watched and self.phases[-1].name == "finish" else []
+        )
+        return min([time, max(known, default=0), *over])
 
     def dumps_between(self, start: int, end: int) -> list[ev.StackDump]:
         return [dump for dump in self.dumps if start <= dump.t <= end]

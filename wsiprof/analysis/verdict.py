@@ -64,11 +64,25 @@ def judge(timeline: Timeline, window: Window | None, leading: str | None = None)
     also = [next(line for line in finding.evidence if line != case.waiting) for finding in others]
     return Verdict(
         cause=first.cause,
-        evidence=list(dict.fromkeys(first.evidence + also)),
+        evidence=list(dict.fromkeys(first.evidence + also + _named_stages(case))),
         other_causes=[finding.cause for finding in others],
         alternatives=[_as_alternative(other) for other in cure.alternatives],
         **vars(_as_alternative(cure)),
     )
+
+
+def _named_stages(case: Case) -> list[str]:
+    """A script's own stages, where they are long enough to matter."""
+    shares = {
+        name: (case.readings(timed, "t") - case.readings(timed, "start")).sum()
+        / (case.window.end - case.window.start)
+        for name, timed in case.timeline.named_stages.items()
+    }
+    return [
+        f"The stage {name!r} takes {percent(share)} of the time."
+        for name, share in shares.items()
+        if share >= limit.LOOP_COST
+    ]
 
 
 def _as_alternative(cure: Remedy) -> Alternative:
@@ -78,6 +92,11 @@ def _as_alternative(cure: Remedy) -> Alternative:
 
 def _without_fault(case: Case) -> tuple[Finding, Remedy]:
     forward, rate, ceiling = case.share("forward"), case.rate, case.ceiling
+    if case.watched and not case.engine.has_model and rate:
+        seen = f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
+        return Finding("unknown", 0, [seen]), Remedy(
+            'Mark the model with wsiprof.stage("forward").'
+        )
     share = f"The model takes {percent(forward)} of the loop's time"
     if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
         stage = max((name for name in case.window.shares if name != "forward"), key=case.share)

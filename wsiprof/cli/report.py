@@ -83,7 +83,11 @@ def _alerts(alerts: list[AlertSummary]) -> list[tuple[str, str]]:
         advice = suggestion(
             longest.flags, longest.advice or "", longest.predicted_tiles_per_second, None
         )
-        places = [f"{s.who} ({s.state}): {' < '.join(s.frames[:2])}" for s in longest.stacks]
+        places = [
+            f"{s.who} ({s.state}): {' < '.join(s.frames[:2])}"
+            for s in longest.stacks
+            if s.frames and (", thread " not in s.who or "running" in s.state)
+        ]
         rows += _listed(
             f"At {clock(longest.start_s)}", [" ".join(longest.evidence), advice, *places]
         )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from wsiprof import children
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import require_terminal
 from wsiprof.cli.watch import watch_recording
@@ -32,7 +33,7 @@ def run_command(
     if tui:
         require_terminal("run --tui", "run")
         return watch_recording(DetachedRecording(run, out, argv), out, theme, stderr=True)
-    outcome = Watcher(run, out, argv, os.environ, logged=False).record()
+    outcome = Watcher(run, out, argv, children.original_environment(), logged=False).record()
     # The terminal may have hung up, or the command removed the session, and its code still counts.
     with suppress(OSError, InputError):
         if outcome.error:

@@ -12,6 +12,8 @@ import time
 from collections import deque
 from typing import Any
 
+from .meter import raise_if_scripts
+
 CHANNEL_VARIABLE = "WSIPROF_CHANNEL"
 #: Writes up to this size are atomic, so processes can share the pipe.
 MAX_WRITE = 4096
@@ -57,7 +59,8 @@ class _Channel:
         except FileNotFoundError:  # The recording is over.
             self.path = None
             return
-        except OSError:
+        except OSError as error:
+            raise_if_scripts(error)
             return
         try:
             self._drain(fd)

@@ -12,7 +12,7 @@ from .loop import LOOP
 
 # Reads in the loop are reported at least this often, so that a slow loop shows while it runs.
 _MAX_LOOSE_NS = 250_000_000
-_MAX_CELLS = 256
+MAX_CELLS = 256
 
 
 class _Current(threading.local):
@@ -86,7 +86,7 @@ class Job:
             pixels_decoded=self.pixels_decoded,
             pixels_if_cached=self.pixels_if_cached,
             first=self.first,
-            cells=list(self.cells)[:_MAX_CELLS],
+            cells=list(self.cells)[:MAX_CELLS],
         )
 
 

@@ -97,23 +97,16 @@ def _begin_next(args: tuple[Any, ...], _: object) -> tuple[Any, int] | None:
 
 
 def _end_next(token: tuple[Any, int], batch: Any, error: BaseException | None) -> None:
-    (iterator, began), ended = token, channel.now()
+    iterator, began = token
+    if error is None:
+        LOOP.end_wait(began, count_images(batch), count_bytes(batch))
+        return
     LOOP.report()
     if isinstance(error, StopIteration):
-        channel.send("loader_ended", t=ended)
-    elif error:
-        channel.send("waited", t=ended, start=began)
-        _report_deaths(iterator)
+        channel.send("loader_ended", t=channel.now())
     else:
-        tiles = count_images(batch)
-        channel.send(
-            "waited",
-            t=ended,
-            start=began,
-            serial=LOOP.deliver(tiles),
-            tiles=tiles,
-            nbytes=count_bytes(batch),
-        )
+        channel.send("waited", t=channel.now(), start=began)
+        _report_deaths(iterator)
 
 
 def _report_deaths(iterator: Any) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 from . import channel
 from .meter import GilMeter
 
-_MAX_UNCLAIMED = 64
+# Older batches that no pass has taken are counted together.
+_MAX_UNCLAIMED = 256
 
 
 class Loop:
@@ -25,7 +26,7 @@ class Loop:
     def restart(self) -> None:
         self._thread: int | None = None
         self._gil = GilMeter()
-        self._unclaimed: deque[list[Any]] = deque(maxlen=_MAX_UNCLAIMED)
+        self._unclaimed: deque[list[Any]] = deque()
         self._delivered = 0
         self._loader_counts = self._fresh = False
         self._opener: int | None = None
@@ -56,15 +57,21 @@ class Loop:
         self._unclaimed.clear()
         self.fed = True
 
-    def deliver(self, tiles: int | None) -> int:
-        """Note a loader's batch, which may hold only coordinates. Returns its serial number."""
+    def end_wait(self, began: int, tiles: int | None, nbytes: int = 0) -> None:
+        """A loader gave a batch, which may hold only coordinates."""
+        ended = channel.now()
+        self.report()
         self._delivered += 1
         self._loader_counts = tiles is not None
         if tiles:
             self._unclaimed.append([self._delivered, tiles])
+            if len(self._unclaimed) > _MAX_UNCLAIMED:
+                _, oldest = self._unclaimed.popleft()
+                self._unclaimed[0][1] += oldest
         else:
             self._fresh = True
-        return self._delivered
+        batch = {"serial": self._delivered, "tiles": tiles, "nbytes": nbytes}
+        channel.send("waited", t=ended, start=began, in_loop=self.is_here(), **batch)
 
     def note_input(self) -> None:
         """Tiles arrived other than from a loader."""

@@ -17,6 +17,12 @@ _CONTENDED_NS = 2_000_000
 Usage = tuple[Any, ...]
 
 
+def raise_if_scripts(error: OSError) -> None:
+    """A script's alarm handler may raise TimeoutError anywhere. The kernel's have a number."""
+    if error.errno is None:
+        raise error
+
+
 def schedstat(task: str = "/proc/thread-self") -> tuple[int, int] | None:
     """A thread's time on a core and waiting for one, where the kernel keeps count."""
     try:
@@ -25,8 +31,9 @@ def schedstat(task: str = "/proc/thread-self") -> tuple[int, int] | None:
             fields = os.read(fd, 100).split()
         finally:
             os.close(fd)
-        return int(fields[0]), int(fields[1])
-    except (OSError, IndexError):
+        return (int(fields[0]), int(fields[1])) if fields else None
+    except OSError as error:
+        raise_if_scripts(error)
         return None
 
 
@@ -34,7 +41,8 @@ def bytes_read(whole_process: bool = False) -> int | None:
     try:
         with open("/proc/self/io" if whole_process else "/proc/thread-self/io", "rb", 0) as file:
             return int(file.read(100).split()[1])
-    except (OSError, IndexError):
+    except OSError as error:
+        raise_if_scripts(error)
         return None
 
 

@@ -44,8 +44,9 @@ def _defines(owner: type, code: CodeType) -> bool:
     return inspect.isfunction(method) and getattr(inspect.unwrap(method), "__code__", None) is code
 
 
-def describe(torch: Any, named: Any, model: Any, tensor: Any, device: Any) -> dict[str, Any]:
-    named = vars(named).get("_modules", {}).get("_orig_mod", named)
+def describe(torch: Any, owner: Any, model: Any, tensor: Any, device: Any) -> dict[str, Any]:
+    named = getattr(model, "_orig_mod", owner or model)  # torch.compile keeps the model there.
+    name = getattr(named, "original_name", None) or getattr(named, "__name__", type(named).__name__)
     dtype = tensor.dtype if tensor is not None else None
     if isinstance(model, torch.nn.Module):
         dtype = next((parameter.dtype for parameter in model.parameters()), dtype)
@@ -59,7 +60,7 @@ def describe(torch: Any, named: Any, model: Any, tensor: Any, device: Any) -> di
         gpu["uuid"] = str(getattr(card, "uuid", "unknown"))
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return {
-        "name": str(getattr(named, "__name__", type(named).__name__)),
+        "name": str(name),
         "device": str(device),
         "precision": _PRECISIONS.get(str(dtype)),
         "tile_size": int(tensor.shape[-1]) if tensor is not None and tensor.ndim >= 3 else None,

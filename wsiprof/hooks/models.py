@@ -59,18 +59,19 @@ class _Watcher:
         jobs.end_loose_reads()
         rows = int(tensor.shape[0]) if tensor is not None and tensor.ndim else None
         tiles, serial = LOOP.claim(id(model), count_images(inputs), rows)
-        name, device = owner or model, self._device(model, tensor)
+        device = self._device(model, tensor)
         if (kind := (type(model).__name__, device, LOOP.fed)) not in self._described:
             self._described.add(kind)
-            facts = describe(self._torch, name, model, tensor, device)
-            channel.queue("model", t=channel.now(), weighted=weighted, **facts)
+            facts = describe(self._torch, owner, model, tensor, device)
+            channel.send("model", t=channel.now(), weighted=weighted, fed=LOOP.fed, **facts)
         stream = self._torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._open = Pass(self._torch, stream, {"tiles": tiles, "serial": serial, "fed": LOOP.fed})
         self._opened_by, self._thread = id(model), threading.get_ident()
         return bool(owner)
 
-    def end(self, goes_on: bool) -> None:
+    def end(self, goes_on: bool, failed: bool) -> None:
         if self._open:
+            self._open.facts["tiles"] *= not failed
             self._open.mark_end()
         if not goes_on:
             self._close()
@@ -80,8 +81,15 @@ class _Watcher:
         torch = self._torch
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return False
-        faked = tensor is not None and (tensor.is_meta or type(tensor).__name__ == "FakeTensor")
-        return not faked and not torch.jit.is_tracing()
+        compiler = getattr(torch, "compiler", None)
+        if torch.jit.is_tracing() or getattr(compiler, "is_compiling", bool)():
+            return False
+        # Asking a symbolic size for its value would fix it in the exported program.
+        return tensor is None or not (
+            tensor.is_meta
+            or type(tensor).__module__.startswith("torch._subclasses")
+            or any(type(size) is not int for size in tensor.shape)
+        )
 
     def _device(self, model: Any, tensor: Any) -> Any:
         if (tensor is None or not tensor.is_cuda) and isinstance(model, self._torch.nn.Module):
@@ -94,7 +102,9 @@ class _Watcher:
             self._queue.add(ended)
 
     def _report(self) -> int:
-        if self._thread == threading.get_ident() and not self.inside:
+        if self._thread == threading.get_ident():
+            if self.inside:  # A module that fetches its own input is the pipeline, not the model.
+                self._open, self.inside = None, False
             self._close()
         return self._queue.report() + bool(self._open)
 
@@ -114,7 +124,7 @@ def install(torch: Any) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
-            outermost, goes_on = not watcher.inside, None
+            outermost, goes_on, failed = not watcher.inside, None, False
             try:
                 if outermost:
                     model, inputs = (args[0], args[1:]) if is_method else (original, args)
@@ -122,13 +132,16 @@ def install(torch: Any) -> None:
                     watcher.inside = goes_on is not None
                 return original(*args, **kwargs)
             except BaseException as error:
+                failed = True
                 hide_frame(error)
                 raise
             finally:
                 if goes_on is not None:
                     watcher.inside = False
-                    HOOK.call(watcher.end, goes_on)
+                    HOOK.call(watcher.end, goes_on, failed)
 
+        if hasattr(call, "_torchdynamo_wrapper_id"):  # Or torch could not unwrap it again.
+            call._torchdynamo_wrapper_id = id(call)
         _wrappers[:] = [cast(FunctionType, call).__code__]
         return call
 

@@ -36,7 +36,7 @@ class DetachedRecording:
         )
         assert self._process.stdin and self._process.stdout
         with self._process.stdin as request:
-            environment = list(os.environb.items())
+            environment = list(children.original_environment().items())
             request.write(
                 msgspec.json.encode((run, str(out), [*map(os.fsencode, argv)], environment))
             )
@@ -87,8 +87,7 @@ def main() -> int:
             recorder = Recorder(run, Path(out))
             _claimed()
             return EXIT_CODES[recorder.record().status]
-        env = {os.fsdecode(name): os.fsdecode(value) for name, value in environment}
-        watcher = Watcher(run, Path(out), [*map(os.fsdecode, argv)], env, logged=True)
+        watcher = Watcher(run, Path(out), [*map(os.fsdecode, argv)], dict(environment), logged=True)
         _claimed()
         code, error = watcher.record()
         code = code if code >= 0 else 128 - code

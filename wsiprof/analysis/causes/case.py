@@ -114,7 +114,7 @@ class Case:
     @cached_property
     def between_loaders(self) -> float:
         """The share of time in which a watched script did other things between its loaders."""
-        if not self.watched:
+        if not (self.watched and self.engine.has_model):
             return 0
         turns = slide_changes(self.timeline, self.window.start, self.window.end)
         edges = np.maximum.accumulate(np.clip(turns.T.ravel(), *self._edges))

@@ -25,6 +25,12 @@ def gil(case: Case) -> Finding | None:
     return Finding("gil", cost, [sign, *loop_evidence(case)])
 
 
+def _winnable(case: Case, cost: float) -> float:
+    """A starved loop whose workers never rest would only wait longer if it did less."""
+    busy = case.window.workers.busy if case.starved and case.engine.workers else None
+    return min(cost, 1 - (busy or 0))
+
+
 def host_preprocess(case: Case) -> Finding | None:
     cost = case.share("preprocess", "ready_wait") * case.in_loop.own
     if cost < limit.PREPROCESS_COST:
@@ -32,13 +38,13 @@ def host_preprocess(case: Case) -> Finding | None:
     if case.watched or case.slide is None:
         share = percent(case.share("preprocess"))
         sign = f"The main loop spends {share} of its time between getting a batch and the model."
-        return Finding("host-preprocess", cost, [sign, *loop_evidence(case)])
+        return Finding("host-preprocess", _winnable(case, cost), [sign, *loop_evidence(case)])
     sizes = case.slide.read_size, case.engine.tile_size
     work = "Normalising" if sizes[0] == sizes[1] else "Resizing from {} to {} px".format(*sizes)
     sign = f"{work} takes {percent(case.share('preprocess'))} of the loop's time"
     if case.on_gpu:
         sign += f", and waiting for copies to the GPU {percent(case.share('ready_wait'))}"
-    return Finding("host-preprocess", cost, [f"{sign}."])
+    return Finding("host-preprocess", _winnable(case, cost), [f"{sign}."])
 
 
 def write(case: Case) -> Finding | None:
@@ -46,7 +52,7 @@ def write(case: Case) -> Finding | None:
         return None
     work = "Work after the model, such as saving," if case.watched else "Saving embeddings"
     sign = f"{work} holds the loop up {percent(case.share('write'))} of the time."
-    return Finding("write", cost, [sign])
+    return Finding("write", _winnable(case, cost), [sign])
 
 
 def startup(case: Case) -> Finding | None:

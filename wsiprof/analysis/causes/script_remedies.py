@@ -23,6 +23,8 @@ def _by_openslide(case: Case) -> bool:
 
 
 def _workers(case: Case, count: int) -> str:
+    if case.slide and case.slide.reader == "blocks":
+        return f"{_READ_TILES}(workers={count})"
     has_loader = case.engine.pin_memory is not None
     return f"num_workers={count}" if has_loader else f"DataLoader(num_workers={count})"
 
@@ -119,7 +121,7 @@ def _storage(case: Case, finding: Finding) -> Remedy:
 
 
 def _preprocess(case: Case, finding: Finding) -> Remedy:
-    advice = "Move that work into the loader's workers, or onto the GPU."
+    advice = "Move that work into a DataLoader's workers, or onto the GPU."
     move, engine = Remedy(advice, regained(case, finding)), case.engine
     if not (
         case.on_gpu and engine.pin_memory is False and engine.batch_bytes and engine.batch_size
@@ -144,12 +146,12 @@ def _died(case: Case, finding: Finding) -> Remedy:
 
 
 def _write(case: Case, finding: Finding) -> Remedy:
-    advice = "Collect the results and save them once a slide, or in another thread."
+    advice = "Do that work once a slide, or in another thread."
     return Remedy(advice, regained(case, finding))
 
 
 def _startup(case: Case, finding: Finding) -> Remedy:
-    advice = "Keep one loader for many slides, or prepare the next slide during this one."
+    advice = "Keep one process and one loader for many slides, or prepare the next one early."
     if case.first_pass > finding.cost / 2 or len(case.timeline.loader_starts) == 1:
         advice = "That is paid once, so profile a longer run."
     return Remedy(advice, regained(case, finding))

@@ -114,7 +114,8 @@ def decode(case: Case) -> Finding | None:
 
 
 def _avoidable(case: Case) -> float:
-    return max(limit.DECODE_FLOOR, forecast.avoidable_decoding(case))
+    floor = limit.WATCHED_DECODE_FLOOR if case.watched else limit.DECODE_FLOOR
+    return max(floor, forecast.avoidable_decoding(case))
 
 
 def transform(case: Case) -> Finding | None:

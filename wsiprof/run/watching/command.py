@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,15 +15,19 @@ from wsiprof.hooks import site
 from wsiprof.hooks.channel import CHANNEL_VARIABLE
 from wsiprof.hooks.tracer import TRACER_VARIABLE
 
+INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 # A signal to a whole job reaches each of its processes within this long.
 _SPREAD_SECONDS = 0.05
 _WITNESS = """
 import os, signal, sys
-parent, numbers = int(sys.argv[1]), {int(number) for number in sys.argv[2:]}
-while os.getppid() == parent:
-    if received := signal.sigtimedwait(numbers, 0.5):
-        os.write(1, bytes([received.si_signo]))
+numbers = [int(number) for number in sys.argv[1:]]
+os.set_blocking(1, False)
+signal.set_wakeup_fd(1)
+for number in numbers:
+    signal.signal(number, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+sys.stdin.read()
 """
 
 
@@ -38,10 +41,10 @@ class _Witness:
     def __init__(self, numbers: list[signal.Signals]) -> None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
         try:
-            arguments = map(str, [os.getpid(), *map(int, numbers)])
+            arguments = (str(int(number)) for number in numbers)
             self._process = subprocess.Popen(
                 [sys.executable, "-IS", "-c", _WITNESS, *arguments],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
             )
@@ -56,19 +59,19 @@ class _Witness:
 
     def close(self) -> None:
         self._process.kill()
-        self._process.wait()
-        self._reports.close()
+        with self._process:  # Which closes its pipes and waits for it.
+            pass
 
 
 class Command:
     """It shares our terminal and process group. With a `log`, its output goes there instead."""
 
     def __init__(
-        self, argv: Sequence[str], env: Mapping[str, str], channel: Path, log: BinaryIO | None
+        self, argv: Sequence[str], given: Mapping[bytes, bytes], channel: Path, log: BinaryIO | None
     ) -> None:
         hooks = str(Path(site.__file__).parent)
-        env = {
-            **env,
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        env |= {
             "PYTHONPATH": os.pathsep.join(filter(None, [hooks, env.get("PYTHONPATH")])),
             CHANNEL_VARIABLE: str(channel),
             TRACER_VARIABLE: str(os.getpid()),
@@ -76,7 +79,8 @@ class Command:
         # A signal that we were started with ignored must stay so, for the command to inherit.
         numbers = [signal.Signals[name] for name in _RELAYED]
         numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-        self._received: Counter[int] = Counter()
+        self._received: set[int] = set()
+        self.interrupted_at: int | None = None
         self._witness = _Witness(numbers)
         self._handlers = {number: signal.signal(number, self._note) for number in numbers}
         try:
@@ -94,13 +98,15 @@ class Command:
         self.pid = self._process.pid
 
     def _note(self, number: int, _: object) -> None:
-        self._received[number] += 1
+        self._received.add(number)
+        if number in INTERRUPTIONS:
+            self.interrupted_at = time.monotonic_ns()
 
     def poll(self) -> int | None:
         """Pass on the signals that were sent to us alone, and return the exit code, if any."""
         if self._received and self._process.poll() is None:
             time.sleep(_SPREAD_SECONDS)
-            received, self._received = self._received, Counter()
+            received, self._received = self._received, set()
             shared = self._witness.signals()
             with suppress(ProcessLookupError):
                 for number in received:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from operator import attrgetter
 
 from wsiprof import events as ev
 from wsiprof.events.facts import UNSEEN, Engine
@@ -23,6 +24,7 @@ _MAX_EARLY_JOBS = 200_000
 class Lane:
     def __init__(self, number: int, catalogue: Catalogue, emit: ev.Emit) -> None:
         self.number = number
+        self.forgotten = 0
         self._emit = emit
         self._readers = Readers(number, catalogue, emit)
         self._turns: Turns | None = None
@@ -32,12 +34,12 @@ class Lane:
         self._model: m.Model | None = None
         self._engine: Engine | None = None
         self._largest = self._largest_bytes = self._counted = 0
-        self._ran = False
+        self._ran = self._modelless = False
         self._delivered: dict[int, tuple[m.Waited, Origin]] = {}
         self._early: deque[m.Job | m.Waited] = deque(maxlen=_MAX_EARLY_JOBS)
         self._warm_up: list[m.Pass] = []
         self._wait: m.Wait | None = None
-        self._said_waiting = 0
+        self._said_waiting = self._last_turn_ns = 0
 
     @property
     def started(self) -> bool:
@@ -85,16 +87,22 @@ class Lane:
                 self._said_waiting = now
                 self._emit(ev.Waiting(t=now, lane=self.number, start=since))
 
-    def finish(self, succeeded: bool) -> None:
+    def count_what_was_held(self) -> None:
+        """The command is over and no loop was found, so doubtful passes or reads count."""
         if self._warm_up and not self._early:
             self._end_warm_up()
-        elif not self._ran:
+        else:
             self._count_without_model()
+
+    def finish(self, succeeded: bool, stopped_at: int | None = None) -> None:
         if self._turns:
+            if not self._ran:
+                self._count_without_model()
             self._settle(self._turns.settle())
             # What a script does after its last batch is no stall, unless it was cut short there.
-            if succeeded or self._exhausted:
-                self._emit(ev.Phase(t=self._turns.end, lane=self.number, name="finish"))
+            end, patience = self._turns.end, max(SECOND, 2 * self._last_turn_ns)
+            if succeeded or self._exhausted or (stopped_at and stopped_at < end + patience):
+                self._emit(ev.Phase(t=end, lane=self.number, name="finish"))
 
     def _start(self, time: int) -> Turns:
         if self._turns is None:
@@ -111,6 +119,7 @@ class Lane:
         turns = self._start(loader.start)
         turns.note_wait(loader.start, loader.t)
         self._loader, self._starting, self._exhausted = loader, loader, False
+        self._counted = 0
         self._readers.start_loader(loader)
         self._announce(loader.t)
 
@@ -132,7 +141,11 @@ class Lane:
             self._delivered[waited.serial] = waited, origin
             self._delivered.pop(waited.serial - _MAX_REMEMBERED, None)
             self._announce(waited.t)
-        if not self._ran and (self._counted or len(self._delivered) > _LOOKAHEAD):
+        # A thread that prefetches can be any way ahead of a model that is slow to start.
+        ahead = _LOOKAHEAD if waited.in_loop else _MAX_REMEMBERED // 2
+        modelled = self._ran or (self._model is not None and self._model.fed)
+        if not modelled and (self._modelless or len(self._delivered) > ahead):
+            self._modelless = True
             self._count_without_model()
 
     def _add_job(self, job: m.Job) -> None:
@@ -141,6 +154,7 @@ class Lane:
         if job.place != "loader" and not job.read_ns:
             return
         if self._turns is None:
+            self.forgotten += len(self._early) == _MAX_EARLY_JOBS
             self._early.append(job)
             return
         self._readers.add(job)
@@ -175,7 +189,9 @@ class Lane:
 
     def _count_pass(self, turns: Turns, done: m.Pass) -> None:
         self._ran = True
-        tiles = 0 if done.serial is not None and done.serial <= self._counted else done.tiles
+        tiles = done.tiles
+        if done.serial is not None:  # Some were counted before it was known that there is a model.
+            tiles, self._counted = max(0, tiles - self._counted), max(0, self._counted - tiles)
         origin = self._readers.take_loose() if tiles or done.named else self._readers.latest
         if done.serial is not None and done.serial in self._delivered:
             waited, origin = self._delivered[done.serial]
@@ -187,19 +203,24 @@ class Lane:
     def _count_without_model(self) -> None:
         """With no model a batch is what the loader gave, and with no loader either, each job."""
         if self._turns is None and self._early:
-            jobs = [job for job in self._early if isinstance(job, m.Job)]
-            turns, self._early = self._start(self._early[0].start), deque()
-            self._announce(turns.end)
+            jobs = sorted(
+                (job for job in self._early if isinstance(job, m.Job)), key=attrgetter("t")
+            )
+            began, self._early = min(early.start for early in self._early), deque()
+            turns = self._start(began)
             for job in jobs:
+                self._add_job(job)
                 self._settle(turns.add_without_model(job.t, job.reads, self._readers.latest))
-        for serial, (waited, origin) in self._delivered.items():
+            self._announce(turns.end)
+        for waited, origin in self._delivered.values():
             assert self._turns is not None
             self._settle(self._turns.add_without_model(waited.t, waited.tiles or 0, origin))
-            self._counted = serial
+            self._counted += waited.tiles or 0
         self._delivered.clear()
 
     def _settle(self, batches: list[ev.Batch]) -> None:
         for batch in batches:
+            self._last_turn_ns = batch.t - batch.start
             self._emit(batch)
 
     def _announce(self, time: int) -> None:

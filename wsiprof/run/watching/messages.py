@@ -34,7 +34,7 @@ class Hello(Message, kw_only=True):
 class Loader(Span, kw_only=True):
     workers: list[int]
     prefetch: int
-    pin_memory: bool
+    pin_memory: bool | None
 
 
 class LoaderEnded(Message, kw_only=True):
@@ -58,11 +58,13 @@ class Waited(Span, kw_only=True):
     serial: int | None = None
     tiles: int | None = None
     nbytes: int = 0
+    in_loop: bool = True
 
 
 class Model(Message, kw_only=True):
     name: str
     weighted: bool
+    fed: bool
     device: str
     precision: str | None
     tile_size: int | None
@@ -85,19 +87,19 @@ class Job(Span, kw_only=True):
 
     place: Literal["loader", "loop", "elsewhere"]
     worker: int | None
-    thread: int
+    thread: int = 0
     tiles: int | None
     usage: dict[str, int | None]
     bytes_read: int | None
-    reads: int
+    reads: int = 0
     read_ns: int
-    open_ns: int
+    open_ns: int = 0
     read_cpu_ns: int
-    collate_ns: int
-    collate_cpu_ns: int
+    collate_ns: int = 0
+    collate_cpu_ns: int = 0
     pixels_covered: int
     pixels_decoded: int | None
-    pixels_if_cached: int | None
+    pixels_if_cached: int | None = None
     first: tuple[str, int, int, int] | None
     cells: list[int]
 
@@ -108,7 +110,7 @@ class Open(Span, kw_only=True):
 
 class Slide(Message, kw_only=True):
     path: str
-    library: Literal["openslide", "tiffslide", "cucim"]
+    library: Literal["blocks", "openslide", "tiffslide", "cucim"]
     level: int
     read_size: int
     cache_bytes: int | None

@@ -1,6 +1,7 @@
 """A lane's workers: their jobs as events, and which job each of the loader's batches came from."""
 
 from collections import defaultdict, deque
+from pathlib import Path
 from typing import Any
 
 from wsiprof import events as ev
@@ -18,8 +19,10 @@ class Readers:
         self._emit = emit
         self._jobs = self._delivered = 0
         self._loader_pids: list[int] = []
-        self._others: dict[tuple[int, int], int] = {}
-        self._undelivered: dict[int, deque[Origin]] = {}
+        self._others: list[tuple[tuple[int, int], int]] = []
+        self._undelivered: dict[int, deque[Origin]] = defaultdict(
+            lambda: deque(maxlen=_MAX_UNDELIVERED)
+        )
         self._opens: dict[int, deque[messages.Open]] = defaultdict(lambda: deque(maxlen=1024))
         self.latest = Origin()
         self.first_loose: Origin | None = None
@@ -30,7 +33,7 @@ class Readers:
 
     def start_loader(self, loader: messages.Loader) -> None:
         self._loader_pids, self._delivered = loader.workers, 0
-        self._undelivered = defaultdict(lambda: deque(maxlen=_MAX_UNDELIVERED))
+        self._undelivered.clear()
         self._emit(ev.WorkersStarted(t=loader.t, lane=self._lane, pids=loader.workers))
 
     def note_open(self, opened: messages.Open) -> None:
@@ -42,7 +45,7 @@ class Readers:
             self._emit(event)
         worker = job.worker or 0
         if job.place == "elsewhere":
-            worker = self._others.setdefault((job.pid, job.thread), len(self._others))
+            worker = self._number_of(job)
         if job.first:
             self.latest = Origin(self._catalogue.number(job.first[0]), *job.first[2:])
             for opened in self._opens.pop(job.pid, ()):
@@ -53,7 +56,7 @@ class Readers:
         if job.place != "loader":
             self.first_loose = self.first_loose or self.latest
         elif job.tiles:
-            self._undelivered.setdefault(worker, deque()).append(self.latest)
+            self._undelivered[worker].append(self.latest)
         usage: dict[str, Any] = job.usage
         reads = bool(job.read_ns)
         self._emit(
@@ -82,6 +85,23 @@ class Readers:
             )
         )
         self._jobs += 1
+
+    def _number_of(self, job: messages.Job) -> int:
+        """A reader of the script's own making takes the place of one that has ended."""
+        reader = job.pid, job.thread
+        known = [each for each, _ in self._others]
+        free = (
+            number
+            for number, (other, end) in enumerate(self._others)
+            if end <= job.start and not Path("/proc/{}/task/{}".format(*other)).exists()
+        )
+        number = known.index(reader) if reader in known else next(free, len(known))
+        self._others[number : number + 1] = [(reader, job.t)]
+        pids = [pid for (pid, _), _ in self._others]
+        if pids != [pid for pid, _ in known] and not self._loader_pids:
+            # Or the sampler would take them for strangers.
+            self._emit(ev.WorkersStarted(t=job.start, lane=self._lane, pids=pids))
+        return number
 
     def deliver(self) -> Origin:
         """A DataLoader takes its workers' batches in turn."""

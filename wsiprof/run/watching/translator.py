@@ -1,7 +1,8 @@
 """Sorts a command's processes into lanes, and hands each message to its lane."""
 
 import itertools
-from collections import deque
+from collections import defaultdict
+from operator import attrgetter
 from pathlib import Path
 
 from wsiprof import events as ev
@@ -28,7 +29,8 @@ class Translator:
         self._lane_pids: dict[int, int] = {}
         self._by_pid: dict[int, Lane] = {}
         self._hellos: dict[int, m.Hello] = {}
-        self._orphans: deque[m.Message] = deque(maxlen=_MAX_ORPHANS)
+        self._orphans: dict[int, list[m.Message]] = defaultdict(list)
+        self._orphan_count = self._forgotten = 0
         self._failed: set[str] = set()
 
     def translate(self, messages: list[m.Message], now: int) -> list[ev.Event]:
@@ -41,16 +43,28 @@ class Translator:
             lane.tick(now)
         return self._take()
 
-    def finish(self, now: int, succeeded: bool) -> list[ev.Event]:
+    def finish(self, now: int, succeeded: bool, stopped_at: int | None = None) -> list[ev.Event]:
+        if not any(lane.started for lane in self._lanes.values()):
+            self._count_what_was_held(now)
+        for lane in self._lanes.values():
+            lane.finish(succeeded, stopped_at)
+        if not any(lane.started for lane in self._lanes.values()):
+            text = _NOTHING_SEEN if succeeded else "the command ended before any loop was seen"
+            self._events.append(ev.Notice(t=now, message=text))
+        return self._take()
+
+    def _count_what_was_held(self, now: int) -> None:
         if not self._lanes and self._orphans:  # A script that only reads.
-            lane = self._open_lane(self._root, self._orphans[0].t)
-            for message in self._orphans:
+            held = sorted(itertools.chain(*self._orphans.values()), key=attrgetter("t"))
+            lane = self._open_lane(self._root, held[0].t)
+            for message in held:
                 lane.add(message)
         for lane in self._lanes.values():
-            lane.finish(succeeded)
-        if not any(lane.started for lane in self._lanes.values()):
-            self._events.append(ev.Notice(t=now, message=_NOTHING_SEEN))
-        return self._take()
+            lane.count_what_was_held()
+            self._forgotten += lane.forgotten
+        if self._forgotten:
+            text = f"{self._forgotten:,} reads were left out; with no loop, only so many are kept"
+            self._events.append(ev.Notice(t=now, message=text))
 
     def _take(self) -> list[ev.Event]:
         events = self._events.copy()
@@ -76,8 +90,11 @@ class Translator:
             case _:
                 if lane := self._lane_for(message):
                     lane.add(message)
+                elif self._orphan_count < _MAX_ORPHANS:
+                    self._orphan_count += 1
+                    self._orphans[message.pid].append(message)
                 else:
-                    self._orphans.append(message)
+                    self._forgotten += isinstance(message, m.Job)
 
     def _lane_for(self, message: m.Message) -> Lane | None:
         hello = self._hellos.get(message.pid)
@@ -98,8 +115,12 @@ class Translator:
             self._adopt_orphans()
 
     def _adopt_orphans(self) -> None:
-        for _ in range(len(self._orphans)):
-            self._route(self._orphans.popleft())
+        for pid in list(self._orphans):
+            if self._lane_for(self._orphans[pid][-1]):
+                messages = self._orphans.pop(pid)
+                self._orphan_count -= len(messages)
+                for message in messages:
+                    self._route(message)
 
     def _open_lane(self, pid: int, time: int) -> Lane:
         """A rank gets its own number. A lane whose process has ended is taken over."""

@@ -40,6 +40,10 @@ class Turns:
 
     def note_wait(self, start: int, end: int) -> None:
         self._waits_seen = True
+        # Many readers' spans overlap, and merging them keeps the list short.
+        while self._waits and start < self._waits[-1][1] and self._waits[-1][0] < end:
+            first, last = self._waits.pop()
+            start, end = min(start, first), max(end, last)
         self._waits.append((start, end))
 
     def add_pass(self, start: int, end: int, tiles: int, origin: Origin) -> list[Batch]:

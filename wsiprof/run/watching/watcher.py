@@ -1,7 +1,6 @@
 """The recorder of a watched command. Whatever goes wrong here, the command goes on."""
 
 import os
-import signal
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -12,17 +11,18 @@ import msgspec
 
 from wsiprof import children
 from wsiprof.errors import InputError, first_line
-from wsiprof.events import End, Ending, RunClock
+from wsiprof.events import End, Ending, Notice, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS
 from wsiprof.run.scribe import Scribe
-from wsiprof.run.watching.command import Command
+from wsiprof.run.watching.command import INTERRUPTIONS, Command
 from wsiprof.run.watching.messages import Mailbox
 from wsiprof.run.watching.translator import Translator
 from wsiprof.store.journal import Journal
 from wsiprof.store.layout import log_path
+from wsiprof.units import SECOND, number
 
-_INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SUSPENDED_NS = SECOND
 
 
 class Outcome(NamedTuple):
@@ -36,7 +36,7 @@ class Watcher:
     """Claims the path and starts the command at once. With `logged`, its output goes to a file."""
 
     def __init__(
-        self, run: Run, out: Path, argv: Sequence[str], env: Mapping[str, str], logged: bool
+        self, run: Run, out: Path, argv: Sequence[str], env: Mapping[bytes, bytes], logged: bool
     ) -> None:
         self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
         self._clock = RunClock(run.monotonic_origin_ns)
@@ -76,17 +76,28 @@ class Watcher:
             samples = scribe.sample(last=code is not None)
             events = translator.translate(self._mailbox.read(), now)
             if code is not None:
-                events += translator.finish(now, succeeded=not code)
+                stopped = self._command.interrupted_at
+                events += translator.finish(now, not code, stopped and stopped - self._clock.origin)
             scribe.write([*events, *samples])
             if code is not None:
-                scribe.finish(_ending(self._clock.now(), code))
+                scribe.finish(self._ending(code))
                 return code
+            before = self._clock.now()
             scribe.pause()
+            if (slept := self._clock.now() - before) > _SUSPENDED_NS:
+                text = f"wsiprof was suspended for {number(slept / SECOND)} s, as by Ctrl-Z;"
+                text += " if the command was too, that time is in its figures"
+                scribe.write([Notice(t=before, message=text)])
 
-
-def _ending(now: int, code: int) -> End:
-    status: Ending = "failed" if code else "complete"
-    if -code in _INTERRUPTIONS or code - 128 in _INTERRUPTIONS:
-        status = "interrupted"
-    message = f"the command {children.describe_exit(code)}" if status == "failed" else None
-    return End(t=now, status=status, message=message, exit_code=code)
+    def _ending(self, code: int) -> End:
+        status: Ending = "failed" if code else "complete"
+        signalled = -code in INTERRUPTIONS or code - 128 in INTERRUPTIONS
+        if signalled or (code and self._command.interrupted_at):
+            status = "interrupted"
+        message = f"the command {children.describe_exit(code)}"
+        if self._run.settings["logged"]:
+            message += f"; its output is in {log_path(self._journal.path)}"
+        now = self._clock.now()
+        return End(
+            t=now, status=status, message=message if status == "failed" else None, exit_code=code
+        )
