@@ -3,17 +3,20 @@
 Hyperthreads, turbo and memory bandwidth all play a part, and a virtual machine shows none of them.
 """
 
+import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from statistics import fmean
 
 import imagecodecs
 import numpy as np
 
 _REFERENCE_SIDE = 256
 _CROWDING_SIDE = 1024
-_SPELL_SECONDS = 0.05
-_ROUNDS = 2
+_SPELL_SECONDS = 0.1
 
 
 @cache
@@ -37,12 +40,19 @@ def reference_ns() -> int:
     return round(_decode_ns(_REFERENCE_SIDE))
 
 
+def _decode_on(core: int, start: threading.Barrier) -> float:
+    # The scheduler would take longer than the whole spell to spread the threads out.
+    with suppress(OSError):
+        os.sched_setaffinity(0, {core})
+    start.wait()
+    _decode_ns(_CROWDING_SIDE, _SPELL_SECONDS)
+    return _decode_ns(_CROWDING_SIDE, _SPELL_SECONDS)
+
+
 def measure_crowding(threads: int) -> float:
     """CPU time for a decode beside this many threads, over the time for one alone."""
-    alone = crowded = 0.0
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(_ROUNDS):
-            alone += _decode_ns(_CROWDING_SIDE, _SPELL_SECONDS)
-            spells = pool.map(_decode_ns, [_CROWDING_SIDE] * threads, [_SPELL_SECONDS] * threads)
-            crowded += sum(spells) / threads
+    cores = sorted(os.sched_getaffinity(0))[:threads]
+    alone = _decode_ns(_CROWDING_SIDE, _SPELL_SECONDS)
+    with ThreadPoolExecutor(len(cores)) as pool:
+        crowded = fmean(pool.map(partial(_decode_on, start=threading.Barrier(len(cores))), cores))
     return max(1.0, crowded / alone)

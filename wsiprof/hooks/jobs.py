@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from . import channel, meter
@@ -45,7 +46,18 @@ class Job:
         self.pixels_if_cached: int | None = None
         self.first: tuple[str, int, int, int] | None = None
         self.cells: set[int] = set()
+        #: Reads like the last one, and what will count them. Straight after a decode the
+        #: processor's caches are cold, so counting them together costs a fraction.
+        self.series: tuple[Any, ...] | None = None
+        self.places: list[Any] = []
+        self.count_places: Callable[[list[Any]], object] | None = None
         _current.job = self
+
+    def end_series(self) -> None:
+        places, self.places, self.series = self.places, [], None
+        count, self.count_places = self.count_places, None
+        if count and places:
+            count(places)
 
     def add_time(self, began: int, cpu_began: int, opening: bool = False) -> None:
         self._last_read = ended, cpu = channel.now(), self.cpu_clock()
@@ -62,6 +74,7 @@ class Job:
 
     def end(self, tiles: int | None) -> None:
         _current.job = None
+        self.end_series()
         usage: dict[str, Any] = meter.since(self._usage, self._whole_process)
         ended, read = channel.now(), meter.bytes_read(self._whole_process)
         if self.place == "loop":  # What follows the last read is the loop's own work.

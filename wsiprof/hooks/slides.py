@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import channel, jobs, layouts
 from .decode_model import LARGE_CACHE, MAP_CELLS, OPENSLIDE_DEFAULT_CACHE, BlockCache
@@ -34,12 +34,6 @@ class _Handle:
         self.library = library
         self.cache_bytes = OPENSLIDE_DEFAULT_CACHE if library == "openslide" else None
         self.caches: dict[int, list[BlockCache]] = {}
-
-
-class _Timing(NamedTuple):
-    job: jobs.Job
-    began: int
-    cpu_began: int
 
 
 _handles: weakref.WeakKeyDictionary[Any, _Handle] = weakref.WeakKeyDictionary()
@@ -71,13 +65,13 @@ def install_cucim(clara: ModuleType) -> None:
     _install(clara.CuImage, "cucim", _cucim_region)
     # A read of many locations returns at once, and its regions are waited for one by one.
     HOOK.patch(
-        sys.modules["cucim.clara._cucim"].CuImageIterator, "__next__", _begin_more, _end_more
+        sys.modules["cucim.clara._cucim"].CuImageIterator, "__next__", _begin_read, _end_more
     )
 
 
 def _install(slide: type, library: str, region: Callable[..., Region | None]) -> None:
     HOOK.patch(slide, "__init__", partial(_begin_open, library), _end_open)
-    HOOK.patch(slide, "read_region", partial(_begin_read, library, region), _end_read)
+    HOOK.patch(slide, "read_region", _begin_read, partial(_end_read, library, region))
 
 
 def _region(location: Any = None, level: Any = 0, size: Any = None, **_: Any) -> Region | None:
@@ -123,23 +117,30 @@ def _set_cache(args: Arguments, kwargs: dict[str, Any]) -> None:
         handle.cache_bytes, handle.caches = int(cache._capacity), {}
 
 
-def _start_timing() -> _Timing:
+def _begin_read(args: Arguments, kwargs: dict[str, Any]) -> Any:
     job = jobs.current() or jobs.Job("loop" if LOOP.is_here() else "elsewhere", bool(POOLED))
-    return _Timing(job, channel.now(), job.cpu_clock())
+    return args, kwargs, job, channel.now(), job.cpu_clock()
 
 
-def _begin_read(library: str, region: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    return library, region, args, kwargs, _start_timing()
-
-
-def _end_read(token: Any, _: object, error: BaseException | None) -> None:
-    library, region, args, kwargs, (job, began, cpu_began) = token
+def _end_read(library: str, region: Any, token: Any, _: object, error: Any) -> None:
+    args, kwargs, job, began, cpu_began = token
     # The arguments are looked at only once the library has accepted them.
     if error is None and (wanted := region(*args[1:], **kwargs)):
-        handle = _handles.get(args[0]) or _handles.setdefault(args[0], _Handle("unnamed", library))
-        if _count(job, args[0], handle, *wanted):
+        slide, (places, level, size) = args[0], wanted
+        series = slide, int(level), int(size[0]), int(size[1])
+        if series == job.series:
+            job.places.extend(places)
             job.add_time(began, cpu_began)
-            if job.place != "loader":
+            return
+        job.end_series()
+        handle = _handles.get(slide) or _handles.setdefault(slide, _Handle("unnamed", library))
+        if layout := _tile_layout(job, handle, *series):
+            job.add_time(began, cpu_began)
+            count = partial(_count, job, handle, layout, *series[1:])
+            count(places)
+            if job.place == "loader":
+                job.series, job.count_places = series, partial(HOOK.call, count)
+            else:
                 LOOP.note_input()
     if job.reads or job.place == "loader":
         job.end_if_due()
@@ -147,13 +148,10 @@ def _end_read(token: Any, _: object, error: BaseException | None) -> None:
         job.end(0)
 
 
-def _begin_more(args: Arguments, _: object) -> _Timing | None:
-    return _start_timing()
-
-
-def _end_more(timing: _Timing, _: object, error: BaseException | None) -> None:
-    timing.job.add_time(timing.began, timing.cpu_began)
-    timing.job.end_if_due()
+def _end_more(token: Any, *_: object) -> None:
+    job, began, cpu_began = token[2:]
+    job.add_time(began, cpu_began)
+    job.end_if_due()
 
 
 def _layout(slide: Any, handle: _Handle, level: int) -> layouts.Layout:
@@ -168,22 +166,33 @@ def _layout(slide: Any, handle: _Handle, level: int) -> layouts.Layout:
     return _layouts[handle.path, level]
 
 
-def _count(
-    job: jobs.Job, slide: Any, handle: _Handle, places: Any, level: int, size: Sequence[int]
-) -> bool:
-    """Add a read's pixels to the job, unless it was not for tiles."""
-    level, (width, height) = int(level), map(int, size)
+def _tile_layout(
+    job: jobs.Job, handle: _Handle, slide: Any, level: int, width: int, height: int
+) -> layouts.Layout | None:
+    """The level's layout, unless the read was not for tiles."""
     try:
         layout = _layout(slide, handle, level)
     except IndexError:  # OpenSlide answers for a level that does not exist, with a blank.
-        return False
+        return None
     if job.place != "loader" and width * height >= _OVERVIEW * layout.size[0] * layout.size[1]:
-        return False
+        return None
     if (handle.path, level) not in _told:
         _told.add((handle.path, level))
         reading = {"level": level, "read_size": width, "cache_bytes": handle.cache_bytes}
         facts = {"path": handle.path, "library": handle.library, **reading, **layout._asdict()}
         channel.queue("slide", t=channel.now(), **facts)
+    return layout
+
+
+def _count(
+    job: jobs.Job,
+    handle: _Handle,
+    layout: layouts.Layout,
+    level: int,
+    width: int,
+    height: int,
+    places: Any,
+) -> None:
     if layout.block and level not in handle.caches:
         sizes = (handle.cache_bytes or 0, LARGE_CACHE)
         handle.caches[level] = [BlockCache(layout.size, layout.block, each) for each in sizes]
@@ -202,4 +211,3 @@ def _count(
                 decoded, if_cached = (cache.pixels_decoded(*area) for cache in handle.caches[level])
             job.pixels_decoded = (job.pixels_decoded or 0) + decoded
             job.pixels_if_cached = (job.pixels_if_cached or 0) + if_cached
-    return True
