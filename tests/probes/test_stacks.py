@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from wsiprof.events import RunClock
-from wsiprof.probes.stacks import Role, StackProbe, explain_failure, why_no_stacks
+from wsiprof.probes.py_spy_output import Role
+from wsiprof.probes.stacks import StackProbe, explain_failure, why_no_stacks
 
 from support import wait_for
 
@@ -30,7 +31,8 @@ rest()
 DUMP_A_PRIVATE_PROCESS = """
 import os, subprocess, sys
 from wsiprof.events import RunClock
-from wsiprof.probes.stacks import Role, StackProbe
+from wsiprof.probes.py_spy_output import Role
+from wsiprof.probes.stacks import StackProbe
 command = [sys.executable, "-c", sys.argv[1], str(os.getpid()), "private"]
 with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
     target.stdout.readline()

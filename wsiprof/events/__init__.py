@@ -4,49 +4,28 @@ Every time is in nanoseconds of the monotonic clock since the run began. `t` is 
 ended or was read. What is unknown is None, never 0.
 """
 
-import re
-import time
-from collections.abc import Callable
 from typing import Literal
 
-import msgspec
-
-from wsiprof.events.facts import Engine, Gpu, KernelTrace, Slide, SlideMap, ThreadStack
+from wsiprof.events.base import Emit as Emit
+from wsiprof.events.base import Event as Event
+from wsiprof.events.base import RunClock as RunClock
+from wsiprof.events.base import kind_name as kind_name
+from wsiprof.events.facts import Engine, Gpu, KernelTrace, Slide, SlideMap
+from wsiprof.events.samples import GpuBusy as GpuBusy
+from wsiprof.events.samples import GpuIdentified as GpuIdentified
+from wsiprof.events.samples import GpuProcesses as GpuProcesses
+from wsiprof.events.samples import GpuSample as GpuSample
+from wsiprof.events.samples import GpuUnused as GpuUnused
+from wsiprof.events.samples import LoopSample as LoopSample
+from wsiprof.events.samples import Pressure as Pressure
+from wsiprof.events.samples import StackDump as StackDump
+from wsiprof.events.samples import StackSamples as StackSamples
+from wsiprof.events.samples import SystemSample as SystemSample
 
 PhaseName = Literal["startup", "model_load", "tiling", "warmup", "steady", "trace", "finish"]
 Ending = Literal["complete", "interrupted", "failed"]
 Status = Literal["running", "complete", "interrupted", "failed"]
 RESOURCES = ("cpu", "memory", "io")
-
-
-class RunClock:
-    """The monotonic clock is one for all processes, so each needs only the run's origin."""
-
-    def __init__(self, origin: int | None = None) -> None:
-        self.origin = time.monotonic_ns() if origin is None else origin
-
-    def now(self) -> int:
-        return time.monotonic_ns() - self.origin
-
-
-def kind_name(class_name: str) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
-
-
-class Event(
-    msgspec.Struct,
-    frozen=True,
-    kw_only=True,
-    omit_defaults=True,
-    tag_field="kind",
-    tag=kind_name,
-    gc=False,
-):
-    t: int
-    lane: int = 0
-
-
-Emit = Callable[[Event], None]
 
 
 class Phase(Event, frozen=True, kw_only=True):
@@ -216,51 +195,6 @@ class Waiting(Event, frozen=True, kw_only=True):
     start: int
 
 
-class Pressure(msgspec.Struct, frozen=True, array_like=True):
-    """The kernel's running PSI totals, in microseconds."""
-
-    cpu_some: int | None = None
-    cpu_full: int | None = None
-    memory_some: int | None = None
-    memory_full: int | None = None
-    io_some: int | None = None
-    io_full: int | None = None
-
-
-class SystemSample(Event, frozen=True, kw_only=True):
-    """PSI, and the engine's process tree. CPU time and faults are running totals.
-
-    Workers are named by pid, since a sample may cross the news that they were replaced.
-    `blocked_pids` are in uninterruptible sleep. The rest are running totals too: what processes
-    that are neither a loop nor a worker took of the run's cores, and how much of that in the
-    kernel; what the hypervisor took; and the periods of the tightest CPU quota.
-    """
-
-    host: Pressure | None = None
-    cgroup: Pressure | None = None
-    cpu_ns: int | None = None
-    rss_bytes: int | None = None
-    minor_faults: int | None = None
-    major_faults: int | None = None
-    stopped_pids: tuple[int, ...] = ()
-    dead_pids: tuple[int, ...] = ()
-    blocked_pids: tuple[int, ...] = ()
-    others_cpu_ns: int | None = None
-    others_kernel_ns: int | None = None
-    steal_ns: int | None = None
-    quota_periods: int | None = None
-    throttled_periods: int | None = None
-
-
-class LoopSample(Event, frozen=True, kw_only=True):
-    """Running totals for the loop's thread, and for all the threads of its process."""
-
-    cpu_ns: int
-    run_queue_ns: int
-    threads_cpu_ns: int
-    threads_run_queue_ns: int
-
-
 class GilProbe(Event, frozen=True, kw_only=True):
     """The loop let go of the GIL and waited this long to get it back from the thread `holder`."""
 
@@ -268,66 +202,8 @@ class GilProbe(Event, frozen=True, kw_only=True):
     holder: str | None = None
 
 
-class StackDump(Event, frozen=True, kw_only=True):
-    """One process's threads when a stall was noticed. With no `worker`, it is the loop's."""
-
-    pid: int
-    threads: list[ThreadStack]
-    worker: int | None = None
-
-
-class StackSamples(Event, frozen=True, kw_only=True):
-    """How often each stack was seen since `start`.
-
-    A stack is indexes into `frames`, outermost first, and begins with its thread's name.
-    """
-
-    start: int
-    role: Literal["loop", "workers"]
-    frames: list[str]
-    stacks: list[tuple[list[int], int]]
-
-
 class KernelTraced(Event, frozen=True, kw_only=True):
     trace: KernelTrace
-
-
-class GpuIdentified(Event, frozen=True, kw_only=True):
-    """The engine's GPU, with what NVML adds to its description."""
-
-    gpu: Gpu
-
-
-class GpuSample(Event, frozen=True, kw_only=True):
-    """NVML's readings of the whole device. `clock_events` is its bit mask of reasons."""
-
-    utilization: float | None = None
-    memory_bytes: int | None = None
-    power_w: float | None = None
-    sm_clock_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-    temperature_c: int | None = None
-    clock_events: int | None = None
-
-
-class GpuBusy(Event, frozen=True, kw_only=True):
-    """The driver's own record: a kernel ran for `fraction` of the time from `start` to `t`."""
-
-    start: int
-    fraction: float
-
-
-class GpuProcesses(Event, frozen=True, kw_only=True):
-    """How many other processes have the GPU open, and the share of time that they kept it busy."""
-
-    others: int
-    others_busy: float | None = None
-
-
-class GpuUnused(Event, frozen=True, kw_only=True):
-    """The model is on the CPU, though NVML lists this GPU."""
-
-    name: str
 
 
 class Limit(Event, frozen=True, kw_only=True):

@@ -10,7 +10,8 @@ from wsiprof.probes.cores import CoreProbe, ThreadsProbe
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
-from wsiprof.probes.stacks import Role, StackProbe
+from wsiprof.probes.py_spy_output import Role
+from wsiprof.probes.stacks import StackProbe
 
 TICK_SECONDS = 0.1
 _TICKS_PER_SYSTEM_SAMPLE = 2

@@ -10,51 +10,23 @@ import signal
 import subprocess
 import sysconfig
 import time
-from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from wsiprof.errors import first_line
-from wsiprof.events import Event, RunClock, StackDump, StackSamples
-from wsiprof.events.facts import ThreadStack
+from wsiprof.events import Event, RunClock, StackDump
 from wsiprof.hooks.tracer import allow_stack_dumps
+from wsiprof.probes.py_spy_output import Role, parse_dump, parse_samples
 
 SAMPLES_PER_SECOND = 20
 # py-spy writes only when it ends. The first spans are short, so that the view fills early.
 _SPAN_SECONDS = (1, 2, 3, 5)
 _MAX_DUMPED_PROCESSES = 17
-_MAX_DUMPED_FRAMES = 24
 _DUMP_TIMEOUT_SECONDS = 10
 _DUMP_TRIES = 4
 _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
-# A sample begins with its process's ancestry, whose command lines may hold anything, newlines too.
-_SAMPLE = re.compile(r'";thread \(\w+\)(?:: )?([^;\n]*);(.*) (\d+)$', re.MULTILINE)
-_PROCESS = re.compile(r'process (\d+):"')
-
-
-class Role(NamedTuple):
-    """What a process is to the run. With no `worker`, it runs the lane's loop."""
-
-    lane: int
-    worker: int | None = None
-
-
-class _Frame(msgspec.Struct):
-    name: str
-    filename: str
-    short_filename: str | None
-    line: int
-
-
-class _Thread(msgspec.Struct):
-    thread_name: str | None
-    active: bool
-    owns_gil: bool
-    frames: list[_Frame]
 
 
 def find_py_spy() -> str | None:
@@ -173,12 +145,12 @@ class StackProbe:
             roles.update(self._roles)
             if force or call.process.poll() is not None:
                 self._span = None
-                events += _parse_samples(self._outcome(call), roles, start, self._clock.now())
+                events += parse_samples(self._outcome(call), roles, start, self._clock.now())
         return events
 
     def _finish_dump(self, dump: _Dump, last_try: bool) -> list[Event]:
         pid = dump.call.pid
-        if threads := _parse_dump(self._outcome(dump.call, last_try)):
+        if threads := parse_dump(self._outcome(dump.call, last_try)):
             return [StackDump(t=dump.asked, pid=pid, threads=threads, **dump.role._asdict())]
         # A running process can change its stack while that is being read.
         if not last_try and _is_alive(pid) and (call := self._call("dump", pid, "--json")):
@@ -218,45 +190,3 @@ def why_no_stacks() -> str | None:
 
 def _is_alive(pid: int) -> bool:
     return Path(f"/proc/{pid}/exe").exists()
-
-
-def _parse_dump(text: str) -> list[ThreadStack]:
-    try:
-        threads = msgspec.json.decode(text, type=list[_Thread])
-    except msgspec.DecodeError:
-        return []
-    return [
-        ThreadStack(
-            # py-spy finds names through `threading`, and lists the main thread last.
-            name=thread.thread_name or ("MainThread" if thread is threads[-1] else "unnamed"),
-            running=thread.active,
-            owns_gil=thread.owns_gil,
-            frames=[
-                f"{frame.name} ({frame.short_filename or frame.filename}:{frame.line})"
-                for frame in thread.frames[:_MAX_DUMPED_FRAMES]
-            ],
-        )
-        for thread in reversed(threads)
-    ]
-
-
-def _parse_samples(text: str, roles: Mapping[int, Role], start: int, end: int) -> list[Event]:
-    counts: dict[tuple[int, Literal["loop", "workers"]], Counter[tuple[str, ...]]]
-    counts = defaultdict(Counter)
-    position = 0
-    for match in _SAMPLE.finditer(text):
-        ancestry, position = _PROCESS.findall(text, position, match.start()), match.end()
-        if ancestry and (role := roles.get(int(ancestry[-1]))):
-            stack = (match[1] or "MainThread", *match[2].split(";"))
-            counts[role.lane, "loop" if role.worker is None else "workers"][stack] += int(match[3])
-    events: list[Event] = []
-    for (lane, name), seen in counts.items():
-        numbers: dict[str, int] = {}
-        stacks = [
-            ([numbers.setdefault(frame, len(numbers)) for frame in stack], count)
-            for stack, count in seen.items()
-        ]
-        events.append(
-            StackSamples(t=end, lane=lane, start=start, role=name, frames=[*numbers], stacks=stacks)
-        )
-    return events

@@ -1,0 +1,79 @@
+"""What py-spy prints, as events."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from wsiprof.events import Event, StackSamples
+from wsiprof.events.facts import ThreadStack
+
+_MAX_DUMPED_FRAMES = 24
+# A sample begins with its process's ancestry, whose command lines may hold anything, newlines too.
+_SAMPLE = re.compile(r'";thread \(\w+\)(?:: )?([^;\n]*);(.*) (\d+)$', re.MULTILINE)
+_PROCESS = re.compile(r'process (\d+):"')
+
+
+class Role(NamedTuple):
+    """What a process is to the run. With no `worker`, it runs the lane's loop."""
+
+    lane: int
+    worker: int | None = None
+
+
+class _Frame(msgspec.Struct):
+    name: str
+    filename: str
+    short_filename: str | None
+    line: int
+
+
+class _Thread(msgspec.Struct):
+    thread_name: str | None
+    active: bool
+    owns_gil: bool
+    frames: list[_Frame]
+
+
+def parse_dump(text: str) -> list[ThreadStack]:
+    try:
+        threads = msgspec.json.decode(text, type=list[_Thread])
+    except msgspec.DecodeError:
+        return []
+    return [
+        ThreadStack(
+            # py-spy finds names through `threading`, and lists the main thread last.
+            name=thread.thread_name or ("MainThread" if thread is threads[-1] else "unnamed"),
+            running=thread.active,
+            owns_gil=thread.owns_gil,
+            frames=[
+                f"{frame.name} ({frame.short_filename or frame.filename}:{frame.line})"
+                for frame in thread.frames[:_MAX_DUMPED_FRAMES]
+            ],
+        )
+        for thread in reversed(threads)
+    ]
+
+
+def parse_samples(text: str, roles: Mapping[int, Role], start: int, end: int) -> list[Event]:
+    counts: dict[tuple[int, Literal["loop", "workers"]], Counter[tuple[str, ...]]]
+    counts = defaultdict(Counter)
+    position = 0
+    for match in _SAMPLE.finditer(text):
+        ancestry, position = _PROCESS.findall(text, position, match.start()), match.end()
+        if ancestry and (role := roles.get(int(ancestry[-1]))):
+            stack = (match[1] or "MainThread", *match[2].split(";"))
+            counts[role.lane, "loop" if role.worker is None else "workers"][stack] += int(match[3])
+    events: list[Event] = []
+    for (lane, name), seen in counts.items():
+        numbers: dict[str, int] = {}
+        stacks = [
+            ([numbers.setdefault(frame, len(numbers)) for frame in stack], count)
+            for stack, count in seen.items()
+        ]
+        events.append(
+            StackSamples(t=end, lane=lane, start=start, role=name, frames=[*numbers], stacks=stacks)
+        )
+    return events
