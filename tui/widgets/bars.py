@@ -105,14 +105,16 @@ class TabBar(Drawn):
     def draw(self, canvas: Canvas, frame: Frame) -> None:
         x, needed = 0, sum(len(title) + 4 for title in self._titles) + _LEAST_TRACK
         for number, title in enumerate(self._titles):
-            label = f"{title} "
-            if number != self.current and needed > canvas.width:
-                label = title if needed - len(self._titles) <= canvas.width else title[:4]
+            # Tabs give up their padding, and then their inner space, before the track does.
+            squeeze = (
+                0 if number == self.current else -((canvas.width - needed) // len(self._titles))
+            )
+            digit, label = f" {number + 1}{' ' * (squeeze < 2)}", f"{title}{' ' * (squeeze < 1)}"
             start, alarm = x, title == "Alerts" and frame.snapshot.stalls
             key, name = Ink("accent"), Ink("bad", bold=True) if alarm else MUTED
             if number == self.current:
                 key = name = Ink("accent", bold=True, reverse=True)
-            x = canvas.runs(x, 0, [(f" {number + 1} ", key), (label, name)])
+            x = canvas.runs(x, 0, [(digit, key), (label, name)])
             canvas.area(start, 0, x - start).on_click(f"app.show_view({number})")
         self._track(canvas.area(x + 1, 0, canvas.width - x - 2), frame)
 
