@@ -82,6 +82,10 @@ def sample_cost(plan: ReadPlan) -> BlocksCost:
     return BlocksCost(tile_ns, max(0, spent[0] - spent[1]), count, round(fmean(references)))
 
 
+def sample_tile_cost(plan: ReadPlan) -> int | None:
+    return sample_cost(plan).tile_ns
+
+
 def _compare(source: Source, block: Ints) -> None:
     level, size = source.level, source.size
     assert level.block is not None and source.format is not None

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from wsiprof.engine.readers.tiff import BlockFormat
 from wsiprof.engine.slides import Ints, Level, Pixels
+from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE as OPENSLIDE_DEFAULT_CACHE
 
 # Columns of `Job.targets`.
 GROUP, X, Y, BATCH, ROW = range(5)
