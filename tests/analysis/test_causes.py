@@ -9,7 +9,7 @@ from msgspec.structs import replace
 import wsiprof
 from wsiprof import events as ev
 from wsiprof.analysis.summary import summarise
-from wsiprof.analysis.verdict import judge
+from wsiprof.analysis.verdict import judge, suggestions
 from wsiprof.analysis.window import measure
 from wsiprof.events.facts import ThreadStack
 from wsiprof.units import GIB, MIB, MS, SECOND
@@ -212,3 +212,8 @@ def test_a_queue_that_does_not_fit_in_dev_shm(free, kinds):
     ready = next(event for event in script.events if isinstance(event, ev.EngineReady))
     script.add(ev.EngineReady, engine=replace(ready.engine, shm_queue_bytes=GIB))
     assert list(warnings_of(script)) == kinds
+
+
+def test_a_healthy_runs_ceiling_is_not_offered_as_a_gain():
+    verdict = verdict_of(Script().batches(100))
+    assert suggestions(verdict, rate=2000) == [verdict.advice]

@@ -327,7 +327,8 @@ async def test_a_watched_run_shows_its_lanes_its_reads_and_its_output(slide, tmp
     code = """
 import openslide, os, sys, time, wsiprof
 rank = int(os.fork() == 0)
-os.environ["LOCAL_RANK"], slide = str(rank), openslide.OpenSlide(sys.argv[1])
+os.environ["LOCAL_RANK"] = str(rank)
+slide = openslide.OpenSlide(sys.argv[1])
 for x in range(0, 1000 + 1000 * rank, 100):
     slide.read_region((x, 0), 0, (100, 100))
     with wsiprof.stage("forward", tiles=1): time.sleep(0.05)

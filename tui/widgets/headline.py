@@ -53,7 +53,7 @@ def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
             verdict, rate = alert.verdict, None
 
     width = canvas.width - 4
-    flags, predicted = verdict.flags, verdict.predicted_tiles_per_second
+    flags, predicted = verdict.flags, verdict.rate_if_followed
     remedy = suggestion(flags, verdict.advice, predicted, rate)
     if len(remedy) > width and flags:
         remedy = suggestion(flags, "", predicted, rate).strip()

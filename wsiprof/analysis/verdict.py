@@ -32,6 +32,11 @@ class Verdict:
     predicted_tiles_per_second: float | None = None
     alternatives: list[Alternative] = field(default_factory=list)
 
+    @property
+    def rate_if_followed(self) -> float | None:
+        """A healthy run's prediction is its ceiling, which no advice leads to."""
+        return None if self.cause == "model" else self.predicted_tiles_per_second
+
 
 def judge(timeline: Timeline, window: Window | None, leading: str | None = None) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
@@ -133,7 +138,7 @@ def _unknown(*evidence: str) -> tuple[Finding, Remedy]:
 
 def suggestions(verdict: Verdict, rate: float | None) -> list[str]:
     """A line for the advice, and one for each alternative."""
-    first = suggestion(verdict.flags, verdict.advice, verdict.predicted_tiles_per_second, rate)
+    first = suggestion(verdict.flags, verdict.advice, verdict.rate_if_followed, rate)
     return [first] + [
         suggestion(other.flags, f"Or: {other.advice}", other.predicted_tiles_per_second, rate)
         for other in verdict.alternatives
