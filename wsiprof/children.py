@@ -15,6 +15,7 @@ from typing import Any
 
 from wsiprof.hooks.tracer import allow_stack_dumps
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PARENT_VARIABLE = "WSIPROF_PARENT"
 _PR_SET_PDEATHSIG = 1
 
@@ -48,7 +49,7 @@ def become_helper() -> None:
     """Leave stopping to the parent: terminals and schedulers signal every process of a job."""
     die_with_parent()
     allow_stack_dumps()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

@@ -7,7 +7,7 @@ from wsiprof.analysis.stalls import Stall
 from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.verdict import Verdict, judge
-from wsiprof.analysis.window import measure
+from wsiprof.analysis.window import measure, rate_before
 from wsiprof.events import StackDump
 
 
@@ -57,11 +57,8 @@ def _judge_stall(timeline: Timeline, stall: Stall, end: int) -> Verdict:
         return Verdict("unknown", verdict.evidence, PLAIN_ADVICE["unknown"])
     if verdict.predicted_tiles_per_second and not verdict.flags:
         # What is left of a stall says little about the rate without it, and the time before does.
-        usual = measure(timeline, stall.start - RECENT_NS, stall.start)
-        rate = usual.tiles_per_second if usual else None
-        verdict = replace(
-            verdict, predicted_tiles_per_second=rate or verdict.predicted_tiles_per_second
-        )
+        rate = rate_before(timeline, stall.start) or verdict.predicted_tiles_per_second
+        verdict = replace(verdict, predicted_tiles_per_second=rate)
     return replace(verdict, cause=known or verdict.cause)
 
 

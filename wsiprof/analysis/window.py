@@ -6,6 +6,7 @@ import numpy as np
 
 from wsiprof.analysis import spans
 from wsiprof.analysis.series import Floats, known, ratio, total
+from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.events import RESOURCES
 from wsiprof.units import MS, SECOND
@@ -69,6 +70,11 @@ def measure(timeline: Timeline, start: int, end: int) -> Window | None:
         cores_used=known(spans.counter_rate(timeline.system, "cpu_ns", edges)[0]),
         workers=_worker_load(timeline, start, end),
     )
+
+
+def rate_before(timeline: Timeline, moment: int) -> float | None:
+    earlier = measure(timeline, moment - RECENT_NS, moment)
+    return (earlier.tiles_per_second or None) if earlier else None
 
 
 def pressure_some(timeline: Timeline, window: Window, scope: str) -> dict[str, float | None]:

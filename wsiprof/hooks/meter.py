@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any
 
-_NAMES = ("cpu_ns", "run_queue_ns", "kernel_ns", "minor_faults", "major_faults", "disk_bytes")
+FIELDS = ("cpu_ns", "run_queue_ns", "kernel_ns", "minor_faults", "major_faults", "disk_bytes")
 _PROBE_EVERY_SECONDS = 0.25
 # Long enough for a thread that wants the GIL to wake up and take it.
 _PROBE_SLEEP_NS = 100_000
@@ -71,7 +71,7 @@ def since(before: Usage, whole_process: bool = False) -> dict[str, Any]:
     # A thread that has ended takes its run-queue time with it, so a total can fall.
     return {
         name: None if old is None or new is None else max(0, new - old)
-        for name, old, new in zip(_NAMES, before, read(whole_process))
+        for name, old, new in zip(FIELDS, before, read(whole_process))
     }
 
 

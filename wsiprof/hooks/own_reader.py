@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import channel, jobs, slides
+from . import channel, jobs, meter, slides
 from .loop import LOOP
-
-_USAGE = ("cpu_ns", "run_queue_ns", "kernel_ns", "minor_faults", "major_faults", "disk_bytes")
 
 
 @contextmanager
@@ -39,7 +37,7 @@ def job_done(job: Any, first: tuple[str, int, int, int], cells: list[int]) -> No
         place="loader",
         worker=job.worker,
         tiles=job.tiles,
-        usage={name: getattr(job, name) for name in _USAGE},
+        usage={name: getattr(job, name) for name in meter.FIELDS},
         bytes_read=job.bytes_read,
         read_ns=job.t - job.start,
         read_cpu_ns=job.cpu_ns,

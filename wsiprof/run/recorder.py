@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from wsiprof import children
+from wsiprof.children import STOP_SIGNALS
 from wsiprof.errors import InputError, RunError, first_line
 from wsiprof.events import Emit, End, Event, Output, Phase, RunClock, codec
 from wsiprof.events.facts import Run
@@ -18,7 +19,6 @@ from wsiprof.run.scribe import Scribe
 from wsiprof.store.journal import Journal
 
 EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 130}
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Time to end the batch in hand and save finished slides. Slurm allows 30 s by default.
 _STOP_GRACE_SECONDS = 10.0
 _MAX_OUTPUT_LINES = 500

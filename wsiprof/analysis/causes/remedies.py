@@ -9,7 +9,7 @@ from wsiprof.analysis.amplification import block_bytes
 from wsiprof.analysis.causes import forecast
 from wsiprof.analysis.causes.case import Case, Finding
 from wsiprof.analysis.causes.workers import interruptions
-from wsiprof.analysis.window import measure
+from wsiprof.analysis.window import rate_before
 from wsiprof.units import MIB
 
 
@@ -27,13 +27,7 @@ def regained(case: Case, finding: Finding) -> float | None:
         return forecast.rate_without(case, 0, finding.cost)
     of_loop = case.host_share * getattr(case.in_loop, part) * (part != "blocked")
     rate = forecast.rate_without(case, getattr(case.in_workers, part), of_loop)
-    return rate or rate_before(case)
-
-
-def rate_before(case: Case, moment: int | None = None) -> float | None:
-    moment = case.window.start if moment is None else moment
-    earlier = measure(case.timeline, moment - limit.RECENT_NS, moment)
-    return (earlier.tiles_per_second or None) if earlier else None
+    return rate or rate_before(case.timeline, case.window.start)
 
 
 _PARTS = {
@@ -58,7 +52,7 @@ PLAIN_ADVICE = {
 
 def uninterrupted_rate(case: Case, finding: Finding) -> float | None:
     first = interruptions(case, finding.cause == "worker-died")[0]
-    return rate_before(case, first.start) or regained(case, finding)
+    return rate_before(case.timeline, first.start) or regained(case, finding)
 
 
 def _frozen(case: Case, finding: Finding) -> Remedy:
@@ -91,7 +85,7 @@ def _storage(case: Case, finding: Finding) -> Remedy:
 
 def _use_blocks(case: Case, cost: float) -> Remedy:
     more, settings = forecast.useful_workers(case, cost), case.timeline.head.settings
-    # These two are refused beside the blocks reader, so their defaults are given back.
+    # These two are refused beside the blocks reader, so the advice says to drop them.
     tuned = settings.get("supertile", 1) > 1 or settings.get("openslide_cache")
     advice = "Decode each block only once" + ", without --supertile and --openslide-cache" * bool(
         tuned
@@ -104,11 +98,6 @@ def _use_blocks(case: Case, cost: float) -> Remedy:
     )
 
 
-def cache_for(block: tuple[int, int]) -> int:
-    """A cache that holds the blocks under a few rows of tiles."""
-    return max(256 * MIB, 16 * block_bytes(block))
-
-
 def _amplification(case: Case, finding: Finding) -> Remedy:
     slide = case.slide
     assert slide is not None
@@ -116,7 +105,8 @@ def _amplification(case: Case, finding: Finding) -> Remedy:
         return _use_blocks(case, cost)
     if slide.reader == "blocks" or slide.block is None:
         return Remedy("Each block is decoded only once, so more tiles would cost little more.")
-    flags = ("--supertile", 8, "--openslide-cache", f"{cache_for(slide.block) // 4 // MIB}MiB")
+    cache = max(64 * MIB, 4 * block_bytes(slide.block))  # A region can touch four blocks.
+    flags = ("--supertile", 8, "--openslide-cache", f"{cache // MIB}MiB")
     return Remedy("Read many tiles at once, through a larger cache.", None, flags)
 
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from wsiprof.children import STOP_SIGNALS
 from wsiprof.errors import InputError, first_line
 from wsiprof.hooks import site
 from wsiprof.hooks.channel import CHANNEL_VARIABLE
 from wsiprof.hooks.tracer import TRACER_VARIABLE
 
-INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 # A signal to a whole job reaches each of its processes within this long.
 _SPREAD_SECONDS = 0.05
@@ -99,7 +99,7 @@ class Command:
 
     def _note(self, number: int, _: object) -> None:
         self._received.add(number)
-        if number in INTERRUPTIONS:
+        if number in STOP_SIGNALS:
             self.interrupted_at = time.monotonic_ns()
 
     def poll(self) -> int | None:

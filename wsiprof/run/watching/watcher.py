@@ -15,7 +15,7 @@ from wsiprof.events import End, Ending, Notice, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS
 from wsiprof.run.scribe import Scribe
-from wsiprof.run.watching.command import INTERRUPTIONS, Command
+from wsiprof.run.watching.command import Command
 from wsiprof.run.watching.messages import Mailbox
 from wsiprof.run.watching.translator import Translator
 from wsiprof.store.journal import Journal
@@ -91,7 +91,7 @@ class Watcher:
 
     def _ending(self, code: int) -> End:
         status: Ending = "failed" if code else "complete"
-        signalled = -code in INTERRUPTIONS or code - 128 in INTERRUPTIONS
+        signalled = -code in children.STOP_SIGNALS or code - 128 in children.STOP_SIGNALS
         if signalled or (code and self._command.interrupted_at):
             status = "interrupted"
         message = f"the command {children.describe_exit(code)}"
