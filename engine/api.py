@@ -3,8 +3,10 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import suppress
+from functools import lru_cache
 from numbers import Integral
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,20 +15,21 @@ from numpy.typing import ArrayLike, NDArray
 from wsiprof.config import MAX_WORKERS
 from wsiprof.engine import ring as rings
 from wsiprof.engine.api_report import Report, unwatched
+from wsiprof.engine.crew import PARKING
 from wsiprof.engine.defaults import default_workers
-from wsiprof.engine.loader import Loader, buffers_needed
-from wsiprof.engine.pool import start_pool
+from wsiprof.engine.loader import buffers_needed
+from wsiprof.engine.memory import divide_memory
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
-from wsiprof.engine.readers.tiff import UnsupportedLayoutError
+from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.scale import MAX_READ_SIZE
-from wsiprof.engine.slides import read_header
+from wsiprof.engine.slides import Level, SlideHeader, read_header
 from wsiprof.errors import InputError, ReadError, first_line
-from wsiprof.events import RunClock
 
 # Less than this is read sooner than worker processes can start.
 _INLINE_PIXELS = 1 << 26
+_REMEMBERED_SLIDES = 4
 
 
 def read_tiles(
@@ -42,7 +45,8 @@ def read_tiles(
 
     `coords` is (N, 2): each tile's top-left x and y at level 0. `size` is in pixels of `level`.
     `indices` are rows of `coords`, and `tiles` is a uint8 (B, size, size, 3) tensor that the caller
-    may keep. `workers` is the number of reader processes; 0 reads in the caller.
+    may keep. `workers` is the number of reader processes; 0 reads in the caller. They stay
+    for half a minute after the last tile, so that the next call need not start them again.
 
     Raises `InputError` at once for bad arguments, and `ReadError` on reaching a damaged block.
     """
@@ -53,22 +57,26 @@ def read_tiles(
         raise InputError(f"slide must be a path, not {type(slide).__name__}")
     points = _as_points(coords)
 
-    with unwatched():
-        header = read_header(os.fspath(slide))
+    # Kept workers do not follow the caller to another folder.
+    path = os.fspath(Path(slide).absolute())
+    header = _header(path, stamp := _stamp(path))
     read_level = header.level(level)
     origins = read_level.snap(points)
-    try:
-        with unwatched():
-            index = verified_block_index(header, read_level, origins, size)
-    except UnsupportedLayoutError as refusal:
+    index, refusal = _index(header, read_level, stamp)
+    if refusal:
         warnings.warn(
             f"OpenSlide reads {header.name}, not the fast reader: {refusal}", stacklevel=2
         )
-        index = None
     source = Source(header.path, read_level, int(size), index.format if index else None)
-    wanted = default_workers("none") if workers is None else int(workers)
     batch_size = max(1, min(int(batch_size), len(origins)))
-    batch_size, buffers = rings.fit_batches(rings.budget(batch_size, size), batch_size, size)
+    share = divide_memory(
+        default_workers("none") if workers is None else int(workers),
+        read_level.block if index else None,
+        rings.batch_bytes(batch_size, size),
+        adjustable=workers is None,
+    )
+    budget, wanted = rings.budget(batch_size, size, share.ring_bytes), share.workers
+    batch_size, buffers = rings.fit_batches(budget, batch_size, size)
     plan = plan_reads(
         source, index, origins, batch_size=batch_size, buffers=buffers, workers=wanted
     )
@@ -76,6 +84,32 @@ def read_tiles(
         wanted *= plan.blocks_decoded * read_level.block[0] * read_level.block[1] > _INLINE_PIXELS
     report = Report(header, source, plan, origins)
     return _stream(header.name, plan, buffers, min(wanted, len(plan.job_batches)), report)
+
+
+def _stamp(path: str) -> object:
+    """Changes when the file does. `read_header` explains a file that is not there."""
+    with suppress(OSError):
+        status = Path(path).stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+@lru_cache(_REMEMBERED_SLIDES)
+def _header(path: str, stamp: object) -> SlideHeader:
+    with unwatched():
+        return read_header(path)
+
+
+@lru_cache(_REMEMBERED_SLIDES)
+def _index(
+    header: SlideHeader, level: Level, stamp: object
+) -> tuple[BlockIndex | None, str | None]:
+    """The index, or why the blocks reader cannot serve the level."""
+    try:
+        with unwatched():
+            return verified_block_index(header, level), None
+    except UnsupportedLayoutError as refusal:
+        return None, str(refusal)
 
 
 def _as_points(coords: ArrayLike) -> NDArray[np.number]:
@@ -103,12 +137,13 @@ def _stream(
     report.begin()
     prefetch = rings.default_prefetch(plan, workers)
     buffers = min(buffers, buffers_needed(plan, prefetch), len(plan.batches))
-    with ExitStack() as stack:
-        ring = rings.Ring.create(buffers * rings.batch_bytes(plan.batch_size, plan.size))
-        stack.enter_context(closing(ring))
-        pool = start_pool(workers, ring, RunClock(0), report.emit)
-        loader = stack.enter_context(closing(Loader(ring, pool, prefetch, report.emit)))
+    crew = PARKING.hire(
+        workers, buffers * rings.batch_bytes(plan.batch_size, plan.size), report.emit
+    )
+    loader = crew.loader
+    try:
         report.started()
+        loader.prefetch = prefetch
         loader.add(0, plan)
         while not loader.empty:
             report.waiting()
@@ -124,4 +159,8 @@ def _stream(
             loader.pump()
             report.delivered(len(tiles))
             yield torch.from_numpy(batch.indices.copy()), tiles
-        report.ended()
+    except BaseException:
+        crew.close()
+        raise
+    PARKING.park(crew)
+    report.ended()

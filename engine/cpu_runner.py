@@ -1,10 +1,12 @@
 """Runs the model in the loop's own thread. The CUDA runner builds on it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
 from wsiprof.engine.encoders import Encoder
+from wsiprof.engine.forward import Forward, compiled
 from wsiprof.engine.ledger import Marks
 from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.preprocess import Preprocessor
@@ -37,6 +39,13 @@ class CpuRunner(Runner):
         self._preprocess = Preprocessor(encoder.transform, device, dtype, encoder.layout)
         self._keep_features = keep_features
         self._device = device
+        self._for_full_batch: tuple[int, Forward] | None = None
+
+    @torch.inference_mode()
+    def compile(self, batch_size: int) -> None:
+        inputs = self._preprocess.empty_input(batch_size).normal_()
+        self._check_model(inputs)
+        self._for_full_batch = batch_size, compiled(self._model, inputs)
 
     @torch.inference_mode()
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
@@ -44,8 +53,9 @@ class CpuRunner(Runner):
         shape = (batch_size, read_size, read_size, 3)
         # Noise, not zeros: a GPU draws less power on zeros, and so runs faster than it really can.
         tiles = torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device)
-        inputs = self._preprocess(tiles)
+        inputs = self._prepare(tiles)
         self._check_model(inputs)
+        graphed = self._capture(inputs)
         self._repeat(inputs, _SETTLE_NS, 0)
         batches, elapsed = self._repeat(inputs, _MEASURE_NS, _MIN_TIMED_BATCHES)
         return Ceiling(
@@ -53,7 +63,20 @@ class CpuRunner(Runner):
             tiles_per_second=batches * batch_size * SECOND / elapsed,
             batch_ns=elapsed // batches,
             batches=batches,
+            graphed=graphed,
         )
+
+    def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
+        return self._preprocess(tiles)
+
+    def _capture(self, inputs: torch.Tensor) -> bool:
+        """Whether full batches will run as a CUDA graph."""
+        return False
+
+    def _forward(self, inputs: torch.Tensor) -> Any:
+        if self._for_full_batch and len(inputs) == self._for_full_batch[0]:
+            return self._for_full_batch[1](inputs)
+        return self._model(inputs)
 
     def _check_model(self, inputs: torch.Tensor) -> None:
         try:
@@ -73,7 +96,7 @@ class CpuRunner(Runner):
     def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
         began, batches = self._clock.now(), 0
         while batches < least_batches or self._clock.now() - began < least_ns:
-            self._model(inputs)
+            self._forward(inputs)
             batches += 1
         return batches, self._clock.now() - began
 
@@ -83,7 +106,7 @@ class CpuRunner(Runner):
         inputs = self._preprocess(torch.from_numpy(batch.pixels))
         release(batch)
         forward_start = self._clock.now()
-        output = self._model(inputs)
+        output = self._forward(inputs)
         forward_end = self._clock.now()
         features = output.float().numpy() if self._keep_features else None
         marks = Marks(began, self._clock.now(), (forward_start, forward_end))

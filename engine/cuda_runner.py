@@ -10,6 +10,7 @@ from torch.cuda import nvtx
 
 from wsiprof.engine.cpu_runner import CpuRunner
 from wsiprof.engine.encoders import Encoder
+from wsiprof.engine.forward import graphed
 from wsiprof.engine.ledger import Marks
 from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.ring import Ring
@@ -65,6 +66,8 @@ class CudaRunner(CpuRunner):
         self._idle = deque(_Slot() for _ in range(DEPTH))
         self._flights: deque[_Flight] = deque()
         self._batch_size = self._step = 1
+        self._may_capture = encoder.from_timm
+        self._inputs = torch.empty(0)
         # An event whose time on the host's clock is known. Each batch's end becomes the next one.
         self._anchor = torch.cuda.Event(enable_timing=True)
         self._anchor_ns = 0
@@ -85,10 +88,15 @@ class CudaRunner(CpuRunner):
                 torch.ones(1, device=self._device)
         return not int(status)
 
+    def compile(self, batch_size: int) -> None:
+        torch.backends.cudnn.benchmark = True
+        super().compile(batch_size)
+
     @torch.inference_mode()
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
         self._step = -(-batch_size // _SHAPES)
         self._batch_size = batch_size
+        self._inputs = self._preprocess.empty_input(batch_size)
         # cuDNN searches for its best kernels at full size. For other sizes a guess will do.
         torch.backends.cudnn.benchmark = True
         ceiling = super().warm_up(batch_size, read_size, lengths)
@@ -106,12 +114,25 @@ class CudaRunner(CpuRunner):
         self._anchor_ns = self._clock.now()
         return ceiling
 
+    def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
+        # One buffer serves every batch, since its writer and its reader are on one stream.
+        fits = len(tiles) <= len(self._inputs)
+        return self._preprocess(tiles, self._inputs[: len(tiles)] if fits else None)
+
+    def _capture(self, inputs: torch.Tensor) -> bool:
+        # A factory's model may do things in Python at each call, which a graph would skip.
+        forward = self._for_full_batch[1] if self._for_full_batch else self._model
+        replay = graphed(forward, inputs) if self._may_capture else None
+        if replay:
+            self._for_full_batch = len(inputs), replay
+        return replay is not None
+
     def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
         torch.cuda.synchronize(self._device)
         ends: deque[torch.cuda.Event] = deque()
         began, batches = self._clock.now(), 0
         while batches < least_batches or self._clock.now() - began < least_ns:
-            self._model(inputs)
+            self._forward(inputs)
             batches += 1
             ends.append(self._compute.record_event())
             if len(ends) == DEPTH:
@@ -122,7 +143,7 @@ class CudaRunner(CpuRunner):
     @torch.inference_mode()
     def submit(self, batch: TileBatch, release: Release) -> None:
         flight = _Flight(batch, self._idle.popleft(), self._clock.now(), release)
-        self._launch(flight.slot, torch.from_numpy(batch.pixels))
+        self._launch(flight.slot, torch.as_tensor(batch.pixels))
         self._flights.append(flight)
 
     def begin_range(self, stage: str) -> None:
@@ -146,10 +167,10 @@ class CudaRunner(CpuRunner):
         self._compute.wait_event(slot.copy_end)
         slot.start.record(self._compute)
         with nvtx.range("preprocess"):
-            inputs = self._preprocess(slot.tiles[:rows])
+            inputs = self._prepare(slot.tiles[:rows])
         slot.forward_start.record(self._compute)
         with nvtx.range("forward"):
-            output = self._model(inputs)
+            output = self._forward(inputs)
         slot.forward_end.record(self._compute)
         if self._keep_features:
             if len(slot.features) < rows:

@@ -3,6 +3,8 @@
 from wsiprof.cgroup import usable_cores
 
 MAX_DEFAULT_WORKERS = 16
+# One thread prepares a batch of blocks while the other's is being decoded.
+GPU_DECODE_THREADS = 2
 GPU_BATCH_SIZE = 256
 CPU_BATCH_SIZE = 16
 

@@ -147,6 +147,8 @@ class EmbeddingWriter:
             weights=engine.weights.kind,
             weights_sha256=engine.weights.sha256,
             precision=engine.precision,
+            decode=engine.decode,
+            compiled=engine.compiled,
             tile_size=engine.tile_size,
             tiles_planned=facts.tiles,
             slide_fingerprint=facts.fingerprint,

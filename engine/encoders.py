@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import importlib
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Encoder:
     transform: Transform
     layout: torch.memory_format
     notice: str | None = None
+    from_timm: bool = True
 
 
 def load_encoder(settings: Settings) -> Encoder:
@@ -112,7 +113,8 @@ def _from_factory(settings: Settings) -> Encoder:
         _load_file(module, settings.weights)
         weights = _describe(module, kind="file", source=settings.weights)
     # Other people's code may call `view`, which needs the ordinary layout.
-    return _encoder(module, weights, settings, layout=torch.contiguous_format)
+    encoder = _encoder(module, weights, settings, layout=torch.contiguous_format)
+    return replace(encoder, from_timm=False)
 
 
 def _load_file(module: torch.nn.Module, path: str) -> None:

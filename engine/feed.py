@@ -78,6 +78,7 @@ class SlideFeed:
         self._announce(reply)
         if not reply.facts.tiles:
             return None
+        self._template = replace(self._template, share=reply.share)
         if self._tiles_left is not None:
             self._tiles_left -= reply.facts.tiles
         if self.repeats:

@@ -9,7 +9,7 @@ import numpy as np
 from wsiprof.engine.pool import Pool
 from wsiprof.engine.readers.job import BATCH, ROW
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.engine.ring import MAX_BUFFERS, Ring, batch_bytes
+from wsiprof.engine.ring import MAX_BUFFERS, Buffers, batch_bytes
 from wsiprof.engine.slides import Ints, Pixels
 from wsiprof.engine.worker import Result, Ticket
 from wsiprof.events import Emit
@@ -20,7 +20,10 @@ BUFFERS_IN_USE = 2
 
 @dataclass(frozen=True)
 class TileBatch:
-    """Tiles in a ring buffer, valid until released. `failed` maps unreadable rows to the reason."""
+    """Tiles in a ring buffer, valid until released. `failed` maps unreadable rows to the reason.
+
+    Under `--decode gpu`, `pixels` is a tensor on the device.
+    """
 
     slide: int
     index: int
@@ -58,13 +61,21 @@ def buffers_needed(plan: ReadPlan, prefetch: int) -> int:
     return min(MAX_BUFFERS, plan.peak_open_batches + prefetch + BUFFERS_IN_USE)
 
 
+def plan_file(plan: ReadPlan) -> int:
+    """A memory file from which workers read their jobs."""
+    fd = os.memfd_create("wsiprof-plan")
+    with os.fdopen(fd, "wb", closefd=False) as file:
+        file.write(plan.job_bytes)
+    return fd
+
+
 class Loader:
     """Driven by the loop's own thread: only the loop frees buffers, so no other has work to do."""
 
-    def __init__(self, ring: Ring, pool: Pool, prefetch: int, emit: Emit) -> None:
+    def __init__(self, ring: Buffers, pool: Pool, prefetch: int, emit: Emit) -> None:
         self._ring = ring
         self._pool = pool
-        self._prefetch = prefetch
+        self.prefetch = prefetch
         self._emit = emit
         self._plans: deque[_Progress] = deque()
         self._plans_added = 0
@@ -83,9 +94,7 @@ class Loader:
     def add(self, slide: int, plan: ReadPlan) -> None:
         if not plan.batches:
             return
-        fd = os.memfd_create("wsiprof-plan")
-        with os.fdopen(fd, "wb", closefd=False) as file:
-            file.write(plan.job_bytes)
+        fd = plan_file(plan)
         jobs_left = Counter(batch for batches in plan.job_batches for batch in batches)
         self._plans.append(_Progress(self._plans_added, slide, plan, fd, jobs_left))
         self._plans_added += 1
@@ -136,7 +145,7 @@ class Loader:
         size, room = batch_bytes(plan.batch_size, plan.size), len(self._ring.memory)
         if not self._in_use:
             self._stride = size
-        capacity = min(room // self._stride, buffers_needed(plan, self._prefetch))
+        capacity = min(room // self._stride, buffers_needed(plan, self.prefetch))
         if self._stride != size and (self._stride < size or capacity <= plan.peak_open_batches):
             return False  # The ring must be divided anew, and for that it must be empty.
         new = [batch for batch in plan.job_batches[job] if batch not in progress.buffers]

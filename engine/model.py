@@ -1,9 +1,11 @@
 """The model side of a run, ready to use. Torch is imported only if there is a model."""
 
+import os
 from dataclasses import dataclass
 
 from wsiprof.config import Settings
 from wsiprof.engine.runner import Runner
+from wsiprof.errors import InputError
 from wsiprof.events import Emit, Notice, Phase, RunClock
 from wsiprof.events.facts import Gpu, Transform, Weights
 
@@ -25,14 +27,25 @@ class Model:
 
 
 def load_model(settings: Settings, clock: RunClock, emit: Emit) -> Model:
-    if settings.model == "none" and settings.device in (None, "cpu"):
+    decodes = settings.decode == "gpu"
+    if settings.model == "none" and settings.device in (None, "cpu") and not decodes:
         return Model(Runner(clock))
+    # The compiler's helper processes would still be starting while the loop is timed.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     import torch
 
     from wsiprof.engine import devices
 
+    if decodes:
+        from wsiprof.engine.gpu_decode.nvjpeg import load_library
+
+        if reason := devices.why_no_cuda():
+            raise InputError(f"cannot use --decode gpu: {reason}; use --decode cpu")
+        load_library()
     device = devices.choose_device(settings.device)
     if settings.model == "none":
+        if decodes:
+            return Model(Runner(clock), device=str(device), gpu=devices.describe_gpu(device))
         return Model(Runner(clock))
     from wsiprof.engine.cpu_runner import CpuRunner
     from wsiprof.engine.cuda_runner import CudaRunner

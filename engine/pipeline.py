@@ -3,11 +3,12 @@
 import gc
 import signal
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from wsiprof.config import Settings
 from wsiprof.engine import ring as rings
-from wsiprof.engine.defaults import default_batch_size, default_workers
+from wsiprof.engine.defaults import GPU_DECODE_THREADS, default_batch_size, default_workers
 from wsiprof.engine.embeddings import EmbeddingWriter
 from wsiprof.engine.feed import SlideFeed
 from wsiprof.engine.loader import Loader, buffers_needed
@@ -99,15 +100,14 @@ class Pipeline:
     def _request(self, model: Model) -> SlideRequest:
         settings = self._settings
         tile_size = model.transform.size if model.transform else settings.tile_size
+        workers = GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on)
         return SlideRequest(
             number=0,
             path=self._paths[0],
             settings=settings,
             tile_size=tile_size or DEFAULT_TILE_SIZE,
             batch_size=settings.batch_size or default_batch_size(model.runs_on),
-            workers=default_workers(model.runs_on)
-            if settings.workers is None
-            else settings.workers,
+            workers=workers if settings.workers is None else settings.workers,
             max_tiles=settings.max_tiles,
         )
 
@@ -115,23 +115,24 @@ class Pipeline:
         self, model: Model, request: SlideRequest, first: PreparedSlide | None, feed: SlideFeed
     ) -> Engine:
         batch_size, prefetch = request.batch_size, self._settings.prefetch or 1
+        workers = first.share.workers if first else request.workers
         if first:
-            prefetch = self._settings.prefetch or rings.default_prefetch(
-                first.plan, request.workers
-            )
+            prefetch = self._settings.prefetch or rings.default_prefetch(first.plan, workers)
             # The ceiling must be timed on batches of the size that will really run.
             batch_size = first.batch_limit if feed.more_to_prepare else first.plan.batch_size
         return Engine(
             model=self._settings.model,
             device=model.device,
             batch_size=batch_size,
-            workers=request.workers,
+            workers=workers,
             prefetch=prefetch,
             tile_size=request.tile_size,
             precision=model.precision,
             torch_threads=model.torch_threads,
             weights=model.weights,
             transform=model.transform,
+            decode=self._settings.decode,
+            compiled=self._settings.compile,
         )
 
     def _set_up(
@@ -140,25 +141,13 @@ class Pipeline:
         """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
         self._enter("startup")
         plan = first.plan
-        size = self._request(model).ring_bytes
-        if not feed.more_to_prepare:
-            buffers = buffers_needed(plan, engine.prefetch)
-            buffers = (
-                buffers
-                if feed.repeats or self._settings.kernel_trace
-                else min(buffers, len(plan.batches))
-            )
-            size = min(size, buffers * rings.batch_bytes(plan.batch_size, plan.size))
-        ring = stack.enter_context(closing(rings.Ring.create(size)))
-        if not model.runner.pin(ring):
-            message = "the batch buffers could not be pinned, so copies to the GPU are slower"
-            self._emit(Notice(t=self._clock.now(), message=message))
-        pool = start_pool(engine.workers, ring, self._clock, self._emit)
-        loader = stack.enter_context(closing(Loader(ring, pool, engine.prefetch, self._emit)))
-
+        loader = self._start_reading(stack, model, engine, first, feed)
+        assert engine.batch_size is not None
+        if engine.compiled:
+            self._enter("compile")
+            model.runner.compile(engine.batch_size)
         if model.weights:
             self._enter("warmup")
-        assert engine.batch_size is not None
         lengths = range(1, engine.batch_size) if feed.more_to_prepare else map(len, plan.batches)
         if ceiling := model.runner.warm_up(engine.batch_size, plan.size, lengths):
             self._emit(ceiling)
@@ -170,3 +159,29 @@ class Pipeline:
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()
         return Loop(feed, loader, model.runner, writer, self._clock, self._emit), loader
+
+    def _start_reading(
+        self, stack: ExitStack, model: Model, engine: Engine, first: PreparedSlide, feed: SlideFeed
+    ) -> Loader:
+        plan = first.plan
+        size = replace(self._request(model), share=first.share).ring_bytes
+        if not feed.more_to_prepare:
+            buffers = buffers_needed(plan, engine.prefetch)
+            if not (feed.repeats or self._settings.kernel_trace):
+                buffers = min(buffers, len(plan.batches))
+            size = min(size, buffers * rings.batch_bytes(plan.batch_size, plan.size))
+        if engine.decode == "gpu":
+            from wsiprof.engine.gpu_decode.pool import DeviceRing, GpuPool
+
+            on_device = DeviceRing(size, model.device)
+            threads = GpuPool(engine.workers, on_device, self._clock)
+            loader = Loader(on_device, threads, engine.prefetch, self._emit)
+            stack.enter_context(closing(loader))
+            threads.warm_up(first.number, plan, self._emit)
+            return loader
+        ring = stack.enter_context(closing(rings.Ring.create(size)))
+        if not model.runner.pin(ring):
+            message = "the batch buffers could not be pinned, so copies to the GPU are slower"
+            self._emit(Notice(t=self._clock.now(), message=message))
+        pool = start_pool(engine.workers, ring, self._clock, self._emit)
+        return stack.enter_context(closing(Loader(ring, pool, engine.prefetch, self._emit)))

@@ -1,13 +1,16 @@
 """Prepares slides in a process of its own, so that tiling the next never holds the loop's GIL."""
 
+import ctypes
 import socket
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 import openslide
+from PIL import Image
 
 from wsiprof import children
+from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest, prepare_slide
 from wsiprof.errors import InputError, first_line
 
@@ -53,6 +56,9 @@ class Planner:
 def main(fd: int) -> None:
     children.become_helper()
     connection = Connection(fd)
+    # These load the JPEG codecs now, while the engine is busy importing torch.
+    reference_ns()
+    Image.preinit()
     with suppress(EOFError, ConnectionError):
         while True:
             request: SlideRequest = connection.recv()
@@ -64,6 +70,13 @@ def main(fd: int) -> None:
             except (OSError, openslide.OpenSlideError) as error:
                 reply = f"cannot read {request.path}: {first_line(error)}; check the file"
             connection.send(reply)
+            del reply
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    with suppress(AttributeError):  # Only glibc has this.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 if __name__ == "__main__":

@@ -120,6 +120,9 @@ class ProcessPool:
             process.wait()
         self._channel.close()
 
+    def living(self) -> list[int]:
+        return [process.pid for process in self._processes if process.poll() is None]
+
     def _send(self) -> None:
         while self._unsent:
             ticket, plan_fd = self._unsent[0]

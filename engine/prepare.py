@@ -2,29 +2,36 @@
 
 import hashlib
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 
 from wsiprof.cgroup import usable_cores
 from wsiprof.config import Settings
 from wsiprof.engine import ring
 from wsiprof.engine.core_speed import measure_crowding
-from wsiprof.engine.overview import build_overview
+from wsiprof.engine.memory import MemoryShare, divide_memory
+from wsiprof.engine.overview import Overview, build_overview
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost, verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
-from wsiprof.engine.readers.tiff import UnsupportedLayoutError
+from wsiprof.engine.readers.tiff import JPEG, BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.scale import choose_scale
 from wsiprof.engine.slide_map import build_map
-from wsiprof.engine.slides import Ints, fingerprint, read_header
+from wsiprof.engine.slides import Ints, Level, SlideHeader, fingerprint, read_header
 from wsiprof.engine.tiling import CELLS_PER_TILE, first_tiles, tile_origins
+from wsiprof.errors import InputError
 from wsiprof.events.facts import Slide, SlideMap
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
 from wsiprof.slide_files import slide_id
 
+_OPENING_THREADS = 8
+
 
 @dataclass(frozen=True)
 class SlideRequest:
+    """`workers` is the number wanted. `share` is None until a first slide has settled it."""
+
     number: int
     path: str
     settings: Settings
@@ -32,10 +39,12 @@ class SlideRequest:
     batch_size: int
     workers: int
     max_tiles: int | None
+    share: MemoryShare | None = None
 
     @property
     def ring_bytes(self) -> int:
-        return ring.budget(self.settings.batch_size or 1, self.tile_size)
+        usual = self.share.ring_bytes if self.share else ring.BUDGET_BYTES
+        return ring.budget(self.settings.batch_size or 1, self.tile_size, usual)
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,7 @@ class PreparedSlide:
     plan: ReadPlan
     batch_limit: int
     notices: list[str]
+    share: MemoryShare
 
 
 def prepare_slide(request: SlideRequest) -> PreparedSlide:
@@ -62,7 +72,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     level, size = scale.level, scale.read_size(request.tile_size)
     notices = [scale.notice] if scale.notice else []
 
-    overview = build_overview(header, size * level.downsample / CELLS_PER_TILE)
+    overview, index, refusal = _open_level(request, header, level, size)
     if overview.damaged:
         notices.append(
             f"{header.name} has damaged blocks; every tile on them is tried, tissue or not"
@@ -75,21 +85,34 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     if request.max_tiles is not None:
         origins = first_tiles(origins, request.max_tiles, level)
 
-    batch_limit, buffers = ring.fit_batches(request.ring_bytes, request.batch_size, size)
+    wants_blocks = settings.reader != "openslide" and not settings.tunes_openslide
+    on_gpu = settings.decode == "gpu"
+    if on_gpu and (index is None or index.format.compression != JPEG):
+        reason = f"the blocks reader cannot serve it: {refusal}" if refusal else "it is not JPEG"
+        raise InputError(f"the GPU cannot decode {header.name}, as {reason}; use --decode cpu")
+    share = request.share or divide_memory(
+        request.workers,
+        level.block if index and wants_blocks else None,
+        ring.batch_bytes(request.batch_size, size),
+        adjustable=settings.workers is None and not on_gpu,
+    )
+    ring_bytes = replace(request, share=share).ring_bytes
+    batch_limit, buffers = ring.fit_batches(ring_bytes, request.batch_size, size)
     batch_size = max(1, min(batch_limit, len(origins)))
     if batch_size < min(request.batch_size, len(origins)):
         notices.append(
             f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles"
         )
     plan_for = partial(
-        plan_reads, origins=origins, batch_size=batch_size, buffers=buffers, workers=request.workers
+        plan_reads,
+        origins=origins,
+        batch_size=batch_size,
+        buffers=buffers,
+        workers=share.workers,
+        gpu=on_gpu,
     )
-    wants_blocks = settings.reader != "openslide" and not settings.tunes_openslide
-    plan, refusal, blocks_cost = None, None, BlocksCost()
-    try:
-        index = verified_block_index(header, level, origins, size)
-    except UnsupportedLayoutError as error:
-        refusal = str(error)
+    plan, blocks_cost = None, BlocksCost()
+    if index is None:
         if wants_blocks:
             notices.append(f"OpenSlide reads {header.name}, not the blocks reader: {refusal}")
     else:
@@ -103,9 +126,14 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         plan = plan_for(Source(header.path, level, size, None, settings.supertile, cache), None)
         cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
 
+    wanted = plan.peak_open_batches + ring.default_prefetch(plan, share.workers)
+    if share.notice and not request.share and min(wanted, len(plan.batches)) > buffers:
+        notices.append(share.notice)
+
     # Only a forecast needs this, and only where more or faster workers could be advised.
     cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
-    crowding = measure_crowding(cores) if improvable and cores > 2 and not request.number else None
+    probes = improvable and cores > 2 and not request.number and not on_gpu
+    crowding = measure_crowding(cores) if probes else None
 
     coords = level.to_level0(origins)
     slide_map = build_map(overview, level, origins, plan)
@@ -138,4 +166,24 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         openslide_cache_bytes=cache,
         tiling_ns=time.monotonic_ns() - began,
     )
-    return PreparedSlide(request.number, facts, slide_map, coords, plan, batch_limit, notices)
+    return PreparedSlide(
+        request.number, facts, slide_map, coords, plan, batch_limit, notices, share
+    )
+
+
+def _open_level(
+    request: SlideRequest, header: SlideHeader, level: Level, size: int
+) -> tuple[Overview, BlockIndex | None, str | None]:
+    """The overview, and either the level's block index or why the blocks reader cannot serve it."""
+    # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
+    threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
+    downsample = size * level.downsample / CELLS_PER_TILE
+    with ThreadPoolExecutor(min(2, threads)) as pool:
+        check = pool.submit(verified_block_index, header, level)
+        overview = pool.submit(build_overview, header, downsample, threads).result()
+    try:
+        return overview, check.result(), None
+    except UnsupportedLayoutError as refusal:
+        if overview.from_blocks:
+            overview = build_overview(header, downsample, try_blocks=False)
+        return overview, None, str(refusal)

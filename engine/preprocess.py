@@ -10,7 +10,10 @@ def resize(images: torch.Tensor, size: int) -> torch.Tensor:
     """(B, 3, H, W) levels from 0 to 255, within one level of Pillow's antialiased bilinear."""
     if images.shape[-2:] == (size, size):
         return images
-    resized = functional.interpolate(images.float(), (size, size), mode="bilinear", antialias=True)
+    # CUDA's kernel wants separate planes, and would otherwise copy the floats once more.
+    layout = torch.contiguous_format if images.is_cuda else torch.preserve_format
+    floats = images.to(torch.float32, memory_format=layout)
+    resized = functional.interpolate(floats, (size, size), mode="bilinear", antialias=True)
     return resized.round_()
 
 
@@ -36,8 +39,9 @@ class Preprocessor:
             shape, dtype=self._dtype, device=self._device, memory_format=self._layout
         )
 
-    def __call__(self, tiles: torch.Tensor) -> torch.Tensor:
+    def __call__(self, tiles: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         """`tiles` is uint8 (B, H, W, 3)."""
         images = resize(tiles.permute(0, 3, 1, 2), self._size)
         # One kernel converts, normalises in fp32 and casts.
-        return torch.addcmul(self._shift, images, self._scale, out=self.empty_input(len(tiles)))
+        out = self.empty_input(len(tiles)) if out is None else out
+        return torch.addcmul(self._shift, images, self._scale, out=out)

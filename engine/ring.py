@@ -7,9 +7,12 @@ segment behind.
 import math
 import mmap
 import os
+from collections.abc import Sized
+from typing import Any, Protocol
 
 import numpy as np
 
+from wsiprof.cgroup import usable_memory
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.slides import Pixels
 from wsiprof.errors import InputError
@@ -24,9 +27,9 @@ def batch_bytes(batch_size: int, size: int) -> int:
     return batch_size * size * size * 3
 
 
-def budget(batch_size: int, tile_size: int) -> int:
+def budget(batch_size: int, tile_size: int, usual: int = BUDGET_BYTES) -> int:
     """The most that a ring may take. It grows only for batches that the user made very large."""
-    return max(BUDGET_BYTES, MIN_BUFFERS * batch_bytes(batch_size, tile_size))
+    return max(usual, MIN_BUFFERS * batch_bytes(batch_size, tile_size))
 
 
 def fit_batches(budget_bytes: int, batch_size: int, read_size: int) -> tuple[int, int]:
@@ -37,9 +40,18 @@ def fit_batches(budget_bytes: int, batch_size: int, read_size: int) -> tuple[int
 
 
 def default_prefetch(plan: ReadPlan, workers: int) -> int:
-    """Enough batches for each worker to have a job in hand, and some to spare."""
+    """Enough batches for each worker to have a job in hand, and to go on past a slow one."""
     tiles_per_job = len(plan.job_of_tile) / max(1, len(plan.job_batches))
-    return math.ceil(1.25 * workers * tiles_per_job / plan.batch_size) + 2
+    return math.ceil(1.75 * workers * tiles_per_job / plan.batch_size) + 2
+
+
+class Buffers(Protocol):
+    """Bytes that are divided into batches: a `Ring`, or its like on a GPU."""
+
+    @property
+    def memory(self) -> Sized: ...
+
+    def buffer(self, offset: int, batch_size: int, size: int) -> Any: ...
 
 
 class Ring:
@@ -51,10 +63,10 @@ class Ring:
 
     @classmethod
     def create(cls, size: int) -> "Ring":
-        if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
+        if size > usable_memory() // 2:
             raise InputError(
                 f"the batch buffers would take {size / GIB:,.0f} GiB, over half of this machine's"
-                " memory; lower the batch size"
+                " or this job's memory; lower the batch size"
             )
         fd = os.memfd_create("wsiprof-ring")
         os.ftruncate(fd, size)

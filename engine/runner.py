@@ -44,6 +44,9 @@ class Runner:
         """Page-lock the ring if copies from it need that. False if the system refuses."""
         return True
 
+    def compile(self, batch_size: int) -> None:
+        """Compile the model for full batches."""
+
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling | None:
         """Time the model alone, and get ready for batches of these lengths."""
         return None

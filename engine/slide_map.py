@@ -12,13 +12,16 @@ from wsiprof.engine.slides import Ints, Level
 from wsiprof.events.facts import SlideMap
 
 MAX_SIDE = 192
+_SAMPLES_PER_PIXEL = 3
 
 
 def build_map(overview: Overview, level: Level, origins: Ints, plan: ReadPlan) -> SlideMap:
     scale = MAX_SIDE / max(level.width, level.height)
     width, height = max(1, round(level.width * scale)), max(1, round(level.height * scale))
     thumbnail = io.BytesIO()
-    overview.image.resize((width, height), Image.Resampling.BOX).save(thumbnail, "JPEG", quality=85)
+    skip = max(1, max(overview.pixels.shape) // (_SAMPLES_PER_PIXEL * MAX_SIDE))
+    sampled = Image.fromarray(overview.pixels[::skip, ::skip])
+    sampled.resize((width, height), Image.Resampling.BOX).save(thumbnail, "JPEG", quality=85)
 
     # Where many tiles share a pixel, one stands for all, so the cost does not grow with the slide.
     corners = np.clip(np.rint(origins * scale).astype(np.int64), 0, (width - 1, height - 1))
@@ -26,6 +29,8 @@ def build_map(overview: Overview, level: Level, origins: Ints, plan: ReadPlan) -
     _, last_first = np.unique((corners[:, 1] * width + corners[:, 0])[::-1], return_index=True)
     chosen = len(origins) - 1 - last_first
     tile_at = np.full((height, width), -1)
+    tile_at[corners[chosen, 1], corners[chosen, 0]] = chosen
+    chosen = chosen[(ends[chosen] - corners[chosen] > 1).any(axis=1)]
     for tile, x0, y0, x1, y1 in np.column_stack([chosen, corners[chosen], ends[chosen]]).tolist():
         tile_at[y0:y1, x0:x1] = tile
 

@@ -1,7 +1,9 @@
 """Where the tiles go: a grid on the read level, less the tiles that hold too little tissue."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from wsiprof.engine.overview import Overview
 from wsiprof.engine.slides import Ints, Level
@@ -12,12 +14,19 @@ from wsiprof.errors import InputError
 MIN_CHROMA = 12
 CELLS_PER_TILE = 8
 MAX_GRID_TILES = 20_000_000
+_STRIP_ROWS = 16
 
 
 def tissue_mask(overview: Overview) -> NDArray[np.bool_]:
-    red, green, blue = (np.asarray(band) for band in overview.image.split())
-    chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-    return np.asarray(chroma >= MIN_CHROMA)
+    mask = np.empty(overview.pixels.shape[:2], bool)
+    # Comparing every three neighbouring bytes, in strips that stay in the cache, is several times
+    # faster than splitting the channels, though only a third of the results are wanted.
+    for top in range(0, len(mask), _STRIP_ROWS):
+        flat = overview.pixels[top : top + _STRIP_ROWS].reshape(-1)
+        red, green, blue = flat[:-2], flat[1:-1], flat[2:]
+        chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+        mask[top : top + _STRIP_ROWS] = (chroma >= MIN_CHROMA)[::3].reshape(-1, len(mask[0]))
+    return mask
 
 
 def tile_origins(
@@ -34,20 +43,21 @@ def tile_origins(
             f" {MAX_GRID_TILES:,}; raise --tile-size or --mpp, or lower --overlap"
         )
     cells = level.downsample / overview.downsample
-    mask = tissue_mask(overview)
-    by_column = _span_means(mask.T, xs * cells, size * cells)
-    rows, columns = np.nonzero(_span_means(by_column.T, ys * cells, size * cells) >= min_tissue)
+    by_row, heights = _span_sums(tissue_mask(overview), ys * cells, size * cells, np.uint16)
+    stained, widths = _span_sums(by_row.T, xs * cells, size * cells, np.float32)
+    shares = stained.T / np.outer(heights, widths)
+    rows, columns = np.nonzero(shares >= min_tissue)
     return np.stack([xs[columns], ys[rows]], axis=1).astype(np.int64)
 
 
-def _span_means(
-    values: NDArray[np.bool_] | NDArray[np.float32], starts: NDArray[np.floating], length: float
-) -> NDArray[np.float32]:
-    """The mean of the rows in each span. Rows past the end count as 0."""
+def _span_sums(
+    values: NDArray[Any], starts: NDArray[np.floating], length: float, dtype: DTypeLike
+) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """The sum of the rows in each span, and their number. Rows past the end count as 0."""
     first = np.rint(starts).astype(int)
     last = np.maximum(first + 1, np.rint(starts + length).astype(int))
-    sums = [values[a:b].sum(axis=0, dtype=np.float32) for a, b in zip(first, last, strict=True)]
-    return np.asarray(np.stack(sums) / (last - first)[:, None], np.float32)
+    sums = [values[a:b].sum(axis=0, dtype=dtype) for a, b in zip(first, last, strict=True)]
+    return np.stack(sums), (last - first).astype(np.float32)
 
 
 def first_tiles(origins: Ints, count: int, level: Level) -> Ints:

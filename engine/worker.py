@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -15,9 +16,10 @@ from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Reader, Reading, Source
 from wsiprof.engine.readers.regions import RegionReader
-from wsiprof.engine.ring import Ring
+from wsiprof.engine.ring import Buffers, Ring
+from wsiprof.engine.slides import Pixels
 from wsiprof.errors import first_line
-from wsiprof.events import Event, ReaderOpen, RunClock, WorkerBatch
+from wsiprof.events import DecodeChecked, Event, ReaderOpen, RunClock, WorkerBatch
 from wsiprof.hooks import meter
 from wsiprof.units import MS
 
@@ -48,11 +50,33 @@ class Result(NamedTuple):
     error: str | None
 
 
+class ReaderMaker:
+    """Opens the reader that a source calls for, passing a block's memory from slide to slide."""
+
+    def __init__(self) -> None:
+        self._spare: Pixels | None = None
+
+    def __call__(self, source: Source) -> Reader:
+        if source.format is None:
+            self._spare = None
+            return RegionReader(source)
+        reader = BlockReader(source, self._spare)
+        self._spare = reader.pixels
+        return reader
+
+
 class Worker:
-    def __init__(self, number: int, ring: Ring, clock: RunClock) -> None:
+    def __init__(
+        self,
+        number: int,
+        ring: Buffers,
+        clock: RunClock,
+        open_reader: Callable[[Source], Reader] | None = None,
+    ) -> None:
         self._number = number
         self._ring = ring
         self._clock = clock
+        self._open_reader = open_reader or ReaderMaker()
         self._open: tuple[int, Reader] | None = None
         self._next_reference = 0
 
@@ -93,6 +117,12 @@ class Worker:
                 reference_ns=None if job.source.format else self._time_reference(),
             )
         )
+        if reading.pixel_error:
+            largest, mean = reading.pixel_error
+            now = self._clock.now()
+            events.append(
+                DecodeChecked(t=now, slide=ticket.slide, max_error=largest, mean_error=mean)
+            )
         failed = b""
         if reading.failed:
             failed = np.packbits(np.isin(np.arange(len(job.targets)), reading.failed)).tobytes()
@@ -110,7 +140,7 @@ class Worker:
         if self._open is None or self._open[0] != ticket.plan:
             self.close()
             start = self._clock.now()
-            self._open = ticket.plan, BlockReader(source) if source.format else RegionReader(source)
+            self._open = ticket.plan, self._open_reader(source)
             opened = ReaderOpen(
                 t=self._clock.now(), start=start, worker=self._number, slide=ticket.slide
             )
@@ -125,6 +155,7 @@ def main(number: int, ring_fd: int, channel_fd: int, origin: int) -> None:
         closing(Worker(number, Ring(ring_fd), RunClock(origin))) as worker,
         suppress(ConnectionError),
     ):
+        reference_ns()  # Which loads the JPEG decoder, as the first job would otherwise have to.
         channel.send(READY)
         while True:
             message, fds, _, _ = socket.recv_fds(channel, MAX_MESSAGE, 1)

@@ -1,8 +1,9 @@
-"""This process's control groups, and the share of the CPU that they leave it."""
+"""This process's control groups, and the CPU and memory that they leave it."""
 
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 PROC_SELF = Path("/proc/self")
@@ -65,3 +66,14 @@ def usable_cores(proc: Path = PROC_SELF) -> int:
     cores = len(os.sched_getaffinity(0))
     quota = cpu_quota(proc)
     return cores if quota is None else max(1, min(cores, math.ceil(quota)))
+
+
+def usable_memory(proc: Path = PROC_SELF) -> int:
+    """The machine's memory in bytes, or the tightest limit on our group or any ancestor."""
+    files = [folder / "memory.max" for folder in directories(None, proc)]
+    files += [folder / "memory.limit_in_bytes" for folder in directories("memory", proc)]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in files:
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            limits.append(int(file.read_text()))
+    return min(limits)

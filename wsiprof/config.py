@@ -53,7 +53,8 @@ class Settings:
     batch_size
         Default: 256 on a GPU, 16 on a CPU.
     workers
-        Reader processes; 0 reads inside the loop. Default: from the usable cores.
+        Reader processes; 0 reads inside the loop. Default: from the usable cores and memory.
+        With --decode gpu they are threads, 2 by default.
     prefetch
         Batches read ahead of the model. Default: enough to keep every worker busy.
     reader
@@ -63,6 +64,11 @@ class Settings:
         For the openslide reader: read NxN tiles at once. Default: 1.
     openslide_cache
         For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB.
+    decode
+        Where JPEG blocks are decoded. gpu needs the gpu extra, and may change pixels by a few
+        levels. Default: cpu.
+    compile
+        Compile the model with torch.compile first. Embeddings change by rounding.
     serial_copy
         Copy to the GPU and run the model in turn, for comparison.
     stacks
@@ -100,6 +106,8 @@ class Settings:
     force: bool = False
     stacks: bool = False
     kernel_trace: bool = False
+    decode: Literal["cpu", "gpu"] = "cpu"
+    compile: bool = False
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -131,6 +139,18 @@ class Settings:
             ),
             "--model none runs no kernels; name a model or drop --kernel-trace": (
                 self.kernel_trace and self.model == "none"
+            ),
+            "--model none leaves nothing to compile; name a model or drop --compile": (
+                self.compile and self.model == "none"
+            ),
+            "--decode gpu needs the blocks reader; drop it or the options for OpenSlide": (
+                self.decode == "gpu" and (self.reader == "openslide" or self.tunes_openslide)
+            ),
+            "--decode gpu needs a GPU; drop it or --device cpu": (
+                self.decode == "gpu" and self.device == "cpu"
+            ),
+            "--decode gpu needs from 1 to 8 decoding threads; change or drop --workers": (
+                self.decode == "gpu" and self.workers is not None and not 1 <= self.workers <= 8
             ),
             "--slide and --embeddings each need a path, not empty text": (
                 "" in (*self.slide, self.embeddings)

@@ -6,27 +6,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from slide2vec.data.dataset import TileIndexDataset
-from slide2vec.data.tile_reader import OnTheFlyBatchTileCollator
 from slide2vec.runtime import batching
 from slide2vec.runtime.types import LoadedModel
 from torchvision import transforms
 
 import common
-
-
-def tiling_of(args):
-    x, y = common.grid(args.slide, args.size, args.tiles).T
-    sizes = ("read_tile_size_px", "requested_tile_size_px", "tile_size_lv0", "step_px_lv0")
-    return SimpleNamespace(
-        **dict.fromkeys(sizes, args.size),
-        x=x,
-        y=y,
-        num_tiles=len(x),
-        read_level=0,
-        overlap=0,
-        level_downsamples=[1.0],
-    )
+import loaders
 
 
 def main():
@@ -34,7 +19,8 @@ def main():
     parser.add_argument("--backend", default="openslide")
     parser.add_argument("--trace", type=Path, help="save each kernel's start and end here")
     args = parser.parse_args()
-    network, tiling = common.build_model(args.model), tiling_of(args)
+    network, coords = common.build_model(args.model), common.grid(args.slide, args.size, args.tiles)
+    tiling = loaders.slide2vec_tiling(coords, args.size)
     loaded = LoadedModel(
         name=args.model,
         level="tile",
@@ -47,19 +33,8 @@ def main():
     )
 
     def extract():
-        collator = OnTheFlyBatchTileCollator(
-            image_path=Path(args.slide), tiling_result=tiling, backend=args.backend
-        )
-        order = collator.ordered_indices
-        loader = torch.utils.data.DataLoader(
-            TileIndexDataset(order),
-            collate_fn=collator,
-            batch_sampler=collator.build_batch_sampler(
-                batch_size=args.batch_size, dataset_indices=order
-            ),
-            **batching.dataloader_kwargs(
-                device=common.DEVICE, num_workers=args.workers, prefetch_factor=2
-            ),
+        loader = loaders.slide2vec(
+            args.slide, coords, args.size, args.batch_size, args.workers, args.backend
         )
         _, features = batching.run_forward_pass(
             loader,

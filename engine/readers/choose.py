@@ -1,6 +1,7 @@
 """Deciding whether the blocks reader may serve a level, and what it would cost."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from statistics import fmean
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import openslide
 from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Source
-from wsiprof.engine.readers.plan import ReadPlan, locate_blocks
+from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError, read_block_index
 from wsiprof.engine.slides import Ints, Level, SlideHeader, read_rgb
 from wsiprof.errors import first_line
@@ -24,20 +25,30 @@ _CHECK_TRIES = 3
 _SAMPLED_JOBS = 5
 
 
-def verified_block_index(header: SlideHeader, level: Level, origins: Ints, size: int) -> BlockIndex:
-    """The level's block index, once a block under the tiles has decoded as it does in OpenSlide."""
+def block_index(header: SlideHeader, level: Level) -> BlockIndex:
     if header.vendor not in _PLAIN_TIFF_VENDORS or level.block is None:
         raise UnsupportedLayoutError(f"it cannot decode the {header.vendor} format")
     try:
-        index = read_block_index(header.path, level.width, level.height, header.vendor == "aperio")
+        return read_block_index(header.path, level.width, level.height, header.vendor == "aperio")
     except (ValueError, OSError) as error:
         raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None
-    if not len(origins):
-        return index
 
+
+def verified_block_index(
+    header: SlideHeader, level: Level, origins: Ints | None = None, size: int = 1
+) -> BlockIndex:
+    """The level's block index, once a block has decoded as it does in OpenSlide.
+
+    Given `origins`, it is one that lies under those tiles.
+    """
+    index = block_index(header, level)
+    assert level.block is not None
+    if origins is None:
+        places = np.argwhere(index.counts)[:, ::-1]
+    else:
+        places = np.concatenate([origins, origins + size - 1]) // level.block
     # The block that takes the most bytes has the most detail: it is tissue, not glass.
-    corners = np.concatenate([origins, origins + size - 1]) // level.block
-    blocks = locate_blocks(index, corners)
+    blocks = index.locate(places)
     _, distinct = np.unique(blocks[:, 2], return_index=True)
     blocks = blocks[distinct[np.argsort(-blocks[distinct, 3], kind="stable")]]
     source = Source(header.path, level, min(_CHECK_SIZE, *level.block), index.format)
@@ -92,11 +103,14 @@ def _compare(source: Source, block: Ints) -> None:
     corner = block[:2] * level.block
     visible = np.minimum(level.block, (level.width, level.height) - corner)
     origin = corner + np.maximum(0, visible - size) // 2
-    with openslide.OpenSlide(source.path) as slide:
-        expected = np.asarray(read_rgb(slide, level, origin, size, size), np.int16)
     actual = np.empty((1, size, size, 3), np.uint8)
-    with closing(BlockReader(source)) as reader:
-        reading = reader.read(Job(source, np.array([[0, *origin, 0, 0]]), block[None], 1), [actual])
+    job = Job(source, np.array([[0, *origin, 0, 0]]), block[None], 1)
+    # Side by side, as each takes a tenth of a second on a large block.
+    with closing(BlockReader(source)) as reader, ThreadPoolExecutor(1) as thread:
+        ours = thread.submit(reader.read, job, [actual])
+        with openslide.OpenSlide(source.path) as slide:
+            expected = np.asarray(read_rgb(slide, level, origin, size, size), np.int16)
+    reading = ours.result()
     if reading.error:
         raise UnsupportedLayoutError(reading.error)
 

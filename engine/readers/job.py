@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
+
 from wsiprof.engine.readers.tiff import BlockFormat
 from wsiprof.engine.slides import Ints, Level, Pixels
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE as OPENSLIDE_DEFAULT_CACHE
@@ -30,18 +32,34 @@ class Job:
 
     A row of `targets` says that the tile at X, Y takes pixels from GROUP, and lives at ROW of
     the BATCH-th buffer given with the job. Rows are sorted by group. For the blocks reader, a
-    row of `blocks` is a group's column, row, file offset and byte count.
+    row of `blocks` is a group's column, row, file offset and byte count, and `upcoming` has the
+    byte ranges that a later job will read.
     """
 
     source: Source
     targets: Ints
     blocks: Ints | None
     tiles_completed: int
+    upcoming: Ints | None = None
+
+    def pieces(self) -> Ints:
+        """For each target: its buffer and row, the overlap's place in tile and block, its size."""
+        block_size = self.source.level.block
+        assert self.blocks is not None and block_size is not None
+        block_origin = self.blocks[self.targets[:, GROUP], :2] * block_size
+        tile_origin = self.targets[:, [X, Y]]
+        start = np.maximum(block_origin, tile_origin)
+        end = np.minimum(block_origin + block_size, tile_origin + self.source.size)
+        places = [start - tile_origin, start - block_origin, end - start]
+        return np.hstack([self.targets[:, [BATCH, ROW]], *places])
 
 
 @dataclass
 class Reading:
-    """What a job cost. `failed` lists rows of its targets, and `error` says why they failed."""
+    """What a job cost. `failed` lists rows of its targets, and `error` says why they failed.
+
+    `pixel_error` is the largest and the mean difference from the CPU's decoder, if it was measured.
+    """
 
     read_ns: int = 0
     storage_ns: int | None = None
@@ -50,6 +68,7 @@ class Reading:
     pixels_decoded: int | None = None
     failed: list[int] = field(default_factory=list)
     error: str | None = None
+    pixel_error: tuple[int, float] | None = None
 
 
 class Reader(Protocol):

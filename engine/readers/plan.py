@@ -8,9 +8,11 @@ import math
 import pickle
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from wsiprof.engine.readers.fetch import byte_ranges
 from wsiprof.engine.readers.job import Job, Source
 from wsiprof.engine.readers.tiff import BlockIndex
 from wsiprof.engine.slides import Ints
@@ -18,6 +20,8 @@ from wsiprof.engine.slides import Ints
 # About 25 ms of decoding: long enough to hide a job's overhead, short enough to share out well.
 _JOB_PIXELS = 1 << 22
 _MAX_JOB_BLOCKS = 256
+# A GPU's decoder needs four 4096 px blocks at once to reach its speed.
+_GPU_JOB_PIXELS = 1 << 26
 # A region can take 100 ms or more, and its cost should reach the screen within seconds.
 _MAX_JOB_REGIONS = 16
 
@@ -66,11 +70,15 @@ def plan_reads(
     batch_size: int,
     buffers: int,
     workers: int,
+    gpu: bool = False,
 ) -> ReadPlan:
     """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers."""
     level = source.level
     # All tiles wholly outside the slide look alike, and distant ones would overflow block numbers.
     origins = np.clip(origins, -source.size, (level.width, level.height))
+    job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)
+    if gpu:
+        job_pixels = min(_GPU_JOB_PIXELS, buffers * batch_size * source.size**2 // 4)
     parts: list[_Part] = []
     remaining = [np.arange(len(origins))] if len(origins) else []
     while remaining:
@@ -78,7 +86,7 @@ def plan_reads(
         if index is None:
             part = _plan_regions(source, origins, tiles, batch_size, workers)
         else:
-            part = _plan_blocks(source, index, origins, tiles, batch_size, workers)
+            part = _plan_blocks(source, index, origins, tiles, batch_size, workers, job_pixels)
         if part.peak < buffers or len(part.batches) == 1:
             parts.append(part)
         else:
@@ -86,7 +94,7 @@ def plan_reads(
             tiles = tiles[np.argsort(origins[tiles, 0], kind="stable")]
             middle = len(part.batches) // 2 * batch_size
             remaining += [tiles[middle:], tiles[:middle]]
-    return _assemble(source, origins, parts, batch_size)
+    return _assemble(source, origins, parts, batch_size, lead=2 * max(1, workers))
 
 
 def touched_blocks(source: Source, origins: Ints) -> tuple[Ints, Ints, Ints]:
@@ -107,20 +115,20 @@ def touched_blocks(source: Source, origins: Ints) -> tuple[Ints, Ints, Ints]:
 
 
 def locate_blocks(index: BlockIndex, places: Ints) -> Ints:
-    """`places` with each block's offset and byte count added. Outside the slide there is none."""
-    inside = ((places >= 0) & (places < index.counts.shape[::-1])).all(axis=1)
-    stored = np.zeros_like(places)
-    columns, rows = places[inside].T
-    stored[inside] = np.stack([index.offsets[rows, columns], index.counts[rows, columns]], axis=1)
-    return np.hstack([places, stored])
+    return index.locate(places)
 
 
 def _plan_blocks(
-    source: Source, index: BlockIndex, origins: Ints, tiles: Ints, batch_size: int, workers: int
+    source: Source,
+    index: BlockIndex,
+    origins: Ints,
+    tiles: Ints,
+    batch_size: int,
+    workers: int,
+    job_pixels: int,
 ) -> _Part:
     assert source.level.block is not None
     places, piece_tile, piece_block = touched_blocks(source, origins[tiles])
-    job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)
     share = min(job_pixels // math.prod(source.level.block), len(places) // max(1, workers))
     per_job = max(1, min(share, _MAX_JOB_BLOCKS))
     starts = np.searchsorted(piece_tile, np.arange(len(tiles) + 1))
@@ -137,7 +145,7 @@ def _plan_blocks(
         + [kind[count:] for kind, count in zip(kinds, whole, strict=True)]
     )
     batches, peak = _order_batches(order, first // per_job, last // per_job, batch_size)
-    blocks = locate_blocks(index, places)
+    blocks = index.locate(places)
     return _Part([tiles[b] for b in batches], tiles[piece_tile], piece_block, per_job, blocks, peak)
 
 
@@ -167,7 +175,10 @@ def _order_batches(
     return [order[start : start + batch_size] for start in by_completion], int(open_counts.max())
 
 
-def _assemble(source: Source, origins: Ints, parts: list[_Part], batch_size: int) -> ReadPlan:
+def _assemble(
+    source: Source, origins: Ints, parts: list[_Part], batch_size: int, lead: int
+) -> ReadPlan:
+    """Each job announces the reads of the one that comes `lead` jobs after it."""
     batches = [batch for part in parts for batch in part.batches]
     batch_of, row_of, job_of = np.zeros((3, len(origins)), np.int64)
     for number, batch in enumerate(batches):
@@ -195,11 +206,14 @@ def _assemble(source: Source, origins: Ints, parts: list[_Part], batch_size: int
         ):
             tiles = piece_tile[a:b]
             used, buffer = np.unique(batch_of[tiles], return_inverse=True)
-            targets = np.column_stack(
-                [piece_group[a:b] - first, origins[tiles], buffer, row_of[tiles]]
-            )
-            blocks = None if part.blocks is None else part.blocks[first : first + step]
-            pickled.append(pickle.dumps(Job(source, targets, blocks, completed[len(pickled)])))
+            columns = [piece_group[a:b] - first, origins[tiles], buffer, row_of[tiles]]
+            targets: Any = np.column_stack(columns).astype(np.int32)
+            blocks = upcoming = None
+            if part.blocks is not None:
+                blocks = part.blocks[first : first + step]
+                upcoming = byte_ranges(part.blocks[first + lead * step :][:step])
+            job = Job(source, targets, blocks, completed[len(pickled)], upcoming)
+            pickled.append(pickle.dumps(job))
             job_batches.append(used.tolist())
 
     stored = [np.count_nonzero(part.blocks[:, 3]) for part in parts if part.blocks is not None]

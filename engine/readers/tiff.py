@@ -38,6 +38,14 @@ class BlockIndex:
     offsets: NDArray[np.int64]
     counts: NDArray[np.int64]
 
+    def locate(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Columns and rows, with offsets and byte counts added. Outside the slide there is none."""
+        inside = ((places >= 0) & (places < self.counts.shape[::-1])).all(axis=1)
+        stored = np.zeros_like(places)
+        columns, rows = places[inside].T
+        stored[inside] = np.stack([self.offsets[rows, columns], self.counts[rows, columns]], axis=1)
+        return np.hstack([places, stored])
+
 
 def read_block_index(path: str, width: int, height: int, aperio: bool) -> BlockIndex:
     """The index of the tiled page that has this size."""

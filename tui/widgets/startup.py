@@ -65,8 +65,10 @@ def _steps(frame: Frame) -> dict[PhaseName, str]:
         "startup": "libraries and workers",
         "model_load": model,
         "tiling": plural(opened.facts.tiles or 0, "tile") if opened else "",
+        "compile": "torch.compile, which can take minutes",
         "warmup": ceiling or "timing the model alone",
         "steady": "reading the first batch",
     }
-    skipped = ("model_load", "warmup") if model == "none" else ()
+    skipped = ["model_load", "warmup"] * (model == "none")
+    skipped += ["compile"] * (not frame.timeline.head.settings.get("compile"))
     return {name: detail for name, detail in steps.items() if name not in skipped}

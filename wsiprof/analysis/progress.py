@@ -10,6 +10,7 @@ PHASE_NAMES: dict[PhaseName, str] = {
     "startup": "starting",
     "model_load": "loading the model",
     "tiling": "finding tissue",
+    "compile": "compiling",
     "warmup": "warming up",
     "steady": "running",
     "trace": "tracing kernels",

@@ -80,7 +80,14 @@ def _summarise_lane(timeline: Timeline) -> Summary:
         workers=worker_times(timeline, window.start, window.end) if window else [],
         stacks=_hottest_functions(timeline),
         kernel_trace=timeline.kernel_trace.trace if timeline.kernel_trace else None,
+        gpu_decode_error=_decode_error([e for e in told if isinstance(e, ev.DecodeChecked)]),
     )
+
+
+def _decode_error(checks: list[ev.DecodeChecked]) -> dict[str, float] | None:
+    if not checks:
+        return None
+    return {"max": max(c.max_error for c in checks), "mean": max(c.mean_error for c in checks)}
 
 
 def _summarise_alert(alert: Alert) -> AlertSummary:

@@ -81,3 +81,4 @@ class Summary:
     stages_seen: list[str] = field(default_factory=list)
     lanes: list[LaneSummary] = field(default_factory=list)
     exit_code: int | None = None
+    gpu_decode_error: dict[str, float] | None = None

@@ -1,6 +1,6 @@
 """How the workers' time divides, and what they were doing while the loop waited for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,6 +142,12 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     opened = opens.between(start, end)
     opening = ratio(total(opens["t"][opened] - opens["start"][opened]), total(lengths)) or 0
     workers = max(1, timeline.engine.workers if timeline.engine else 0)
+    split = _split(timeline, rows, weights)
+    in_storage = max(0.0, (ratio(total(weights * storage), wall) or 0) + opening)
+    if split and timeline.engine and timeline.engine.decode == "gpu":
+        # A thread that waits for the GPU's decoder is at work.
+        blocked = min(split.blocked, in_storage)
+        split = replace(split, cpu=split.cpu + split.blocked - blocked, blocked=blocked)
 
     def share(mask: NDArray[np.bool_]) -> float:
         return float(waited[mask].sum()) / (end - start)
@@ -152,8 +158,8 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         on_dead=share(on_dead),
         on_startup=share(on_startup),
         unexplained=share(left),
-        split=_split(timeline, rows, weights),
-        in_storage=max(0.0, (ratio(total(weights * storage), wall) or 0) + opening),
+        split=split,
+        in_storage=in_storage,
         in_opens=opening,
         cpu_in_reads=in_reads if timeline.head.watched else 1,
         cpu_in_transform=max(0.0, 1 - in_reads - in_collate) if timeline.head.watched else 0,

@@ -138,7 +138,8 @@ def _work(run: Run, summary: Summary) -> list[tuple[str, str]]:
             device = run.machine.gpu.name if run.machine.gpu else engine.device
             model = engine.model + (f" ({engine.weights.kind})" if engine.weights else "")
             model += f", {engine.precision} on {device}" * bool(engine.precision)
-        workers = plural(engine.workers, "worker")
+            model += ", compiled" * engine.compiled
+        workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
     for lane in summary.lanes:
         rate = f"{plural(lane.tiles, 'tile')} at {number(lane.tiles_per_second)} tiles/s"

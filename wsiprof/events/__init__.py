@@ -22,7 +22,9 @@ from wsiprof.events.samples import StackDump as StackDump
 from wsiprof.events.samples import StackSamples as StackSamples
 from wsiprof.events.samples import SystemSample as SystemSample
 
-PhaseName = Literal["startup", "model_load", "tiling", "warmup", "steady", "trace", "finish"]
+PhaseName = Literal[
+    "startup", "model_load", "tiling", "compile", "warmup", "steady", "trace", "finish"
+]
 Ending = Literal["complete", "interrupted", "failed"]
 Status = Literal["running", "complete", "interrupted", "failed"]
 RESOURCES = ("cpu", "memory", "io")
@@ -42,11 +44,20 @@ class EngineReady(Event, frozen=True, kw_only=True):
 
 
 class Ceiling(Event, frozen=True, kw_only=True):
-    """The model alone, timed on dummy tensors."""
+    """The model alone, timed on dummy tensors. If `graphed`, full batches run as a CUDA graph."""
 
     tiles_per_second: float
     batch_ns: int
     batches: int
+    graphed: bool = False
+
+
+class DecodeChecked(Event, frozen=True, kw_only=True):
+    """How far the GPU's decoding of some detailed blocks is from the CPU's, in levels of 255."""
+
+    slide: int
+    max_error: int
+    mean_error: float
 
 
 class SlideOpened(Event, frozen=True, kw_only=True):
@@ -248,6 +259,7 @@ AnyEvent = (
     Phase
     | EngineReady
     | Ceiling
+    | DecodeChecked
     | SlideOpened
     | TilesRead
     | LaneStarted

@@ -66,7 +66,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     """The settings in force, once defaults were chosen. With no model, its facts are None.
 
     `shm_queue_bytes` is what a full queue of batches takes in /dev/shm, where it is kept there.
-    It and the rest are for a watched loop, whose `pin_memory` is None if it has no DataLoader.
+    It and the next three are for a watched loop, whose `pin_memory` is None with no DataLoader.
+    Where `decode` is "gpu", the workers are threads.
     """
 
     model: str
@@ -83,6 +84,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     batch_bytes: int | None = None
     pin_memory: bool | None = None
     libraries: dict[str, str | None] | None = None
+    decode: Literal["cpu", "gpu"] = "cpu"
+    compiled: bool = False
 
     @property
     def has_model(self) -> bool:

@@ -77,7 +77,7 @@ def overlap_waits(case: Case) -> tuple[int, float] | None:
 
 
 def _storage(case: Case, finding: Finding) -> Remedy:
-    if more := overlap_waits(case):
+    if case.engine.decode == "cpu" and (more := overlap_waits(case)):
         advice = "Copy the slides to local storage, or overlap the waits."
         return Remedy(advice, more[1], ("--workers", more[0]))
     return Remedy("Copy the slides to local storage.", regained(case, finding))
@@ -112,6 +112,10 @@ def _amplification(case: Case, finding: Finding) -> Remedy:
 
 def _decode(case: Case, finding: Finding) -> Remedy:
     cost, workers = forecast.lone_tile_ns(case), case.engine.workers
+    if case.engine.decode == "gpu":
+        return Remedy(
+            "The GPU's decoder is the limit; with many cores, --decode cpu may be faster."
+        )
     if by_blocks := forecast.blocks_tile_ns(case):
         return _use_blocks(case, by_blocks)
     if not cost:
@@ -127,6 +131,11 @@ def _decode(case: Case, finding: Finding) -> Remedy:
     if more := forecast.useful_workers(case, cost):
         rate = forecast.rate_with(case, more, cost)
         return Remedy("Put the idle cores to work.", rate, ("--workers", more))
+    if case.on_gpu and case.slide and case.slide.reader == "blocks":
+        return Remedy(
+            "Each core has its worker. More cores would help, or for JPEG slides --decode gpu,"
+            " which may change pixels by a few levels."
+        )
     return Remedy("Each core has its worker; only more cores would help.")
 
 

@@ -10,7 +10,7 @@ from wsiprof.analysis.stalls import Stall
 from wsiprof.units import MS, SECOND, number, percent, plural
 
 # Functions in which a worker that is not running can only be waiting for the slide's file.
-_READING = ("_fetch ", "read_region ", "_read_region ", "open ")
+_READING = ("fetch ", "_fetch ", "read_region ", "_read_region ", "open ")
 
 
 def interruptions(case: Case, dead: bool) -> list[Stall]:
@@ -100,6 +100,9 @@ def decode(case: Case) -> Finding | None:
     share = case.in_workers.work * reading
     if share < limit.WORKER_SHARE or is_amplified(case) or case.slide is None:
         return None
+    if case.engine.decode == "gpu":
+        sign = f"Decoding on the GPU gives {number(case.rate)} tiles/s."
+        return Finding("decode", case.waited.on_jobs * share, [case.waiting, sign])
     work = "Decoding and stacking take" if case.watched else "Decoding takes"
     workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
     evidence = [
