@@ -8,7 +8,8 @@ demo: $(READY)
 	$(BIN)/wsiprof demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 -m 'not alone'
+	$(BIN)/pytest -m alone
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -52,6 +52,7 @@ class Pipeline:
         with ExitStack() as stack:
             planner = stack.enter_context(closing(Planner()))
             model = load_model(settings, self._clock, self._emit)
+            planner.wait_until_started()
             self._enter("tiling")
             request = self._request(model)
             feed = SlideFeed(self._paths, request, planner, self._clock, self._emit)

@@ -28,6 +28,14 @@ class Planner:
             fd = theirs.fileno()
             self._process = children.spawn("wsiprof.engine.planner", fd, pass_fds=[fd])
         self._connection = Connection(ours.detach())
+        self._started = False
+
+    def wait_until_started(self) -> None:
+        """Its imports belong to the start-up phase. `answer` reports a process that has gone."""
+        if not self._started:
+            with suppress(EOFError, OSError):
+                self._connection.recv()
+            self._started = True
 
     def ask(self, request: SlideRequest) -> None:
         self._path = request.path
@@ -36,7 +44,9 @@ class Planner:
 
     def answer(self, timeout: float | None) -> PreparedSlide | str | None:
         """The reply, or None if it has not come within `timeout` seconds."""
-        if not self._connection.poll(timeout):
+        if not self._started and self._connection.poll(timeout):
+            self.wait_until_started()
+        if not (self._started and self._connection.poll(timeout)):
             return None
         try:
             reply: PreparedSlide | str = self._connection.recv()
@@ -60,6 +70,7 @@ def main(fd: int) -> None:
     reference_ns()
     Image.preinit()
     with suppress(EOFError, ConnectionError):
+        connection.send(None)
         while True:
             request: SlideRequest = connection.recv()
             reply: PreparedSlide | str

@@ -5,17 +5,20 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 import numpy as np
 import openslide
 import psutil
 import pytest
 import tifffile
+import torch
 from PIL import Image
 
 import wsiprof
 
 ROOT = Path(__file__).resolve().parent.parent
 WSIPROF = [sys.executable, "-m", "wsiprof"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def shared_slide(name):
@@ -72,6 +75,11 @@ def openslide_tiles(path, coords, size, level=0):
             white.paste(region, mask=region)
             tiles.append(np.asarray(white))
     return np.stack(tiles)
+
+
+def read_embeddings(path):
+    with h5py.File(path) as file:
+        return file["features"][:], file["coords"][:], dict(file.attrs)
 
 
 def run_cli(*arguments, **options):

@@ -110,6 +110,8 @@ class BlockReader:
             self.pixels[:] = segment[0]
         # Edge blocks are padded with anything.
         level = self._source.level
-        self.pixels[level.height - row * self._height :] = WHITE
-        self.pixels[:, level.width - column * self._width :] = WHITE
+        if (height := level.height - row * self._height) < self._height:
+            self.pixels[height:] = WHITE
+        if (width := level.width - column * self._width) < self._width:
+            self.pixels[:, width:] = WHITE
         self._held = (column, row)

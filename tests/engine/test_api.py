@@ -1,11 +1,20 @@
+import multiprocessing
+
 import numpy as np
 import psutil
 import pytest
 import torch
 
 import wsiprof
+from wsiprof.engine import crew
 
-from support import corrupt_block, openslide_tiles, stained, write_slide
+from support import corrupt_block, is_alive, openslide_tiles, stained, wait_for, write_slide
+
+
+@pytest.fixture(autouse=True)
+def _no_kept_workers():
+    yield
+    crew.PARKING.dismiss()
 
 
 @pytest.mark.parametrize("workers", [None, 2])
@@ -59,3 +68,47 @@ def test_the_fallback_to_openslide_is_announced(tmp_path):
     with pytest.warns(UserWarning, match="OpenSlide reads grey.tiff"):
         ((_, tiles),) = wsiprof.read_tiles(path, [(5, 5)], 64, workers=0)
     assert np.array_equal(tiles.numpy(), openslide_tiles(path, [(5, 5)], 64))
+
+
+def workers_after(*arguments, **options):
+    """The tiles in order, and this process's children once they have been read."""
+    indices, tiles = map(torch.cat, zip(*wsiprof.read_tiles(*arguments, **options), strict=True))
+    return tiles[indices.argsort()].numpy(), set(psutil.Process().children())
+
+
+def test_the_next_call_uses_the_same_workers_wherever_it_is_made(slide, tmp_path, monkeypatch):
+    coords, others = [(x, x) for x in range(0, 1400, 50)], set(psutil.Process().children())
+    _, first = workers_after(slide, coords, 64, workers=2)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    for seed in range(2):  # The second slide replaces the first under one name.
+        write_slide("b.tiff", stained(1500, 1500, seed))
+        tiles, second = workers_after("b.tiff", coords, 48, workers=2)
+        assert np.array_equal(tiles, openslide_tiles("b.tiff", coords, 48))
+        assert second == first
+    assert len(first - others) == 2
+
+    (victim, _) = first - others
+    victim.kill()
+    wait_for(lambda: not is_alive(victim))
+    monkeypatch.setattr(crew, "LINGER_SECONDS", 0.1)
+    assert np.array_equal(workers_after("b.tiff", coords, 48, workers=2)[0], tiles)
+    wait_for(lambda: set(psutil.Process().children()) <= others)
+
+
+def test_overlapping_calls_and_forked_children_share_no_workers(slide):
+    coords = [(x, x) for x in range(0, 1400, 50)]
+    expected, _ = workers_after(slide, coords, 64, workers=1)
+
+    def read_all():
+        assert np.array_equal(workers_after(slide, coords, 64, workers=1)[0], expected)
+
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: (torch.set_num_threads(1), read_all())
+    )
+    child.start()
+    for rows, tiles in wsiprof.read_tiles(slide, coords, 64, batch_size=16, workers=1):
+        read_all()
+        assert np.array_equal(tiles, expected[rows])
+    child.join(60)
+    assert child.exitcode == 0

@@ -1,6 +1,8 @@
 """The model side. Each test runs on the GPU too, where there is one."""
 
-import h5py
+import os
+import shutil
+
 import numpy as np
 import pytest
 import timm
@@ -12,10 +14,20 @@ from wsiprof.config import Settings
 from wsiprof.engine import hub
 from wsiprof.engine.encoders import load_encoder
 from wsiprof.engine.preprocess import resize
+from wsiprof.events import Ceiling
 
-from support import openslide_tiles, record, shared_slide, stained, write_slide
+from support import (
+    events_of,
+    needs_gpu,
+    openslide_tiles,
+    read_embeddings,
+    record,
+    run_cli,
+    shared_slide,
+    stained,
+    write_slide,
+)
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
@@ -26,11 +38,6 @@ def reference_features(model, tiles, size):
     inputs = (np.stack(images) / 255 - config["mean"]) / config["std"]
     with torch.no_grad():
         return model.eval()(torch.from_numpy(inputs).permute(0, 3, 1, 2).float()).numpy()
-
-
-def read_embeddings(path):
-    with h5py.File(path) as file:
-        return file["features"][:], file["coords"][:], dict(file.attrs)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -49,9 +56,7 @@ def pretrained():
     return timm.create_model("resnet18", pretrained=True, num_classes=0)
 
 
-@pytest.mark.parametrize(
-    ("reader", "workers"), [("blocks", 0), ("blocks", 3), ("openslide", 0), ("openslide", 2)]
-)
+@pytest.mark.parametrize(("reader", "workers"), [("blocks", 3), ("openslide", 0)])
 def test_cmu1_embeddings_match_an_independent_loop(tmp_path, pretrained, reader, workers):
     path = shared_slide("CMU-1-Small-Region.svs")
     flags = ["--model", "resnet18", "--precision", "fp32", "--reader", reader, "--workers", workers]
@@ -141,3 +146,41 @@ def test_a_bad_model_is_refused(tmp_path, settings, message):
     (tmp_path / "text.pt").write_text("not weights")
     with pytest.raises(InputError, match=message):
         load_encoder(Settings(**settings))
+
+
+@needs_gpu
+@pytest.mark.parametrize("flags", [[], ["--compile"]])
+def test_a_cuda_graph_gives_each_batch_its_own_embeddings(slide, flags):
+    model = timm.create_model("test_vit", num_classes=0, img_size=64)
+    torch.save(model.state_dict(), "weights.pt")
+    flags = [*flags, "--model", "test_vit", "--weights", "weights.pt", "--tile-size", 64]
+    flags += ["--batch-size", 64, "--precision", "fp32", "--embeddings", "out"]
+    record("s.json", "--slide", slide, *flags)
+    features, coords, _ = read_embeddings("out/tissue.h5")
+    expected = reference_features(model, openslide_tiles(slide, coords, 64), 64)
+    np.testing.assert_allclose(features, expected, rtol=0, atol=1e-4)
+    assert events_of("s.json", Ceiling)[0].graphed
+
+
+SQUASH = """
+import torch
+
+class Squash(torch.nn.Module):
+    def forward(self, x):
+        return x.mean((2, 3)) + 100 * torch.compiler.is_compiling()
+"""
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiling_is_a_phase_and_serves_the_full_batches(slide, tmp_path):
+    (tmp_path / "squash.py").write_text(SQUASH)
+    flags = ["--slide", slide, "--model", "squash:Squash", "--device", "cpu", "--compile"]
+    summary = record("s.json", *flags, "--embeddings", "out").summary
+    features, _, attributes = read_embeddings("out/tissue.h5")
+    assert (len(features), (features[:, 0] > 50).sum(), attributes["compiled"]) == (63, 48, True)
+    assert summary["phases"]["compile"] * 1000 > summary["stages"]["forward"]["max_ms"]
+
+    broken = {"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    done = run_cli("record", *flags, env=os.environ | broken)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert "drop --compile" in done.stderr

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import numpy as np
@@ -178,3 +179,23 @@ def test_the_decode_model_agrees_with_what_openslide_fetches(tmp_path, blocks_ca
 def test_a_block_larger_than_the_cache_is_decoded_for_every_tile():
     model = DecodeModel(Level(0, 8192, 8192, 1.0, (4096, 4096)), 32 << 20)
     assert [model.pixels_decoded(x, 0, 224, 224) // 224**2 for x in (0, 224)] == [334, 334]
+
+
+def test_reads_are_merged_and_announced_ahead(tmp_path, monkeypatch):
+    path = write_slide(tmp_path / "a.tiff", stained(1024, 1024), 64)
+    calls = []
+
+    def noting(name):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *a: (calls.append((name, *a)), real(*a))[1])
+
+    noting("pread"), noting("posix_fadvise")
+    coords = [(x, y) for y in range(0, 1024, 64) for x in range(0, 1024, 64)]
+    read(path, coords, 64, "blocks", batch=16)
+    fd = next(call[1] for call in calls if call[0] == "posix_fadvise")
+    reads = [n for n, call in enumerate(calls) if call[:2] == ("pread", fd)][-16:]
+    announced = [
+        ("posix_fadvise", fd, calls[n][3], calls[n][2], os.POSIX_FADV_WILLNEED) in calls[:n]
+        for n in reads
+    ]
+    assert announced == [False] * 2 + [True] * 14

@@ -91,3 +91,13 @@ def test_a_slide_with_no_pyramid_gets_the_same_tiles_piece_by_piece(patch_of_tis
 def test_the_overview_has_a_bounded_size(patch_of_tissue, monkeypatch):
     monkeypatch.setattr(overview, "MAX_SIDE", 100)
     assert max(overview.build_overview(read_header(str(patch_of_tissue)), 1).image.size) <= 100
+
+
+@pytest.mark.parametrize("block", [(240, 240), (64, 32), (2048, 2048)])
+@pytest.mark.parametrize("downsample", [1, 3, 28, 37])
+def test_the_overview_from_blocks_is_openslides(block, downsample):
+    header = read_header(str(write_slide("a.tiff", stained(2300, 1100), block)))
+    ours = overview.build_overview(header, downsample, threads=2)
+    theirs = overview.build_overview(header, downsample, try_blocks=False)
+    assert ours.from_blocks
+    assert np.array_equal(ours.pixels, theirs.pixels)

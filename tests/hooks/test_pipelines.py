@@ -15,6 +15,8 @@ import faults
 import harness
 from support import events_of, run_cli, stained, write_slide
 
+pytestmark = pytest.mark.alone
+
 PRELUDE = """
 import os, sys, time
 import openslide, torch

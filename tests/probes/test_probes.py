@@ -18,6 +18,8 @@ from wsiprof.units import MIB, MS, SECOND
 
 from scripted import Script
 
+pytestmark = pytest.mark.alone
+
 
 def proc_with(tmp_path, membership, kind, options, files):
     """A stand-in for /proc/self that points at a cgroup tree of plain files."""
@@ -40,6 +42,11 @@ def test_a_v1_quota_is_read(tmp_path, quota, cores):
     files = {"job/cpu.cfs_quota_us": f"{quota}\n", "job/cpu.cfs_period_us": "100000\n"}
     proc = proc_with(tmp_path, "4:cpu,cpuacct:/job", "cgroup", "rw,cpu,cpuacct", files)
     assert cgroup.cpu_quota(proc) == cores
+
+
+def test_a_memory_limit_on_an_ancestor_counts(tmp_path):
+    files = {"job/memory.max": "1000000", "job/step/memory.max": "max"}
+    assert cgroup.usable_memory(proc_with(tmp_path, "0::/job/step", "cgroup2", "rw", files)) == 1e6
 
 
 def test_affinity_limits_the_default_workers():

@@ -10,6 +10,8 @@ from wsiprof.probes.stacks import StackProbe, explain_failure, why_no_stacks
 
 from support import wait_for
 
+pytestmark = pytest.mark.alone
+
 PROGRAM = """
 import ctypes, sys, threading
 from wsiprof.hooks.tracer import allow_stack_dumps

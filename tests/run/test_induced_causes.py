@@ -14,6 +14,8 @@ import faults
 import harness
 from support import run_cli, stained, write_slide
 
+pytestmark = pytest.mark.alone
+
 READING = ["--model", "none", "--workers", 2]
 SMALL_MODEL = ["--tile-size", 64, "--device", "cpu", "--weights", "random", "--model"]
 
