@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wsiprof.engine.pool import Pool
+from wsiprof.engine import grants
+from wsiprof.engine.pool import Pool, ProcessPool
 from wsiprof.engine.readers.job import BATCH, ROW
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.ring import MAX_BUFFERS, Buffers, batch_bytes
@@ -40,7 +41,7 @@ class TileBatch:
 
 @dataclass
 class _Progress:
-    """How far one plan has got."""
+    """How far one plan has got. Jobs from `next_served` to `next_job` still lack buffers."""
 
     number: int
     slide: int
@@ -48,6 +49,7 @@ class _Progress:
     fd: int
     jobs_left: Counter[int]
     next_job: int = 0
+    next_served: int = 0
     next_batch: int = 0
     buffers: dict[int, int] = field(default_factory=dict)
     failed: dict[int, dict[int, str]] = field(default_factory=dict)
@@ -55,6 +57,13 @@ class _Progress:
     @property
     def dispatched(self) -> bool:
         return self.next_job == len(self.plan.job_batches)
+
+    @property
+    def served(self) -> bool:
+        return self.next_served == len(self.plan.job_batches)
+
+    def promise(self, batch: int) -> int:
+        return grants.promise(len(self.plan.job_bytes), batch)
 
 
 def buffers_needed(plan: ReadPlan, prefetch: int) -> int:
@@ -102,11 +111,11 @@ class Loader:
     def pump(self, timeout: float = 0) -> None:
         """Start the jobs that now have room, and take in results, waiting up to `timeout`."""
         for progress in self._plans:
-            while not progress.dispatched:
-                if not self._dispatch(progress):
-                    break
-            if not progress.dispatched:
+            while not progress.served and self._serve(progress):
+                pass
+            if not progress.served:
                 break
+        self._send_early()
         for result in self._pool.collect(timeout):
             self._absorb(result)
 
@@ -140,8 +149,9 @@ class Loader:
         while self._plans:
             os.close(self._plans.pop().fd)
 
-    def _dispatch(self, progress: _Progress) -> bool:
-        plan, job = progress.plan, progress.next_job
+    def _serve(self, progress: _Progress) -> bool:
+        """Give the next job buffers, if enough are free, and send it unless it went early."""
+        plan, job = progress.plan, progress.next_served
         size, room = batch_bytes(plan.batch_size, plan.size), len(self._ring.memory)
         if not self._in_use:
             self._stride = size
@@ -155,14 +165,38 @@ class Loader:
             free = (at for at in range(0, room, self._stride) if at not in self._in_use)
             progress.buffers.update(zip(new, free, strict=False))
             self._in_use.update(progress.buffers[batch] for batch in new)
+        if job == progress.next_job:
+            self._send(progress)
+        else:
+            for batch in new:
+                grants.keep_promise(progress.fd, progress.promise(batch), progress.buffers[batch])
+        progress.next_served += 1
+        return True
+
+    def _send_early(self) -> None:
+        """Where the ring is what holds jobs back, let each worker decode one block meanwhile."""
+        if not isinstance(self._pool, ProcessPool):
+            return
+        allowed = self._pool.workers - sum(p.next_job - p.next_served for p in self._plans)
+        for progress in self._plans:
+            plan = progress.plan
+            wanted = buffers_needed(plan, self.prefetch) * batch_bytes(plan.batch_size, plan.size)
+            helps = plan.one_block_a_job and wanted > len(self._ring.memory)
+            while helps and allowed > 0 and not progress.dispatched:
+                self._send(progress)
+                allowed -= 1
+            if not progress.dispatched:
+                return
+
+    def _send(self, progress: _Progress) -> None:
+        plan, job = progress.plan, progress.next_job
         start, end = plan.job_offsets[job : job + 2]
-        buffers = [progress.buffers[batch] for batch in plan.job_batches[job]]
+        buffers = [progress.buffers.get(b, progress.promise(b)) for b in plan.job_batches[job]]
         ticket = Ticket(
             progress.number, progress.slide, job, start, end - start, plan.batch_size, buffers
         )
         self._pool.submit(ticket, progress.fd)
         progress.next_job += 1
-        return True
 
     def _absorb(self, result: Result) -> None:
         progress = self._plans[result.plan - self._plans[0].number]

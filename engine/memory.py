@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass
 
 from wsiprof.cgroup import usable_memory
-from wsiprof.engine.ring import BUDGET_BYTES
+from wsiprof.engine.ring import BUDGET_BYTES, MIN_BUFFERS
 from wsiprof.units import GIB, MIB, size
 
 READING_BYTES = 2 * GIB
 # The loop, the planner at its peak, two slides' plans and the libraries that all of them map.
-_FIXED_BYTES = 350 * MIB
+_FIXED_BYTES = 300 * MIB
 _WORKER_BYTES = 26 * MIB
-# Batches that no worker is filling: those that wait for a later row, and for the model.
-_RESERVED_BATCHES = 4
+# Fewer workers are better than a ring too small for a row of tiles across a wide slide.
+_RESERVED_BYTES = 512 * MIB
 _LEAST_RING_BYTES = 128 * MIB
 
 
@@ -32,11 +32,12 @@ def divide_memory(
     allowed = min(READING_BYTES, limit // 3)
     room, block_bytes = allowed - _FIXED_BYTES, 3 * math.prod(block or (0, 0))
     if adjustable:
-        # A worker needs its block, and as much again in the ring for the tiles that it cuts.
-        each = _WORKER_BYTES + 2 * block_bytes
-        reserved = min(_RESERVED_BATCHES * batch_bytes, room // 2)
+        each = _WORKER_BYTES + block_bytes
+        reserved = max(
+            min(_RESERVED_BYTES, room // 2), min(MIN_BUFFERS * batch_bytes, room * 2 // 3)
+        )
         workers = min(workers, max(1, (room - reserved) // each))
-        room -= workers * (_WORKER_BYTES + block_bytes)
+        room -= workers * each
     ring_bytes = min(BUDGET_BYTES, max(_LEAST_RING_BYTES, room))
     notice = None
     if allowed < READING_BYTES and ring_bytes < BUDGET_BYTES:

@@ -61,7 +61,7 @@ class ProcessPool:
     """
 
     def __init__(self, workers: int, ring: Ring, clock: RunClock, emit: Emit) -> None:
-        self._workers = workers
+        self.workers = workers
         self._ring = ring
         self._clock = clock
         self._emit = emit
@@ -80,7 +80,7 @@ class ProcessPool:
         try:
             with theirs:
                 fds = (self._ring.fd, theirs.fileno())
-                for number in range(self._workers):
+                for number in range(self.workers):
                     arguments = (number, *fds, self._clock.origin)
                     self._processes.append(
                         children.spawn(
@@ -88,7 +88,7 @@ class ProcessPool:
                         )
                     )
             ready = 0
-            while ready < self._workers:
+            while ready < self.workers:
                 ready += len(self._receive(_CHECK_SECONDS))
                 if dead := self._first_dead():
                     raise RunError(f"a reader worker {children.describe_exit(dead[1])} on starting")

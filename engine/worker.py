@@ -13,6 +13,7 @@ import openslide
 
 from wsiprof import children
 from wsiprof.engine.core_speed import reference_ns
+from wsiprof.engine.grants import JobBuffers
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Reader, Reading, Source
 from wsiprof.engine.readers.regions import RegionReader
@@ -29,7 +30,10 @@ _REFERENCE_EVERY_NS = 300 * MS
 
 
 class Ticket(NamedTuple):
-    """Where to find a job in its plan's memory file, and the offsets of the buffers it fills."""
+    """Where to find a job in its plan's memory file, and the offsets of the buffers it fills.
+
+    A negative offset is a `grants.promise`.
+    """
 
     plan: int
     slide: int
@@ -89,7 +93,9 @@ class Worker:
         start, before = self._clock.now(), meter.read()
         job: Job = pickle.loads(os.pread(plan_fd, ticket.length, ticket.offset))
         size = job.source.size
-        buffers = [self._ring.buffer(offset, ticket.batch_size, size) for offset in ticket.buffers]
+        buffers = JobBuffers(
+            ticket.buffers, plan_fd, lambda at: self._ring.buffer(at, ticket.batch_size, size)
+        )
         events: list[Event] = []
         try:
             reading = self._reader(job.source, ticket, events).read(job, buffers)
@@ -99,14 +105,19 @@ class Worker:
                 failed=list(range(len(job.targets))),
                 error=f"the slide can no longer be opened: {first_line(error)}",
             )
+        buffers.claim()  # Even a job that failed may not end before its batches have a place.
+        used = meter.since(before)
+        for name, waiting in buffers.waiting.items():
+            used[name] = used[name] and max(0, used[name] - (waiting or 0))
         events.append(
             WorkerBatch(
-                **meter.since(before),
+                **used,
                 t=self._clock.now(),
                 worker=self._number,
                 slide=ticket.slide,
                 job=ticket.job,
-                start=start,
+                start=start + buffers.held_ns,
+                held_ns=buffers.held_ns or None,
                 tiles=job.tiles_completed,
                 read_ns=reading.read_ns,
                 storage_ns=reading.storage_ns,

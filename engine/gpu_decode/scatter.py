@@ -1,7 +1,5 @@
 """Copies many rectangles in one launch. A launch for each would cost more than decoding them."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -23,9 +21,9 @@ def scatter(table: Ints, source_stride: int, target_stride: int, device: torch.d
 
 @triton.jit(do_not_specialize=["source_stride", "target_stride"])  # type: ignore[untyped-decorator]
 def _copy(
-    table: Any,
-    source_stride: Any,
-    target_stride: Any,
+    table: tl.tensor,
+    source_stride: tl.tensor,
+    target_stride: tl.tensor,
     WHITE: tl.constexpr,
     ROWS: tl.constexpr,
     BYTES: tl.constexpr,

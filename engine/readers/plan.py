@@ -45,6 +45,10 @@ class ReadPlan:
     peak_open_batches: int
     blocks_decoded: int | None
 
+    @property
+    def one_block_a_job(self) -> bool:
+        return self.blocks_decoded is not None and self.blocks_decoded <= len(self.job_batches)
+
     def job(self, number: int) -> Job:
         job: Job = pickle.loads(self.job_bytes[slice(*self.job_offsets[number : number + 2])])
         return job

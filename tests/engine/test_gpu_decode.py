@@ -1,6 +1,8 @@
 """With no GPU, libjpeg stands in for nvJPEG, and Triton's interpreter runs the kernel."""
 
 import os
+import subprocess
+import sys
 from contextlib import closing
 
 import imagecodecs
@@ -136,3 +138,21 @@ def test_a_cohort_gets_the_embeddings_of_the_cpu_path(tmp_path):
         expected, actual = (read_embeddings(f"{side}/{name}.h5") for side in ("cpu", "gpu"))
         np.testing.assert_allclose(actual[0], expected[0], rtol=0, atol=2e-3)
         assert actual[2]["decode"] == "gpu"
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from wsiprof.engine.gpu_decode.scatter import _copy
+
+sizes = {"WHITE": 255, "ROWS": 16, "BYTES": 256}
+types = {"table": "*i64", "source_stride": "i32", "target_stride": "i32"}
+source = triton.compiler.ASTSource(_copy, types | dict.fromkeys(sizes, "constexpr"), sizes)
+print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
+"""
+
+
+def test_the_kernel_compiles_for_a_gpu():
+    """The interpreter accepts Python that the compiler does not."""
+    env = os.environ | {"TRITON_INTERPRET": "0"}
+    assert b"st.global" in subprocess.check_output([sys.executable, "-c", COMPILE], env=env)

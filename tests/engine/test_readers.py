@@ -199,3 +199,18 @@ def test_reads_are_merged_and_announced_ahead(tmp_path, monkeypatch):
         for n in reads
     ]
     assert announced == [False] * 2 + [True] * 14
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_large_blocks_are_decoded_before_their_buffers_are_free(tmp_path, damaged):
+    path = write_slide(tmp_path / "a.tiff", stained(1024, 1024), 256)
+    coords = np.array([(x, y) for y in range(0, 960, 60) for x in range(0, 960, 60)])
+    expected = openslide_tiles(path, coords, 64)
+    if damaged:
+        corrupt_block(path, 15)
+    tiles, failed, jobs = read(path, coords, 64, "blocks", batch=8, buffers=6, workers=3)
+    whole = ~(damaged & (coords + 64 > 768).all(axis=1))
+    assert failed == set(np.flatnonzero(~whole))
+    assert np.array_equal(tiles[whole], expected[whole])
+    assert any(job.held_ns for job in jobs)
+    assert all(0 < job.read_ns < job.t - job.start for job in jobs)

@@ -143,7 +143,8 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     `read_ns` is storage plus decoding, which only the blocks reader can tell apart. `tiles` are
     those that this job completes, and `pixels_covered` is their area at the read level.
     `kernel_ns` is part of `cpu_ns`. `disk_bytes` missed the page cache. `reference_ns` is a fixed
-    decode, timed after the job.
+    decode, timed after the job. `held_ns` is a wait for buffers between decoding and cutting. That
+    is idle time, so `start` is put later by as much.
 
     In a watched run a job is one batch. `read_cpu_ns` is spent opening and reading, `collate_ns`
     in torch stacking the batch, and `transform_ns` is the rest of its time. `pixels_if_cached`
@@ -173,6 +174,7 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     collate_ns: int | None = None
     collate_cpu_ns: int | None = None
     pixels_if_cached: int | None = None
+    held_ns: int | None = None
 
 
 class Batch(Event, frozen=True, kw_only=True):
