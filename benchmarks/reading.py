@@ -47,12 +47,13 @@ def decode_share(path: Path, places: tuple, core: int, share: int) -> float:
 def main() -> int:
     parser = harness.parser(__doc__)
     parser.add_argument("slides", nargs="+", type=Path)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     cores = harness.first_cores(CORES)
     os.sched_setaffinity(0, cores)
 
     results = harness.Results("Block", "Reader", "Tiles/s", "Bare decoding", "Ratio", "Range")
+    session = None
     with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
         for slide in args.slides:
             prepared = harness.tile(slide)
@@ -70,15 +71,17 @@ def main() -> int:
                 tiles = sum(len(rows) for rows, _ in wsiprof.read_tiles(slide, coords, size))
                 return tiles / (time.perf_counter() - began)
 
-            bare(), library()
-            rounds = []
-            for _ in range(args.rounds):
-                # The machine drifts, so bare decoding runs between the two that it is set against.
+            def engine(slide=slide):
+                nonlocal session
                 flags = ["--slide", slide, "--model", "none"]
                 session = harness.record(f"reading-{slide.stem}", flags, args.keep)
-                rounds.append((harness.counted_rate(session), bare(), library()))
-            engine, decoding, calls = np.array(rounds).T
-            for name, rates in (("`--model none`", engine), ("`read_tiles`, repeated", calls)):
+                return harness.counted_rate(session)
+
+            library()
+            for name, read in (("`--model none`", engine), ("`read_tiles`, repeated", library)):
+                # The machine drifts, so each turn is set against the decoding on both sides of it.
+                turns = np.array([bare(), *(r() for _ in range(args.rounds) for r in (read, bare))])
+                rates, decoding = turns[1::2], (turns[:-1:2] + turns[2::2]) / 2
                 ratios = rates / decoding
                 results.add(
                     *(harness.block_of(session), name),

@@ -18,7 +18,7 @@ def describe(event: ev.Event) -> str | None:
         case ev.DecodeChecked():
             return (
                 f"pixels decoded on the GPU differ from the CPU's by up to"
-                f" {plural(event.max_error, 'level')} of 255, and {event.mean_error:.2g} on average"
+                f" {plural(event.max_error, 'level')} of 255, and {event.mean_error:.3f} on average"
             )
         case ev.Dropped():
             return f"{plural(event.count, 'event')} dropped while the recorder was not reading"
