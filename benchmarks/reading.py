@@ -14,6 +14,7 @@ import numpy as np
 import tifffile
 
 import wsiprof
+from wsiprof.engine.readers.blocks import decode_buffer
 from wsiprof.engine.readers.plan import touched_blocks
 
 import harness
@@ -31,7 +32,7 @@ def _streams(path: Path, places: tuple) -> tuple[list[bytes], bytes | None, np.n
             if column < across and row < down:
                 file.filehandle.seek(page.dataoffsets[row * across + column])
                 streams.append(file.filehandle.read(page.databytecounts[row * across + column]))
-        return streams, page.jpegtables, np.zeros(page.chunks, np.uint8)
+        return streams, page.jpegtables, decode_buffer(page.chunks)
 
 
 def decode_share(path: Path, places: tuple, core: int, share: int) -> float:

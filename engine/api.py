@@ -23,6 +23,7 @@ from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
 from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError
+from wsiprof.engine.recycler import Recycler
 from wsiprof.engine.scale import MAX_READ_SIZE
 from wsiprof.engine.slides import Level, SlideHeader, read_header
 from wsiprof.errors import InputError, ReadError, first_line
@@ -140,7 +141,7 @@ def _stream(
     crew = PARKING.hire(
         workers, buffers * rings.batch_bytes(plan.batch_size, plan.size), report.emit
     )
-    loader = crew.loader
+    loader, recycler = crew.loader, Recycler()
     try:
         report.started()
         loader.prefetch = prefetch
@@ -154,7 +155,7 @@ def _stream(
                 raise ReadError(
                     f"cannot read row {batch.indices[row]} of coords in {name}: {reason}"
                 )
-            tiles = torch.from_numpy(batch.pixels.copy())
+            tiles = torch.from_numpy(recycler.copy(batch.pixels))
             loader.release(batch)
             loader.pump()
             report.delivered(len(tiles))

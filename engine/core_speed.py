@@ -14,6 +14,8 @@ from statistics import fmean
 import imagecodecs
 import numpy as np
 
+from wsiprof.engine.readers.blocks import decode_buffer
+
 _REFERENCE_SIDE = 256
 _CROWDING_SIDE = 1024
 _SPELL_SECONDS = 0.1
@@ -27,7 +29,8 @@ def _noise_jpeg(side: int) -> bytes:
 
 def _decode_ns(side: int, seconds: float = 0) -> float:
     stream = _noise_jpeg(side)
-    pixels = imagecodecs.jpeg8_decode(stream)  # Untimed, since it finds the caches cold.
+    pixels = decode_buffer((side, side, 3))
+    imagecodecs.jpeg8_decode(stream, out=pixels)  # Untimed, since it finds the caches cold.
     began, until, count = time.thread_time_ns(), time.monotonic() + seconds, 0
     while not count or time.monotonic() < until:
         imagecodecs.jpeg8_decode(stream, out=pixels)

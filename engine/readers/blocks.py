@@ -4,6 +4,7 @@ There is no cache. A tile that spans several blocks is filled piece by piece, pe
 workers, which can share it because the pieces never overlap.
 """
 
+import math
 from collections.abc import Sequence
 from time import monotonic_ns
 
@@ -18,6 +19,17 @@ from wsiprof.engine.slides import WHITE, Pixels
 from wsiprof.errors import first_line
 
 
+def decode_buffer(shape: tuple[int, ...]) -> Pixels:
+    """Memory that is not aligned to 32 bytes, on purpose.
+
+    Into aligned memory libjpeg-turbo writes past the cache, which makes a small block 20% slower.
+    """
+    size = math.prod(shape)
+    memory = np.empty(size + 32, np.uint8)
+    start = (8 - memory.ctypes.data) % 32
+    return memory[start : start + size].reshape(shape)
+
+
 class BlockReader:
     """`spare` is an earlier reader's `pixels`, which saves mapping fresh memory for a block."""
 
@@ -28,7 +40,7 @@ class BlockReader:
         self._width, self._height = source.level.block
         shape = (self._height, self._width, 3)
         fits = spare is not None and spare.shape == shape
-        self.pixels = spare if spare is not None and fits else np.empty(shape, np.uint8)
+        self.pixels = spare if spare is not None and fits else decode_buffer(shape)
         self._held: tuple[int, int] | None = None
         self._tiff = None if self._format.compression == JPEG else tifffile.TiffFile(source.path)
         self._file = BlockFile(source.path)

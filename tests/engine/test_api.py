@@ -112,3 +112,14 @@ def test_overlapping_calls_and_forked_children_share_no_workers(slide):
         assert np.array_equal(tiles, expected[rows])
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_any_view_of_a_batch_keeps_its_memory_from_being_used_again(slide):
+    coords, views, addresses = [(x, x) for x in range(0, 1280, 20)], [], set()
+    for number, (rows, tiles) in enumerate(wsiprof.read_tiles(slide, coords, 32, batch_size=4)):
+        addresses.add(tiles.data_ptr())
+        if number % 4 == 0:
+            views.append((rows[1], tiles[1] if number % 8 else tiles.numpy()[1]))
+    assert len(addresses) <= len(views) + 2
+    for row, view in views:
+        assert np.array_equal(view, openslide_tiles(slide, [coords[row]], 32)[0])
