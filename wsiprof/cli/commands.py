@@ -117,6 +117,56 @@ def report(*sessions: Path, json: Flag = False) -> int:
     return run_report(sessions, json)
 
 
+def compare(
+    *results: Path,
+    json: Flag = False,
+    tui: Flag = False,
+    fail_if_slower: Annotated[float | None, Parameter(name="--fail-if-slower")] = None,
+    theme: Theme = None,
+) -> int:
+    """Set sessions or bench results side by side, the first as the baseline.
+
+    Parameters
+    ----------
+    json
+        Print one JSON object.
+    tui
+        Show them in a view in which the baseline can be changed.
+    fail_if_slower
+        Exit with 1 if a whole confidence interval is slower by more than this percentage.
+    """
+    from wsiprof.cli.compare import run_compare
+
+    return run_compare(results, as_json=json, tui=tui, fail_if_slower=fail_if_slower, theme=theme)
+
+
+def export(
+    session: Path,
+    /,
+    *,
+    format: Literal["perfetto", "html", "csv"],
+    out: Path,
+    redact: Flag = False,
+    force: Flag = False,
+) -> int:
+    """Write a session as a Perfetto trace, an HTML report or a CSV of its batches.
+
+    Parameters
+    ----------
+    format
+        What to write.
+    out
+        The file to write.
+    redact
+        Leave out paths, slide, host and user names, the command line and the thumbnail.
+    force
+        Replace an existing file.
+    """
+    from wsiprof.cli.export import run_export
+
+    return run_export(session, format, out, redact=redact, force=force)
+
+
 def doctor(*, slide: Path | None = None) -> int:
     """Say what can be measured on this machine, and why not.
 
@@ -139,7 +189,7 @@ def dispatch() -> int:
         # A verdict's flags can then be added to the command that it was given for.
         default_parameter=Parameter(allow_repeating=True),
     )
-    verbs: tuple[Callable[..., int], ...] = (demo, tui, record, run, replay, report, doctor)
+    verbs: tuple[Callable[..., int], ...] = (*(demo, tui, record, run, replay, report), *(compare, export, doctor))
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
     words = sys.argv[1:]

@@ -1,0 +1,50 @@
+"""Saving and opening bench results."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from wsiprof.analysis.bench_types import FORMAT, VERSION, BenchResult
+from wsiprof.errors import InputError, first_line
+from wsiprof.store.layout import Stamp
+from wsiprof.whole_file import written_whole
+
+_STAMP = re.compile(rb'"format"\s*:\s*"%b"' % FORMAT.encode())
+_SNIFFED_BYTES = 1 << 20
+
+
+def is_bench(path: str | os.PathLike[str]) -> bool:
+    """False also for a file that cannot be opened, which `wsiprof.load` will explain."""
+    try:
+        with Path(path).open("rb") as file:
+            return bool(_STAMP.search(file.read(_SNIFFED_BYTES)))
+    except OSError:
+        return False
+
+
+def load_bench(path: str | os.PathLike[str]) -> BenchResult:
+    try:
+        text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+        stamp = msgspec.json.decode(text, type=Stamp)
+        if stamp.format != FORMAT:
+            raise InputError(f"{path} is not a bench result; give one that `bench` saved")
+        if stamp.version > VERSION:
+            raise InputError(
+                f"{path} has format version {stamp.version}, and this wsiprof reads up to"
+                f" {VERSION}; upgrade wsiprof"
+            )
+        return msgspec.json.decode(text, type=BenchResult)
+    except OSError as error:
+        raise InputError(f"cannot open {path}: {first_line(error)}; check the path") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a whole bench result ({first_line(error)}); copy or make it again"
+        ) from None
+
+
+def save_bench(result: BenchResult, path: Path) -> None:
+    with written_whole(path) as partial:
+        partial.write_bytes(msgspec.json.format(msgspec.json.encode(result), indent=1) + b"\n")

@@ -1,0 +1,1 @@
+"""Sessions and bench results, side by side."""
