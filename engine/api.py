@@ -73,7 +73,7 @@ def read_tiles(
     share = divide_memory(
         default_workers("none") if workers is None else int(workers),
         read_level.block if index else None,
-        rings.batch_bytes(batch_size, size),
+        *(len(origins), size, batch_size),
         adjustable=workers is None,
     )
     budget, wanted = rings.budget(batch_size, size, share.ring_bytes), share.workers

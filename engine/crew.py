@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+from contextlib import suppress
 
 from wsiprof.engine.loader import Loader
 from wsiprof.engine.pool import ProcessPool, start_pool
@@ -27,7 +28,9 @@ class Crew:
         self.loader = Loader(self.ring, self._pool, 1, self._emit)
 
     def living_workers(self) -> list[int]:
-        return self._pool.living() if isinstance(self._pool, ProcessPool) else []
+        """Empty if any has ever died: each call has an allowance of deaths of its own."""
+        pool = self._pool
+        return pool.living() if isinstance(pool, ProcessPool) and not pool.restarts else []
 
     def close(self) -> None:
         self.loader.close()
@@ -79,7 +82,8 @@ class _Parking:
             if crew:
                 self._parked = crew, threading.Timer(LINGER_SECONDS, self.dismiss)
                 self._parked[1].daemon = True
-                self._parked[1].start()
+                with suppress(RuntimeError):  # The interpreter is ending, and the crew with it.
+                    self._parked[1].start()
         if previous:
             previous[1].cancel()
         return previous[0] if previous else None

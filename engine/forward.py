@@ -1,5 +1,6 @@
 """Faster ways to run the model on a full batch. Short batches, one a slide, run as they are."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -40,11 +41,12 @@ def graphed(forward: Forward, inputs: torch.Tensor) -> Forward | None:
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
     try:
         # A model that waits for the GPU cannot be captured, and this finds that out harmlessly.
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            expected = forward(inputs)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                expected = forward(inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             output = forward(inputs)
         graph.replay()

@@ -158,7 +158,9 @@ class Loader:
         capacity = min(room // self._stride, buffers_needed(plan, self.prefetch))
         if self._stride != size and (self._stride < size or capacity <= plan.peak_open_batches):
             return False  # The ring must be divided anew, and for that it must be empty.
-        new = [batch for batch in plan.job_batches[job] if batch not in progress.buffers]
+        # A job that went early may be done already, and its batches taken.
+        untaken = (batch for batch in plan.job_batches[job] if batch >= progress.next_batch)
+        new = [batch for batch in untaken if batch not in progress.buffers]
         if new:
             if len(self._in_use) + len(new) > capacity:
                 return False

@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 
 from wsiprof.cgroup import usable_memory
-from wsiprof.engine.ring import BUDGET_BYTES, MIN_BUFFERS
-from wsiprof.units import GIB, MIB, size
+from wsiprof.engine.ring import BUDGET_BYTES, MIN_BUFFERS, batch_bytes
+from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
+from wsiprof.units import GIB, MIB
 
 READING_BYTES = 2 * GIB
-# The loop, the planner at its peak, two slides' plans and the libraries that all of them map.
-_FIXED_BYTES = 300 * MIB
+# The loop, the planner with an overview, and the libraries that all of them map.
+_FIXED_BYTES = 275 * MIB
+# One slide's plan while the next is being made: for each tile, and each part of it in a block.
+_TILE_BYTES, _PIECE_BYTES = 400, 250
 _WORKER_BYTES = 26 * MIB
 # Fewer workers are better than a ring too small for a row of tiles across a wide slide.
 _RESERVED_BYTES = 512 * MIB
@@ -18,28 +21,42 @@ _LEAST_RING_BYTES = 128 * MIB
 
 @dataclass(frozen=True)
 class MemoryShare:
+    """Each worker holds `held_bytes` of decoded pixels. `limit` is set where memory is short."""
+
     workers: int
     ring_bytes: int
-    notice: str | None = None
+    held_bytes: int = 0
+    limit: int | None = None
+
+
+def held_bytes(block: tuple[int, int] | None) -> int:
+    """With no `block`, OpenSlide reads."""
+    return 3 * math.prod(block) if block else OPENSLIDE_DEFAULT_CACHE
 
 
 def divide_memory(
-    workers: int, block: tuple[int, int] | None, batch_bytes: int, *, adjustable: bool
+    workers: int,
+    block: tuple[int, int] | None,
+    tiles: int,
+    size: int,
+    batch_size: int,
+    *,
+    adjustable: bool,
 ) -> MemoryShare:
-    """Each worker holds one `block` decoded. If `adjustable`, large blocks get fewer workers."""
+    """For `tiles` of `size` px. If `adjustable`, large blocks may get fewer workers."""
     limit = usable_memory()
     # The model and the page cache need the rest.
     allowed = min(READING_BYTES, limit // 3)
-    room, block_bytes = allowed - _FIXED_BYTES, 3 * math.prod(block or (0, 0))
+    pieces = math.prod(1 + size / side for side in block or ())
+    planning = min(allowed // 3, round(tiles * (_TILE_BYTES + pieces * _PIECE_BYTES)))
+    room = allowed - _FIXED_BYTES - planning
     if adjustable:
-        each = _WORKER_BYTES + block_bytes
-        reserved = max(
-            min(_RESERVED_BYTES, room // 2), min(MIN_BUFFERS * batch_bytes, room * 2 // 3)
-        )
+        each = _WORKER_BYTES + held_bytes(block)
+        batches = MIN_BUFFERS * batch_bytes(batch_size, size)
+        reserved = max(min(_RESERVED_BYTES, room // 2), min(batches, room * 2 // 3))
         workers = min(workers, max(1, (room - reserved) // each))
         room -= workers * each
     ring_bytes = min(BUDGET_BYTES, max(_LEAST_RING_BYTES, room))
-    notice = None
-    if allowed < READING_BYTES and ring_bytes < BUDGET_BYTES:
-        notice = f"with only {size(limit)} of memory, batch buffers are held to {size(ring_bytes)}"
-    return MemoryShare(workers, ring_bytes, notice)
+    return MemoryShare(
+        workers, ring_bytes, held_bytes(block), limit if allowed < READING_BYTES else None
+    )

@@ -66,7 +66,7 @@ class ProcessPool:
         self._clock = clock
         self._emit = emit
         self._unfinished: dict[tuple[int, int], tuple[Ticket, int]] = {}
-        self._restarts = 0
+        self.restarts = 0
         self._next_check = 0.0
         self._start()
 
@@ -149,11 +149,11 @@ class ProcessPool:
     def _replace_workers(self, number: int, code: int) -> None:
         """Restart them all: the dead one's job is unknown, and none may run twice at once."""
         self._emit(WorkerDied(t=self._clock.now(), worker=number, exit_code=code))
-        self._restarts += 1
-        if self._restarts > MAX_RESTARTS:
+        self.restarts += 1
+        if self.restarts > MAX_RESTARTS:
             raise RunError(
                 f"reader worker {number} {children.describe_exit(code)}, and workers have now died"
-                f" {self._restarts} times; if memory is short, lower --workers"
+                f" {self.restarts} times; if memory is short, lower --workers"
             )
         self.close()
         self._start()

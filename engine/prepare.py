@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
+from wsiprof import units
 from wsiprof.cgroup import usable_cores
 from wsiprof.config import Settings
 from wsiprof.engine import ring
 from wsiprof.engine.core_speed import measure_crowding
-from wsiprof.engine.memory import MemoryShare, divide_memory
+from wsiprof.engine.memory import MemoryShare, divide_memory, held_bytes
 from wsiprof.engine.overview import Overview, build_overview
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost, verified_block_index
 from wsiprof.engine.readers.job import Source
@@ -26,6 +27,7 @@ from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
 from wsiprof.slide_files import slide_id
 
 _OPENING_THREADS = 8
+_NOTABLE_BYTES = 256 * units.MIB
 
 
 @dataclass(frozen=True)
@@ -90,18 +92,18 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     if on_gpu and (index is None or index.format.compression != JPEG):
         reason = f"the blocks reader cannot serve it: {refusal}" if refusal else "it is not JPEG"
         raise InputError(f"the GPU cannot decode {header.name}, as {reason}; use --decode cpu")
+    held = level.block if index and wants_blocks else None
+    adjustable = settings.workers is None and not on_gpu
     share = request.share or divide_memory(
-        request.workers,
-        level.block if index and wants_blocks else None,
-        ring.batch_bytes(request.batch_size, size),
-        adjustable=settings.workers is None and not on_gpu,
+        request.workers, held, len(origins), size, request.batch_size, adjustable=adjustable
     )
     ring_bytes = replace(request, share=share).ring_bytes
     batch_limit, buffers = ring.fit_batches(ring_bytes, request.batch_size, size)
     batch_size = max(1, min(batch_limit, len(origins)))
     if batch_size < min(request.batch_size, len(origins)):
         notices.append(
-            f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles"
+            f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles to fit in"
+            f" {units.size(ring_bytes)}"
         )
     plan_for = partial(
         plan_reads,
@@ -127,8 +129,8 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
 
     wanted = plan.peak_open_batches + ring.default_prefetch(plan, share.workers)
-    if share.notice and not request.share and min(wanted, len(plan.batches)) > buffers:
-        notices.append(share.notice)
+    cramped = min(wanted, len(plan.batches)) > buffers
+    notices += _memory_notices(request, share, held_bytes(held), cramped)
 
     # Only a forecast needs this, and only where more or faster workers could be advised.
     cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
@@ -169,6 +171,25 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     return PreparedSlide(
         request.number, facts, slide_map, coords, plan, batch_limit, notices, share
     )
+
+
+def _memory_notices(
+    request: SlideRequest, share: MemoryShare, held: int, cramped: bool
+) -> list[str]:
+    if request.share:
+        extra = share.workers * (held - share.held_bytes)
+        if extra < _NOTABLE_BYTES or request.settings.decode == "gpu":
+            return []
+        return [f"slides with larger blocks than the first take {units.size(extra)} more memory"]
+    notices = []
+    if share.workers < request.workers:
+        notices.append(
+            f"to save memory there are {share.workers} workers; --workers {request.workers} adds more"
+        )
+    if share.limit and cramped:
+        limit, buffers = units.size(share.limit), units.size(share.ring_bytes)
+        notices.append(f"with only {limit} of memory, batch buffers are held to {buffers}")
+    return notices
 
 
 def _open_level(

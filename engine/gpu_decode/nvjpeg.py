@@ -67,8 +67,8 @@ class NvJpeg:
                 images[number] = image
             if len(refused) == len(jpegs) and None not in retried:
                 del self._decoders[0]  # This card has no JPEG engine, or none for such streams.
-        if reused is None or refused:
-            self._images = [image for image in images if image is not None]
+        spare = self._images[len(jpegs) :]
+        self._images = [image for image in images if image is not None] + spare
         arrays = [None if image is None else image.__cuda_array_interface__ for image in images]
         return [
             array["data"][0] if array and array["shape"] == shape and not array["strides"] else 0

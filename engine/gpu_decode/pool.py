@@ -10,7 +10,7 @@ import torch
 
 from wsiprof.cgroup import usable_cores
 from wsiprof.engine.gpu_decode.nvjpeg import NvJpeg
-from wsiprof.engine.gpu_decode.reader import DeviceBlockReader
+from wsiprof.engine.gpu_decode.reader import MAX_MEAN_ERROR, DeviceBlockReader
 from wsiprof.engine.loader import plan_file
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.ring import batch_bytes
@@ -37,7 +37,7 @@ class GpuPool:
         self._ring = ring
         self._clock = clock
         self._helpers = max(1, min(_MAX_HELPER_THREADS, usable_cores() // threads))
-        self._trusted: set[object] = set()
+        self._errors: dict[object, float] = {}
         self._closing = False
         self._tickets: queue.SimpleQueue[tuple[Ticket, int] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[Result | Exception] = queue.SimpleQueue()
@@ -61,7 +61,7 @@ class GpuPool:
                     self.submit(ticket, fd)
                 for result in [self._next(None) for _ in range(count)]:
                     checks = [e for e in result.events if isinstance(e, DecodeChecked)]
-                    if checks and not self._trusted:
+                    if any(check.mean_error > MAX_MEAN_ERROR for check in checks):
                         raise InputError(f"{result.error}; use --decode cpu")
                     for check in checks:
                         emit(check)
@@ -108,7 +108,7 @@ class GpuPool:
                 number,
                 self._ring,
                 self._clock,
-                lambda source: DeviceBlockReader(source, decoder, self._trusted),
+                lambda source: DeviceBlockReader(source, decoder, self._errors),
             )
             with closing(worker):
                 while (task := self._tickets.get()) and not self._closing:

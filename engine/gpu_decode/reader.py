@@ -28,13 +28,13 @@ class Decoder(Protocol):
 
 
 class DeviceBlockReader:
-    """`trusted` holds the kinds of block that have matched the CPU's decoder, and is added to."""
+    """`errors` has the mean error of each kind of block that has been checked, and is added to."""
 
-    def __init__(self, source: Source, decoder: Decoder, trusted: set[object]) -> None:
+    def __init__(self, source: Source, decoder: Decoder, errors: dict[object, float]) -> None:
         assert source.format is not None and source.level.block is not None
         self._source, self._format, self._block = source, source.format, source.level.block
         self._decoder = decoder
-        self._trusted = trusted
+        self._errors = errors
         self._kind = (self._format.ycbcr, self._format.jpeg_tables, self._block)
         self._file = BlockFile(source.path)
 
@@ -64,16 +64,15 @@ class DeviceBlockReader:
                 streams[bad[0]] if isinstance(streams[bad[0]], OSError) else "nvJPEG refuses it"
             )
             reading.error = f"block {column},{row} is unreadable: {reason}"
-        if self._kind not in self._trusted:
+        if self._kind not in self._errors:
             self._check(job.blocks, streams, addresses, reading)
-            if reading.pixel_error and reading.pixel_error[1] > MAX_MEAN_ERROR:
-                reading.failed = list(range(len(job.targets)))
-                reading.error = (
-                    f"the GPU's pixels differ from the CPU's by {reading.pixel_error[1]:.1f} levels"
-                    " on average"
-                )
-            elif reading.pixel_error:
-                self._trusted.add(self._kind)
+            if reading.pixel_error:
+                self._errors[self._kind] = reading.pixel_error[1]
+        if (error := self._errors.get(self._kind, 0)) > MAX_MEAN_ERROR:
+            reading.failed = list(range(len(job.targets)))
+            reading.error = (
+                f"the GPU's pixels differ from the CPU's by {error:.1f} levels on average"
+            )
         return reading
 
     def _decode(self, streams: dict[int, Stream], blocks: int) -> Ints:

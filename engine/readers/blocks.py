@@ -18,6 +18,8 @@ from wsiprof.engine.readers.tiff import JPEG, BlockIndex
 from wsiprof.engine.slides import WHITE, Pixels
 from wsiprof.errors import first_line
 
+_UNDECODED = 128
+
 
 def decode_buffer(shape: tuple[int, ...]) -> Pixels:
     """Memory that is not aligned to 32 bytes, on purpose.
@@ -86,7 +88,7 @@ class BlockReader:
         return reading
 
     def fill(self, region: Pixels, index: BlockIndex, left: int, top: int) -> None:
-        """Read a rectangle that lies inside the level. Raises whatever a bad block's codec does."""
+        """Read a rectangle that lies inside the level. Raises if a block seems to be damaged."""
         right, bottom = left + region.shape[1], top + region.shape[0]
         rows = np.arange(top // self._height, -(-bottom // self._height))
         columns = np.arange(left // self._width, -(-right // self._width))
@@ -101,6 +103,9 @@ class BlockReader:
             if self._held != (column, row):
                 self.decode(streams[group], column, row)
             part[:] = self.pixels[max(0, -y) :, max(0, -x) :][: part.shape[0], : part.shape[1]]
+            # libjpeg only warns of a stream that ends early, and leaves the rest this grey.
+            if (part[-1, -1] == _UNDECODED).all():
+                raise ValueError(f"block {column},{row} may be cut short")
 
     def decode(self, stream: Stream, column: int, row: int) -> None:
         """Into `pixels`."""

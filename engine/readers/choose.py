@@ -1,8 +1,10 @@
 """Deciding whether the blocks reader may serve a level, and what it would cost."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ import openslide
 
 from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
-from wsiprof.engine.readers.job import Job, Source
+from wsiprof.engine.readers.job import Job, Reading, Source
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError, read_block_index
 from wsiprof.engine.slides import Ints, Level, SlideHeader, read_rgb
@@ -105,12 +107,16 @@ def _compare(source: Source, block: Ints) -> None:
     origin = corner + np.maximum(0, visible - size) // 2
     actual = np.empty((1, size, size, 3), np.uint8)
     job = Job(source, np.array([[0, *origin, 0, 0]]), block[None], 1)
+    ours: Callable[[], Reading]
     # Side by side, as each takes a tenth of a second on a large block.
     with closing(BlockReader(source)) as reader, ThreadPoolExecutor(1) as thread:
-        ours = thread.submit(reader.read, job, [actual])
+        try:
+            ours = thread.submit(reader.read, job, [actual]).result
+        except RuntimeError:  # The main thread has ended, and no other may start.
+            ours = partial(reader.read, job, [actual])
         with openslide.OpenSlide(source.path) as slide:
             expected = np.asarray(read_rgb(slide, level, origin, size, size), np.int16)
-    reading = ours.result()
+        reading = ours()
     if reading.error:
         raise UnsupportedLayoutError(reading.error)
 

@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -123,3 +125,15 @@ def test_any_view_of_a_batch_keeps_its_memory_from_being_used_again(slide):
     assert len(addresses) <= len(views) + 2
     for row, view in views:
         assert np.array_equal(view, openslide_tiles(slide, [coords[row]], 32)[0])
+
+
+def test_a_thread_may_read_after_the_main_thread_has_ended(slide):
+    program = f"""
+import threading, wsiprof
+read_tiles = wsiprof.read_tiles
+def read():
+    threading.main_thread().join()
+    print(len(list(read_tiles({str(slide)!r}, [(0, 0), (900, 900)], 64, workers=1))))
+threading.Thread(target=read).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"1\n"

@@ -69,7 +69,7 @@ def read(path, coords, size, decoder):
         for _ in plan.batches
     ]
     failed, readings = set(), []
-    with closing(DeviceBlockReader(source, decoder, set())) as reader:
+    with closing(DeviceBlockReader(source, decoder, {})) as reader:
         for number, used in enumerate(plan.job_batches):
             readings.append(reader.read(job := plan.job(number), [batches[n] for n in used]))
             failed |= {

@@ -14,11 +14,14 @@ from support import stained, write_slide
 def test_workers_and_ring_stay_under_two_gib(monkeypatch, block, read_size):
     monkeypatch.setattr(memory, "usable_memory", lambda: 128 * GIB)
     batch = batch_bytes(256, read_size)
-    share = memory.divide_memory(16, (block, block), batch, adjustable=True)
+    share = memory.divide_memory(16, (block, block), 35_000, read_size, 256, adjustable=True)
     assert share.ring_bytes + share.workers * (3 * block**2 + 24 * MIB) < 1.75 * GIB
     assert share.ring_bytes >= 6 * batch
     assert share.workers >= (16 if block < 4096 else 8)
-    assert memory.divide_memory(16, (block, block), batch, adjustable=False).workers == 16
+    assert (
+        memory.divide_memory(16, (block, block), 35_000, read_size, 256, adjustable=False).workers
+        == 16
+    )
 
 
 def test_a_memory_limit_shrinks_the_ring_with_a_notice(monkeypatch):

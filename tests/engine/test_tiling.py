@@ -101,3 +101,14 @@ def test_the_overview_from_blocks_is_openslides(block, downsample):
     theirs = overview.build_overview(header, downsample, try_blocks=False)
     assert ours.from_blocks
     assert np.array_equal(ours.pixels, theirs.pixels)
+
+
+def test_a_block_that_ends_early_is_damage_and_not_glass():
+    path = write_slide("a.tiff", stained(1024, 512))
+    whole = prepare(path, tile_size=64).facts.tiles
+    with tifffile.TiffFile(path) as file, open(path, "r+b") as raw:  # noqa: PTH123
+        raw.seek(file.pages[0].dataoffsets[1] + file.pages[0].databytecounts[1] // 4)
+        raw.write(b"\xff\xd9")
+    damaged = prepare(path, tile_size=64)
+    assert damaged.facts.tiles == whole
+    assert "damaged blocks" in damaged.notices[0]
