@@ -11,6 +11,7 @@ from wsiprof.engine.ledger import Marks
 from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.preprocess import Preprocessor
 from wsiprof.engine.runner import Finished, Release, Runner
+from wsiprof.engine.slides import Pixels
 from wsiprof.errors import InputError, first_line
 from wsiprof.events import Ceiling, RunClock
 from wsiprof.units import SECOND
@@ -39,17 +40,23 @@ class CpuRunner(Runner):
         self._preprocess = Preprocessor(encoder.transform, device, dtype, encoder.layout)
         self._keep_features = keep_features
         self._device = device
+        self._compiled: tuple[int, Forward] | None = None
         self._for_full_batch: tuple[int, Forward] | None = None
+
+    @torch.inference_mode()
+    def preload(self, pixels: Pixels) -> torch.Tensor:
+        return self._preprocess(torch.from_numpy(pixels))
 
     @torch.inference_mode()
     def compile(self, batch_size: int) -> None:
         inputs = self._preprocess.empty_input(batch_size).normal_()
         self._check_model(inputs)
-        self._for_full_batch = batch_size, compiled(self._model, inputs)
+        self._compiled = batch_size, compiled(self._model, inputs)
 
     @torch.inference_mode()
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
         """Try the whole path once, then time the model alone."""
+        self._for_full_batch = self._compiled
         shape = (batch_size, read_size, read_size, 3)
         # Noise, not zeros: a GPU draws less power on zeros, and so runs faster than it really can.
         tiles = torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device)
@@ -67,7 +74,7 @@ class CpuRunner(Runner):
         )
 
     def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
-        return self._preprocess(tiles)
+        return tiles if tiles.is_floating_point() else self._preprocess(tiles)
 
     def _capture(self, inputs: torch.Tensor) -> bool:
         """Whether full batches will run as a CUDA graph."""
@@ -91,7 +98,7 @@ class CpuRunner(Runner):
         is_tensor = isinstance(output, torch.Tensor)
         if self._keep_features and not (is_tensor and output.shape[:-1] == (len(inputs),)):
             found = tuple(output.shape) if is_tensor else type(output).__name__
-            raise InputError(f"--embeddings needs a model that returns (batch, D), not {found}")
+            raise InputError(f"embeddings need a model that returns (batch, D), not {found}")
 
     def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
         began, batches = self._clock.now(), 0
@@ -103,7 +110,7 @@ class CpuRunner(Runner):
     @torch.inference_mode()
     def submit(self, batch: TileBatch, release: Release) -> None:
         began = self._clock.now()
-        inputs = self._preprocess(torch.from_numpy(batch.pixels))
+        inputs = self._prepare(torch.as_tensor(batch.pixels))
         release(batch)
         forward_start = self._clock.now()
         output = self._forward(inputs)

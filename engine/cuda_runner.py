@@ -15,6 +15,7 @@ from wsiprof.engine.ledger import Marks
 from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.ring import Ring
 from wsiprof.engine.runner import Finished, Release
+from wsiprof.engine.slides import Pixels
 from wsiprof.events import Ceiling, RunClock
 from wsiprof.units import MS
 
@@ -88,6 +89,26 @@ class CudaRunner(CpuRunner):
                 torch.ones(1, device=self._device)
         return not int(status)
 
+    def unpin(self, ring: Ring) -> None:
+        torch.cuda.cudart().cudaHostUnregister(ring.memory.ctypes.data)
+
+    @torch.inference_mode()
+    def preload(self, pixels: Pixels) -> torch.Tensor:
+        shape = (self._padded(len(pixels)), *pixels.shape[1:])
+        tiles = torch.zeros(shape, dtype=torch.uint8, device=self._device)
+        tiles[: len(pixels)] = torch.from_numpy(pixels)
+        return self._preprocess(tiles)
+
+    def inputs_that_fit(self) -> int:
+        free, _ = torch.cuda.mem_get_info(self._device)
+        return int(free // 4 // self._preprocess.empty_input(1).nbytes)
+
+    def peak_bytes(self) -> int:
+        # Reserved, not allocated: a graph's memory is held but counts as free between launches.
+        peak = torch.cuda.max_memory_reserved(self._device)
+        torch.cuda.reset_peak_memory_stats(self._device)
+        return peak
+
     def compile(self, batch_size: int) -> None:
         torch.backends.cudnn.benchmark = True
         super().compile(batch_size)
@@ -96,6 +117,8 @@ class CudaRunner(CpuRunner):
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
         self._step = -(-batch_size // _SHAPES)
         self._batch_size = batch_size
+        self._for_full_batch = None
+        torch.cuda.empty_cache()
         self._inputs = self._preprocess.empty_input(batch_size)
         # cuDNN searches for its best kernels at full size. For other sizes a guess will do.
         torch.backends.cudnn.benchmark = True
@@ -115,6 +138,8 @@ class CudaRunner(CpuRunner):
         return ceiling
 
     def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
+        if tiles.is_floating_point():
+            return tiles
         # One buffer serves every batch, since its writer and its reader are on one stream.
         fits = len(tiles) <= len(self._inputs)
         return self._preprocess(tiles, self._inputs[: len(tiles)] if fits else None)
@@ -157,17 +182,19 @@ class CudaRunner(CpuRunner):
         return min(rounded, max(length, self._batch_size))
 
     def _launch(self, slot: _Slot, pixels: torch.Tensor) -> None:
-        rows = self._padded(len(pixels))
+        rows, preloaded = self._padded(len(pixels)), pixels.is_floating_point()
         with nvtx.range("copy"), torch.cuda.stream(self._copy):
-            if len(slot.tiles) < rows or slot.tiles.shape[1:] != pixels.shape[1:]:
+            fits = len(slot.tiles) >= rows and slot.tiles.shape[1:] == pixels.shape[1:]
+            if not (fits or preloaded):
                 slot.tiles = pixels.new_zeros((rows, *pixels.shape[1:]), device=self._device)
             slot.copy_start.record(self._copy)
-            slot.tiles[: len(pixels)].copy_(pixels, non_blocking=True)
+            if not preloaded:
+                slot.tiles[: len(pixels)].copy_(pixels, non_blocking=True)
             slot.copy_end.record(self._copy)
         self._compute.wait_event(slot.copy_end)
         slot.start.record(self._compute)
         with nvtx.range("preprocess"):
-            inputs = self._prepare(slot.tiles[:rows])
+            inputs = self._prepare(pixels if preloaded else slot.tiles[:rows])
         slot.forward_start.record(self._compute)
         with nvtx.range("forward"):
             output = self._forward(inputs)

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import uuid
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +20,7 @@ from wsiprof.errors import RunError, first_line
 from wsiprof.events import EmbeddingsSaved, Emit, Event, Notice, RunClock
 from wsiprof.events.facts import Engine
 from wsiprof.slide_files import embeddings_path
+from wsiprof.whole_file import written_whole
 
 # Past this many unwritten batches the loop waits, and the wait is charged to the write stage.
 _MAX_PENDING = 256
@@ -93,16 +93,12 @@ class EmbeddingWriter:
         if spool is None:
             return []
         path = embeddings_path(self._folder, slide.facts.path)
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
         with spool.file:
             indices = np.concatenate(spool.indices)
             if not len(indices):
                 return []
-            try:
+            with written_whole(path) as partial:
                 self._write_file(partial, spool, indices, slide)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
         now = self._clock.now()
         events: list[Event] = [
             EmbeddingsSaved(t=now, slide=slide.number, path=str(path), tiles=len(indices))

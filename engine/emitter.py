@@ -34,11 +34,15 @@ class Emitter:
             self._backlog += codec.encode(event)
         self._write()
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """Wait until everything has been sent."""
         os.set_blocking(self._fd, True)
         while self._backlog:
             self._write()
+        os.set_blocking(self._fd, False)
+
+    def close(self) -> None:
+        self.flush()
         os.close(self._fd)
 
     def _write(self) -> None:

@@ -2,11 +2,17 @@
 
 from collections import deque
 from dataclasses import replace
+from typing import Protocol
 
-from wsiprof.engine.planner import Planner
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
 from wsiprof.errors import InputError
 from wsiprof.events import Emit, Limit, Notice, RunClock, SlideFailed, SlideOpened
+
+
+class Plans(Protocol):
+    def ask(self, request: SlideRequest) -> None: ...
+
+    def answer(self, timeout: float | None) -> PreparedSlide | str | None: ...
 
 
 class SlideFeed:
@@ -16,7 +22,7 @@ class SlideFeed:
         self,
         paths: list[str],
         template: SlideRequest,
-        planner: Planner,
+        planner: Plans,
         clock: RunClock,
         emit: Emit,
     ) -> None:

@@ -56,8 +56,9 @@ def graphed(forward: Forward, inputs: torch.Tensor) -> Forward | None:
     if not (isinstance(output, torch.Tensor) and torch.equal(output, expected)):
         return None
 
-    def replay(same: torch.Tensor) -> torch.Tensor:
-        assert same.data_ptr() == inputs.data_ptr()
+    def replay(batch: torch.Tensor) -> torch.Tensor:
+        if batch.data_ptr() != inputs.data_ptr():
+            inputs.copy_(batch)
         graph.replay()
         return output
 

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
-from wsiprof.engine.embeddings import EmbeddingWriter
 from wsiprof.engine.feed import SlideFeed
 from wsiprof.engine.ledger import Ledger
-from wsiprof.engine.loader import Loader, TileBatch
+from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.prepare import PreparedSlide
-from wsiprof.engine.runner import Finished, Runner
+from wsiprof.engine.readers.plan import ReadPlan
+from wsiprof.engine.runner import Features, Finished, Runner
+from wsiprof.engine.slides import Ints
 from wsiprof.events import Emit, GilProbe, Phase, RunClock, TilesFailed, Waiting
 from wsiprof.hooks.meter import GilMeter
 from wsiprof.units import MS, SECOND
@@ -20,13 +22,37 @@ _IDLE_POLL_SECONDS = 0.02
 _WAITING_EVERY_NS = 200 * MS
 
 
+class Batches(Protocol):
+    """A `Loader`, or something that has its batches at hand."""
+
+    @property
+    def wants_plan(self) -> bool: ...
+
+    @property
+    def empty(self) -> bool: ...
+
+    def add(self, slide: int, plan: ReadPlan) -> None: ...
+
+    def pump(self, timeout: float = 0) -> None: ...
+
+    def take(self) -> TileBatch | None: ...
+
+    def release(self, batch: TileBatch) -> None: ...
+
+
+class Sink(Protocol):
+    def add(self, indices: Ints, features: Features) -> None: ...
+
+    def finish(self, slide: PreparedSlide) -> None: ...
+
+
 class Loop:
     def __init__(
         self,
         feed: SlideFeed,
-        loader: Loader,
+        loader: Batches,
         runner: Runner,
-        writer: EmbeddingWriter | None,
+        writer: Sink | None,
         clock: RunClock,
         emit: Emit,
     ) -> None:
@@ -124,7 +150,7 @@ class Loop:
             if batch.ends_slide and not self._feed.repeats:
                 del self._slides[batch.slide]
 
-    def _write(self, writer: EmbeddingWriter, finished: Finished, slide: PreparedSlide) -> None:
+    def _write(self, writer: Sink, finished: Finished, slide: PreparedSlide) -> None:
         batch, features = finished.batch, finished.features
         assert features is not None
         rows = batch.readable_rows() if batch.failed else slice(None)

@@ -3,19 +3,16 @@
 import gc
 import signal
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 
 from wsiprof.config import Settings
-from wsiprof.engine import ring as rings
-from wsiprof.engine.defaults import GPU_DECODE_THREADS, default_batch_size, default_workers
+from wsiprof.engine import assembly
 from wsiprof.engine.embeddings import EmbeddingWriter
 from wsiprof.engine.feed import SlideFeed
-from wsiprof.engine.loader import Loader, buffers_needed
+from wsiprof.engine.loader import Loader
 from wsiprof.engine.loop import Loop
-from wsiprof.engine.model import DEFAULT_TILE_SIZE, Model, load_model
+from wsiprof.engine.model import Model, load_model
 from wsiprof.engine.planner import Planner
-from wsiprof.engine.pool import start_pool
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
 from wsiprof.engine.scale import choose_scale
 from wsiprof.engine.slides import read_header
@@ -26,7 +23,6 @@ from wsiprof.events import (
     EngineReady,
     KernelTraced,
     Limit,
-    Notice,
     Phase,
     PhaseName,
     RunClock,
@@ -54,15 +50,15 @@ class Pipeline:
             model = load_model(settings, self._clock, self._emit)
             planner.wait_until_started()
             self._enter("tiling")
-            request = self._request(model)
+            request = assembly.slide_request(settings, model, self._paths[0])
             feed = SlideFeed(self._paths, request, planner, self._clock, self._emit)
             first = feed.first()
-            engine = self._describe(model, request, first, feed)
+            engine = assembly.describe_engine(settings, model, request, first, feed.more_to_prepare)
             self.batch_size = engine.batch_size
             self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
             complete, failed_tiles = True, 0
             if first:
-                loop, loader = self._set_up(stack, model, engine, first, feed)
+                loop, loader = self._set_up(stack, model, engine, request, first, feed)
                 # The workers and the writer must be stopped in a phase of their own.
                 stack.callback(self._enter, "finish")
                 signal.signal(signal.SIGTERM, self._stop)
@@ -98,51 +94,21 @@ class Pipeline:
     def _enter(self, name: PhaseName) -> None:
         self._emit(Phase(t=self._clock.now(), name=name))
 
-    def _request(self, model: Model) -> SlideRequest:
-        settings = self._settings
-        tile_size = model.transform.size if model.transform else settings.tile_size
-        workers = GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on)
-        return SlideRequest(
-            number=0,
-            path=self._paths[0],
-            settings=settings,
-            tile_size=tile_size or DEFAULT_TILE_SIZE,
-            batch_size=settings.batch_size or default_batch_size(model.runs_on),
-            workers=workers if settings.workers is None else settings.workers,
-            max_tiles=settings.max_tiles,
-        )
-
-    def _describe(
-        self, model: Model, request: SlideRequest, first: PreparedSlide | None, feed: SlideFeed
-    ) -> Engine:
-        batch_size, prefetch = request.batch_size, self._settings.prefetch or 1
-        workers = first.share.workers if first else request.workers
-        if first:
-            prefetch = self._settings.prefetch or rings.default_prefetch(first.plan, workers)
-            # The ceiling must be timed on batches of the size that will really run.
-            batch_size = first.batch_limit if feed.more_to_prepare else first.plan.batch_size
-        return Engine(
-            model=self._settings.model,
-            device=model.device,
-            batch_size=batch_size,
-            workers=workers,
-            prefetch=prefetch,
-            tile_size=request.tile_size,
-            precision=model.precision,
-            torch_threads=model.torch_threads,
-            weights=model.weights,
-            transform=model.transform,
-            decode=self._settings.decode,
-            compiled=self._settings.compile,
-        )
-
     def _set_up(
-        self, stack: ExitStack, model: Model, engine: Engine, first: PreparedSlide, feed: SlideFeed
+        self,
+        stack: ExitStack,
+        model: Model,
+        engine: Engine,
+        request: SlideRequest,
+        first: PreparedSlide,
+        feed: SlideFeed,
     ) -> tuple[Loop, Loader]:
         """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
         self._enter("startup")
         plan = first.plan
-        loader = self._start_reading(stack, model, engine, first, feed)
+        loader = assembly.start_reading(
+            stack, model, engine, request, first, self._clock, self._emit, feed.more_to_prepare
+        )
         assert engine.batch_size is not None
         if engine.compiled:
             self._enter("compile")
@@ -160,29 +126,3 @@ class Pipeline:
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()
         return Loop(feed, loader, model.runner, writer, self._clock, self._emit), loader
-
-    def _start_reading(
-        self, stack: ExitStack, model: Model, engine: Engine, first: PreparedSlide, feed: SlideFeed
-    ) -> Loader:
-        plan = first.plan
-        size = replace(self._request(model), share=first.share).ring_bytes
-        if not feed.more_to_prepare:
-            buffers = buffers_needed(plan, engine.prefetch)
-            if not (feed.repeats or self._settings.kernel_trace):
-                buffers = min(buffers, len(plan.batches))
-            size = min(size, buffers * rings.batch_bytes(plan.batch_size, plan.size))
-        if engine.decode == "gpu":
-            from wsiprof.engine.gpu_decode.pool import DeviceRing, GpuPool
-
-            on_device = DeviceRing(size, model.device)
-            threads = GpuPool(engine.workers, on_device, self._clock)
-            loader = Loader(on_device, threads, engine.prefetch, self._emit)
-            stack.enter_context(closing(loader))
-            threads.warm_up(first.number, plan, self._emit)
-            return loader
-        ring = stack.enter_context(closing(rings.Ring.create(size)))
-        if not model.runner.pin(ring):
-            message = "the batch buffers could not be pinned, so copies to the GPU are slower"
-            self._emit(Notice(t=self._clock.now(), message=message))
-        pool = start_pool(engine.workers, ring, self._clock, self._emit)
-        return stack.enter_context(closing(Loader(ring, pool, engine.prefetch, self._emit)))

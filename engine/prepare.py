@@ -183,9 +183,7 @@ def _memory_notices(
         return [f"slides with larger blocks than the first take {units.size(extra)} more memory"]
     notices = []
     if share.workers < request.workers:
-        notices.append(
-            f"to save memory there are {share.workers} workers; --workers {request.workers} adds more"
-        )
+        notices.append(f"to save memory there are {share.workers} workers; --workers sets more")
     if share.limit and cramped:
         limit, buffers = units.size(share.limit), units.size(share.ring_bytes)
         notices.append(f"with only {limit} of memory, batch buffers are held to {buffers}")

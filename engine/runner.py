@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from wsiprof.engine.ledger import Marks
 from wsiprof.engine.loader import TileBatch
 from wsiprof.engine.ring import Ring
+from wsiprof.engine.slides import Pixels
 from wsiprof.events import Ceiling, RunClock
 
 Features = NDArray[np.float32]
@@ -43,6 +45,21 @@ class Runner:
     def pin(self, ring: Ring) -> bool:
         """Page-lock the ring if copies from it need that. False if the system refuses."""
         return True
+
+    def unpin(self, ring: Ring) -> None:
+        pass
+
+    def preload(self, pixels: Pixels) -> Any:
+        """The model's input for these tiles, on its device. A batch may hold it as its pixels."""
+        return pixels
+
+    def inputs_that_fit(self) -> int | None:
+        """How many preloaded tiles a quarter of the GPU's free memory holds."""
+        return None
+
+    def peak_bytes(self) -> int | None:
+        """The most GPU memory that torch has held since the last call."""
+        return None
 
     def compile(self, batch_size: int) -> None:
         """Compile the model for full batches."""

@@ -1,6 +1,5 @@
-"""A generated slide that looks enough like H&E to tile, for the demo."""
+"""A generated slide that looks enough like H&E to tile, for `demo` and `bench`."""
 
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsiprof.engine.slides import SYNTHETIC_MARK, Pixels
+from wsiprof.whole_file import written_whole
 
 WIDTH, HEIGHT, BLOCK, MPP = 16384, 10240, 256, 0.5
 _DOWNSAMPLES = (1, 4, 16)
@@ -21,33 +21,28 @@ _STAIN_GRADES = 6
 _SECTIONS = ((0.30, 0.47, 0.24, 0.38), (0.75, 0.33, 0.17, 0.24), (0.71, 0.77, 0.15, 0.14))
 
 
-def write_synthetic_slide(path: Path) -> None:
+def write_synthetic_slide(path: Path, scale: int = 1) -> None:
     """Write the slide, whole or not at all. It is the same every time."""
     random = np.random.default_rng(0)
     textures = _textures(random)
-    tissue, grades = _anatomy(random)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with tifffile.TiffWriter(partial) as file:
-            for downsample in _DOWNSAMPLES:
-                per_cm = 1e4 / (MPP * downsample)
-                file.write(
-                    _blocks(textures, tissue, grades, downsample),
-                    shape=(HEIGHT // downsample, WIDTH // downsample, 3),
-                    dtype="uint8",
-                    tile=(BLOCK, BLOCK),
-                    compression="jpeg",
-                    photometric="ycbcr",
-                    subsampling=(2, 2),
-                    resolution=(per_cm, per_cm),
-                    resolutionunit="CENTIMETER",
-                    subfiletype=int(downsample > 1),
-                    description=SYNTHETIC_MARK,
-                    metadata=None,
-                )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    tissue, grades = _anatomy(random, scale)
+    with written_whole(path) as partial, tifffile.TiffWriter(partial) as file:
+        for downsample in _DOWNSAMPLES:
+            per_cm = 1e4 / (MPP * downsample)
+            file.write(
+                _blocks(textures, tissue, grades, downsample),
+                shape=(scale * HEIGHT // downsample, scale * WIDTH // downsample, 3),
+                dtype="uint8",
+                tile=(BLOCK, BLOCK),
+                compression="jpeg",
+                photometric="ycbcr",
+                subsampling=(2, 2),
+                resolution=(per_cm, per_cm),
+                resolutionunit="CENTIMETER",
+                subfiletype=int(downsample > 1),
+                description=SYNTHETIC_MARK,
+                metadata=None,
+            )
 
 
 def _noise(
@@ -73,12 +68,12 @@ def _textures(random: np.random.Generator) -> list[Image.Image]:
     ]
 
 
-def _anatomy(random: np.random.Generator) -> tuple[NDArray[np.bool_], Pixels]:
+def _anatomy(random: np.random.Generator, scale: int) -> tuple[NDArray[np.bool_], Pixels]:
     """Where the tissue is, at the smallest level; and which texture each full-size block has."""
-    shape = (HEIGHT // _DOWNSAMPLES[-1], WIDTH // _DOWNSAMPLES[-1])
+    shape = (scale * HEIGHT // _DOWNSAMPLES[-1], scale * WIDTH // _DOWNSAMPLES[-1])
     y, x = np.linspace(0, 1, shape[0])[:, None], np.linspace(0, 1, shape[1])
     distance = np.min([np.hypot((x - a) / w, (y - b) / h) for a, b, w, h in _SECTIONS], axis=0)
-    density = _noise(random, (HEIGHT // BLOCK, WIDTH // BLOCK), 9)
+    density = _noise(random, (scale * HEIGHT // BLOCK, scale * WIDTH // BLOCK), 9)
     grades = np.clip(2 + 1.6 * density, 0, _STAIN_GRADES - 1).astype(np.uint8)
     return distance + 0.07 * _noise(random, shape, 110) < 1, grades
 
@@ -87,7 +82,8 @@ def _blocks(
     textures: list[Image.Image], tissue: NDArray[np.bool_], grades: Pixels, downsample: int
 ) -> Iterator[bytes]:
     reduced = np.stack([np.asarray(texture.reduce(downsample)) for texture in textures])
-    height, width, period = HEIGHT // downsample, WIDTH // downsample, _TEXTURE // downsample
+    height, width = (blocks * BLOCK // downsample for blocks in grades.shape)
+    period = _TEXTURE // downsample
     encoded: dict[tuple[object, ...], bytes] = {}
     for top in range(0, height, BLOCK):
         for left in range(0, width, BLOCK):

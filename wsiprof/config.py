@@ -75,6 +75,11 @@ class Settings:
         Sample Python stacks through the whole run, for the Stacks view.
     kernel_trace
         After the run, trace one more second of the loop with torch.profiler.
+    cache_policy
+        The page cache before a run, or each pass of bench: warm reads the slides into it, drop
+        evicts them, and fresh-reader restarts bench's workers. Default: as it is; warm for bench.
+    stage
+        Copy the slides into this folder first, and remove the copies afterwards.
     embeddings
         Write each slide's features and coordinates to an .h5 file in this folder.
     force
@@ -108,6 +113,8 @@ class Settings:
     kernel_trace: bool = False
     decode: Literal["cpu", "gpu"] = "cpu"
     compile: bool = False
+    cache_policy: Literal["warm", "fresh-reader", "drop"] | None = None
+    stage: str | None = None
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -152,8 +159,8 @@ class Settings:
             "--decode gpu needs from 1 to 8 decoding threads; change or drop --workers": (
                 self.decode == "gpu" and self.workers is not None and not 1 <= self.workers <= 8
             ),
-            "--slide and --embeddings each need a path, not empty text": (
-                "" in (*self.slide, self.embeddings)
+            "--slide, --stage and --embeddings each need a path, not empty text": (
+                "" in (*self.slide, self.embeddings, self.stage)
             ),
             "--loop repeats the tiles for a time; add --duration SECONDS": self.loop
             and not self.duration,

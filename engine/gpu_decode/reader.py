@@ -76,10 +76,8 @@ class DeviceBlockReader:
         return reading
 
     def _decode(self, streams: dict[int, Stream], blocks: int) -> Ints:
-        # Shared tables are a stream of their own, whose end takes the place of the block's start.
-        head = (self._format.jpeg_tables or b"")[:-2]
         jpegs = {
-            group: head + stream[2:] if head else bytes(stream)
+            group: self._format.whole_jpeg(stream)
             for group, stream in streams.items()
             if not isinstance(stream, OSError)
         }

@@ -29,6 +29,10 @@ class BlockFormat:
     ycbcr: bool
     jpeg_tables: bytes | None
 
+    def whole_jpeg(self, stream: memoryview) -> bytes:
+        """Shared tables are a stream of their own, whose end takes the place of a block's start."""
+        return self.jpeg_tables[:-2] + stream[2:] if self.jpeg_tables else bytes(stream)
+
 
 @dataclass(frozen=True)
 class BlockIndex:

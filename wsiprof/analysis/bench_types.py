@@ -25,8 +25,8 @@ class GpuReadings(msgspec.Struct, frozen=True, kw_only=True):
 class Pass(msgspec.Struct, frozen=True, kw_only=True):
     """One timed pass over the tiles, from the first job sent to the last batch done.
 
-    `loop_fractions`, `pressure` and `cause` are as in a session's summary. The `resident` values are
-    shares of the slide's file in the page cache. `disturbances` flag the pass, which still counts.
+    `loop_fractions`, `pressure` and `cause` are as in a session's summary. The `resident` values
+    are shares of the slide's file in the page cache. A pass with `disturbances` still counts.
     """
 
     seconds: float
@@ -68,7 +68,7 @@ class Agreement(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Ladder(msgspec.Struct, frozen=True, kw_only=True):
-    """One model. `rungs` has "model-only", "cached", "wsi" and "read-only", or with no model the last.
+    """One model. `rungs` has "model-only", "cached", "wsi" and, even with no model, "read-only".
 
     `limited_by` is the step that loses most. `embeddings` are the files that were kept.
     """

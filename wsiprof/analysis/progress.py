@@ -7,6 +7,7 @@ from wsiprof.events import PhaseName
 from wsiprof.events.facts import Run
 
 PHASE_NAMES: dict[PhaseName, str] = {
+    "staging": "staging slides",
     "startup": "starting",
     "model_load": "loading the model",
     "tiling": "finding tissue",

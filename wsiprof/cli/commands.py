@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
@@ -117,6 +118,86 @@ def report(*sessions: Path, json: Flag = False) -> int:
     return run_report(sessions, json)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _BenchSettings(Settings):
+    """Bench's options.
+
+    Parameters
+    ----------
+    slide
+        One slide. Default: a built-in one, the same on every machine.
+    model
+        A timm name, hf-hub:ID, module:factory or none. Repeatable. Default: resnet50.
+    max_tiles
+        Tiles in a pass. Default: 128 for a model on a CPU, else up to 16,384.
+    force
+        Replace an existing result or embeddings.
+    """
+
+    model: tuple[str, ...] = (_DEFAULTS.model,)  # type: ignore[assignment]
+    duration: Annotated[float | None, Parameter(show=False)] = None
+    loop: Annotated[bool, Parameter(show=False)] = False
+    stacks: Annotated[bool, Parameter(show=False)] = False
+    kernel_trace: Annotated[bool, Parameter(show=False)] = False
+
+
+_BENCH_DEFAULTS = _BenchSettings()
+
+
+def bench(
+    *,
+    settings: Annotated[
+        _BenchSettings, Parameter(name="*", negative=(), show_default=False)
+    ] = _BENCH_DEFAULTS,
+    repeat: int = 5,
+    warmup: int = 1,
+    note: str | None = None,
+    out: Path | None = None,
+) -> int:
+    """Time the same tiles from the device, from memory and from the slide, to see what is lost.
+
+    Parameters
+    ----------
+    repeat
+        Timed passes of each rung.
+    warmup
+        Passes before those.
+    note
+        A label for the result.
+    out
+        The result's file. Default: a new time-stamped name.
+    """
+    from wsiprof.cli.bench import run_bench
+    from wsiprof.run.trials.bench import BenchPlan
+
+    models = list(dict.fromkeys(settings.model))
+    options: dict[str, Any] = vars(settings) | {"model": models[0]}
+    return run_bench(BenchPlan(Settings(**options), models, warmup, repeat, note), out)
+
+
+def tune(
+    *,
+    settings: RunOptions = _DEFAULTS,
+    budget: float = 60,
+    allow: Annotated[
+        tuple[Literal["precision", "gpu-decode", "compile"], ...],
+        Parameter(negative=(), show_default=False),
+    ] = (),
+) -> int:
+    """Find the fastest reader, workers, batch size and prefetch, and print the command to run.
+
+    Parameters
+    ----------
+    budget
+        Seconds to search for, once the model is loaded.
+    allow
+        Also try this, though it changes the embeddings a little. Repeatable.
+    """
+    from wsiprof.cli.tune import run_tune
+
+    return run_tune(settings, budget, allow)
+
+
 def compare(
     *results: Path,
     json: Flag = False,
@@ -189,7 +270,10 @@ def dispatch() -> int:
         # A verdict's flags can then be added to the command that it was given for.
         default_parameter=Parameter(allow_repeating=True),
     )
-    verbs: tuple[Callable[..., int], ...] = (*(demo, tui, record, run, replay, report), *(compare, export, doctor))
+    verbs: tuple[Callable[..., int], ...] = (
+        *(demo, tui, record, run, replay, report),
+        *(bench, compare, tune, export, doctor),
+    )
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
     words = sys.argv[1:]

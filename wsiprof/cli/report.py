@@ -12,6 +12,8 @@ from wsiprof.analysis import messages
 from wsiprof.analysis.summary import AlertSummary, Summary
 from wsiprof.analysis.verdict import suggestion, suggestions
 from wsiprof.analysis.workload import WorkerTime
+from wsiprof.bench_file import is_bench, load_bench
+from wsiprof.cli.bench_report import print_bench
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
@@ -25,12 +27,16 @@ _HOTTEST_SHOWN = 5
 def run_report(paths: Sequence[Path], as_json: bool) -> int:
     if not paths:
         raise InputError("no session was given; run `wsiprof report SESSION.json`")
-    for position, session in enumerate([load(path) for path in paths]):
+    opened = [load_bench(path) if is_bench(path) else load(path) for path in paths]
+    for position, (path, each) in enumerate(zip(paths, opened, strict=True)):
+        print("\n" * bool(position and not as_json), end="")
         if as_json:
-            print(json.dumps(session.summary, indent=2))
+            plain = each.summary if isinstance(each, Session) else msgspec.to_builtins(each)
+            print(json.dumps(plain, indent=2))
+        elif isinstance(each, Session):
+            print_report(each)
         else:
-            print("\n" * bool(position), end="")
-            print_report(session)
+            print_bench(each, str(path))
     return 0
 
 

@@ -1,6 +1,8 @@
 """Consoles that print text as text, whatever brackets or colons it holds."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.table import Table
@@ -39,3 +41,26 @@ def has_terminal() -> bool:
 def require_terminal(command: str, alternative: str) -> None:
     if not has_terminal():
         raise InputError(f"`wsiprof {command}` needs a terminal; use `wsiprof {alternative}` here")
+
+
+@contextmanager
+def steps(total: float, first: str = "starting") -> Iterator[Callable[..., None]]:
+    """Progress on stderr: a bar on a terminal, or else a line a step. Call it with a step's text,
+    and how much is done if that is not one step more.
+    """
+    from rich import progress as bars
+
+    out = console(stderr=True)
+    columns = bars.BarColumn(16), bars.TextColumn("{task.description}", markup=False)
+    bar = bars.Progress(*columns, console=out, transient=True, refresh_per_second=2)
+    task = bar.add_task(first, total=total)
+
+    def step(text: str, done: float | None = None) -> None:
+        bar.update(
+            task, description=printable(text), completed=done, advance=1 if done is None else None
+        )
+        if not out.is_terminal:
+            out.print(printable(text))
+
+    with bar if out.is_terminal else nullcontext():
+        yield step

@@ -23,7 +23,7 @@ from wsiprof.events.samples import StackSamples as StackSamples
 from wsiprof.events.samples import SystemSample as SystemSample
 
 PhaseName = Literal[
-    "startup", "model_load", "tiling", "compile", "warmup", "steady", "trace", "finish"
+    "staging", "startup", "model_load", "tiling", "compile", "warmup", "steady", "trace", "finish"
 ]
 Ending = Literal["complete", "interrupted", "failed"]
 Status = Literal["running", "complete", "interrupted", "failed"]

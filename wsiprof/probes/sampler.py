@@ -106,7 +106,9 @@ class Sampler:
             described = lane.gpu.describe(gpu)
             self._news.append(ev.GpuIdentified(t=self._clock.now(), lane=number, gpu=described))
 
-    def tick(self) -> list[ev.Event]:
+    def tick(self, everything: bool = False) -> list[ev.Event]:
+        """`everything` also reads the probes whose turn it is not."""
+        self._ticks *= not everything
         events, self._news = self._news, []
         for lane in self._lanes.values():
             if lane.gpu:

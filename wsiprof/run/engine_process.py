@@ -28,6 +28,9 @@ class LinePipe:
             fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, MIB)
         self._rest = b""
 
+    def fileno(self) -> int:
+        return self._fd
+
     def lines(self) -> list[bytes]:
         chunks = [self._rest]
         with suppress(BlockingIOError):
@@ -42,27 +45,41 @@ class LinePipe:
 
 
 class EngineProcess:
-    """It has a process group of its own, so the terminal's Ctrl-C reaches only the recorder."""
+    """It has a process group of its own, so the terminal's Ctrl-C reaches only the recorder.
 
-    def __init__(self, run: Run, clock: RunClock) -> None:
+    Given a pipe for `outcomes`, it does not make the run but waits for orders.
+    """
+
+    def __init__(self, run: Run, clock: RunClock, outcomes: LinePipe | None = None) -> None:
         self.events, self.output = LinePipe(), LinePipe()
+        extra = [outcomes.write_fd] if outcomes else []
         self._process = children.spawn(
-            "wsiprof.engine",
-            self.events.write_fd,
-            clock.origin,
+            "wsiprof.engine.trials" if outcomes else "wsiprof.engine",
+            *(self.events.write_fd, clock.origin, *extra),
             env={**_QUIET, TRACER_VARIABLE: str(os.getpid())},
-            pass_fds=[self.events.write_fd],
+            pass_fds=[self.events.write_fd, *extra],
             stdin=subprocess.PIPE,
             stdout=self.output.write_fd,
             stderr=subprocess.STDOUT,
             process_group=0,
         )
-        os.close(self.events.write_fd)
-        os.close(self.output.write_fd)
-        assert self._process.stdin is not None
-        with suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(msgspec.json.encode((run.settings, run.slide_paths)))
+        for fd in (self.events.write_fd, self.output.write_fd, *extra):
+            os.close(fd)
         self.pid = self._process.pid
+        if not outcomes:
+            self.send(msgspec.json.encode((run.settings, run.slide_paths)))
+            self._close_input()
+
+    def send(self, message: bytes) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(message)
+            self._process.stdin.flush()
+
+    def _close_input(self) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.close()
 
     @property
     def exit_code(self) -> int | None:
@@ -79,5 +96,6 @@ class EngineProcess:
 
     def close(self) -> None:
         self.kill()
+        self._close_input()
         self.events.close()
         self.output.close()

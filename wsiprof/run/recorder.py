@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
@@ -12,11 +12,14 @@ import msgspec
 from wsiprof import children
 from wsiprof.children import STOP_SIGNALS
 from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.events import Emit, End, Event, Output, Phase, RunClock, codec
+from wsiprof.events import Emit, End, Event, Notice, Output, Phase, RunClock, codec
 from wsiprof.events.facts import Run
+from wsiprof.probes import page_cache
 from wsiprof.run.engine_process import EngineProcess
 from wsiprof.run.scribe import Scribe
+from wsiprof.run.staging import staged
 from wsiprof.store.journal import Journal
+from wsiprof.units import size
 
 EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 130}
 # Time to end the batch in hand and save finished slides. Slurm allows 30 s by default.
@@ -35,16 +38,20 @@ class Recorder:
         self._stop_requests = 0
         self._kill_at: float | None = None
         self._engine_end: End | None = None
+        self._early_events: list[Event] = []
         self._output_lines = 0
         self._last_output = ""
 
     def record(self, watch: Emit = lambda event: None) -> End:
         """Raises `InputError`, leaving no trace, if the engine refuses the input."""
         journal = self._journal
-        with closing(journal), _handling(STOP_SIGNALS, self._request_stop):
+        with closing(journal), handling_signals(STOP_SIGNALS, self._request_stop):
             try:
-                with closing(EngineProcess(self._run, self._clock)) as engine:
+                with ExitStack() as stack:
+                    readied = self._ready_slides(stack)
+                    engine = stack.enter_context(closing(EngineProcess(readied, self._clock)))
                     scribe = Scribe(journal, self._run, engine.pid, watch)
+                    scribe.write(self._early_events)
                     self._follow(engine, scribe)
                 end = self._ending(engine)
                 if end.rejected:
@@ -63,6 +70,30 @@ class Recorder:
                     f"cannot write {journal.path}: {first_line(error)}; it holds the run so far"
                 ) from None
         return end
+
+    def _ready_slides(self, stack: ExitStack) -> Run:
+        """Stage them and set the page cache, if that was asked for."""
+        run, clock, early = self._run, self._clock, self._early_events
+        folder, policy = run.settings.get("stage"), run.settings.get("cache_policy")
+        if folder is None and policy not in ("warm", "drop"):
+            return run
+        early.append(Phase(t=clock.now(), name="staging"))
+        try:
+            paths, copy = stack.enter_context(
+                staged(run.slide_paths, folder, lambda: self._stop_requests)
+            )
+        except (InputError, KeyboardInterrupt):
+            self._journal.discard()
+            raise
+        words = [f"{size(copy.bytes)} were staged in {copy.seconds:.1f} s" if copy else None]
+        for path in paths:
+            if policy == "drop":
+                words.append(page_cache.drop(path))
+            elif policy == "warm" and not self._stop_requests:
+                page_cache.warm(path)
+        early += [Notice(t=clock.now(), message=word) for word in dict.fromkeys(words) if word]
+        early.append(Phase(t=clock.now(), name="startup"))
+        return msgspec.structs.replace(run, slide_paths=paths)
 
     def _request_stop(self, *_: object) -> None:
         self._stop_requests += 1
@@ -113,7 +144,9 @@ class Recorder:
 
 
 @contextmanager
-def _handling(signals: tuple[signal.Signals, ...], handler: Callable[..., None]) -> Iterator[None]:
+def handling_signals(
+    signals: tuple[signal.Signals, ...], handler: Callable[..., None]
+) -> Iterator[None]:
     # Under nohup a hang-up is ignored, and must stay so.
     wanted = [s for s in signals if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
     previous = {number: signal.signal(number, handler) for number in wanted}

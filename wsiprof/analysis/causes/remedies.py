@@ -78,9 +78,9 @@ def overlap_waits(case: Case) -> tuple[int, float] | None:
 
 def _storage(case: Case, finding: Finding) -> Remedy:
     if case.engine.decode == "cpu" and (more := overlap_waits(case)):
-        advice = "Copy the slides to local storage, or overlap the waits."
+        advice = "Copy the slides to local storage, as --stage DIR does, or overlap the waits."
         return Remedy(advice, more[1], ("--workers", more[0]))
-    return Remedy("Copy the slides to local storage.", regained(case, finding))
+    return Remedy("Copy the slides to local storage, as --stage DIR does.", regained(case, finding))
 
 
 def _use_blocks(case: Case, cost: float) -> Remedy:

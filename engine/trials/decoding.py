@@ -1,0 +1,116 @@
+"""The decode rung: the slide's own blocks, already in memory, decoded in each way that there is."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import cycle
+from typing import Literal
+
+import numpy as np
+
+from wsiprof.cgroup import usable_cores
+from wsiprof.engine.prepare import PreparedSlide
+from wsiprof.engine.readers.blocks import BlockReader
+from wsiprof.engine.readers.choose import block_index
+from wsiprof.engine.readers.fetch import BlockFile
+from wsiprof.engine.readers.job import Source
+from wsiprof.engine.readers.plan import touched_blocks
+from wsiprof.engine.readers.tiff import JPEG
+from wsiprof.engine.slides import read_header
+from wsiprof.errors import InputError
+from wsiprof.events import Emit, Notice, RunClock
+
+_SECONDS = 0.2
+_SAMPLE_PIXELS = 1 << 27
+_MAX_BLOCKS = 256
+_MAX_THREADS = 32
+
+Timing = tuple[Literal["cpu", "gpu"], int, int, float]
+
+
+def time_decoding(slide: PreparedSlide, device: str, clock: RunClock, emit: Emit) -> list[Timing]:
+    def notice(message: str) -> None:
+        emit(Notice(t=clock.now(), message=message))
+
+    if refusal := slide.facts.blocks_refusal:
+        notice(
+            f"decoding is not timed apart, as the blocks reader cannot serve the slide: {refusal}"
+        )
+        return []
+    source, streams = _sample(slide)
+    assert source.format is not None
+    most = min(_MAX_THREADS, usable_cores())
+    counts = sorted({most, *(2**power for power in range(most.bit_length()))}) if streams else []
+    timings: list[Timing] = [("cpu", n, 1, _on_cpu(source, streams, n)) for n in counts]
+    if streams and device != "cpu":
+        try:
+            if source.format.compression != JPEG:
+                raise InputError("the slide is not JPEG")
+            timings += _on_gpu(source, streams, device)
+        except InputError as reason:
+            notice(f"decoding on the GPU is not timed: {reason}")
+    return timings
+
+
+def _sample(slide: PreparedSlide) -> tuple[Source, list[memoryview]]:
+    """Blocks from all over the tiles."""
+    planned = slide.plan.job(0).source
+    level = planned.level
+    index = block_index(read_header(planned.path), level)
+    source = Source(planned.path, level, planned.size, index.format)
+    blocks = index.locate(touched_blocks(source, level.snap(slide.coords))[0])
+    blocks = blocks[blocks[:, 3] > 0]
+    count = min(len(blocks), _MAX_BLOCKS, max(1, _SAMPLE_PIXELS // math.prod(level.block or ())))
+    chosen = ((np.arange(count) + 0.5) * len(blocks) / max(1, count)).astype(int)
+    with closing(BlockFile(source.path)) as file:
+        streams = file.fetch(blocks[chosen])[0].values()
+    return source, [stream for stream in streams if not isinstance(stream, OSError)]
+
+
+def _calls_per_second(call: Callable[[], object]) -> float:
+    call()
+    began, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - began) < _SECONDS:
+        call()
+        calls += 1
+    return calls / elapsed
+
+
+def _on_cpu(source: Source, streams: list[memoryview], threads: int) -> float:
+    def decode(thread: int) -> float:
+        # Large blocks allow only a few calls, so those should be typical ones.
+        typical = sorted(streams, key=lambda s: abs(len(s) - np.mean(list(map(len, streams)))))
+        turns = cycle(
+            typical if len(streams) < _MAX_BLOCKS else streams[thread:] + streams[:thread]
+        )
+        with closing(BlockReader(source)) as reader:
+            start.wait()
+            return _calls_per_second(lambda: reader.decode(next(turns), 0, 0))
+
+    start = threading.Barrier(threads)
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(decode, range(threads)))
+
+
+def _on_gpu(source: Source, streams: list[memoryview], device: str) -> Iterator[Timing]:
+    import torch
+
+    from wsiprof.engine.gpu_decode.nvjpeg import NvJpeg
+
+    layout, block = source.format, source.level.block
+    assert layout is not None and block is not None
+    jpegs = list(map(layout.whole_jpeg, streams))
+    decoder = NvJpeg(torch.device(device), min(8, usable_cores()))
+    for at_once in sorted({1, len(jpegs)}):
+        turns = cycle(jpegs)
+
+        def decode(turns: Iterator[bytes] = turns, at_once: int = at_once) -> None:
+            batch = [next(turns) for _ in range(at_once)]
+            if not all(decoder.decode(batch, layout.ycbcr, (block[1], block[0], 3))):
+                raise InputError("nvJPEG refuses its blocks")
+            decoder.wait()
+
+        yield "gpu", 1, at_once, at_once * _calls_per_second(decode)

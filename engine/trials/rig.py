@@ -1,0 +1,188 @@
+"""Carries out orders, keeping whatever the last one set up that still serves."""
+
+import gc
+import hashlib
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from wsiprof import events as ev
+from wsiprof.cgroup import usable_memory
+from wsiprof.config import Settings
+from wsiprof.engine import assembly
+from wsiprof.engine.embeddings import EmbeddingWriter
+from wsiprof.engine.feed import SlideFeed
+from wsiprof.engine.loader import Loader, TileBatch
+from wsiprof.engine.loop import Batches, Loop
+from wsiprof.engine.model import Model, load_model
+from wsiprof.engine.prepare import PreparedSlide, prepare_slide
+from wsiprof.engine.ring import Ring, batch_bytes
+from wsiprof.engine.runner import Features, Runner
+from wsiprof.engine.scale import choose_scale
+from wsiprof.engine.slides import read_header
+from wsiprof.engine.trials.decoding import time_decoding
+from wsiprof.engine.trials.stand_ins import HeldBatches, KeptFeatures, Planned
+from wsiprof.errors import InputError, RunError
+from wsiprof.orders import Order, Outcome
+from wsiprof.units import SECOND, size
+
+#: Relative and absolute alike. Half precision gets about ten of its own rounding steps.
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
+_DEFAULT_TILES = {"cpu": 128, "cuda": 16384, "none": 16384}
+
+
+class Rig:
+    _model: Model
+    _slide: PreparedSlide
+    _loader: Loader
+
+    def __init__(self, clock: ev.RunClock, emit: ev.Emit) -> None:
+        self._clock, self._emit = clock, emit
+        self._ready: dict[str, object] = {}
+        self._reading, self._holding = ExitStack(), ExitStack()
+        self._held: dict[str, list[TileBatch]] = {}
+        self._held_on_gpu = 0
+        self._reference: Features | None = None
+        self._ceiling: ev.Ceiling | None = None
+        self._load_seconds: float | None = None
+        self.batch_size: int | None = None
+
+    def get_ready(self, order: Order) -> Outcome:
+        settings = order.settings
+        scale = choose_scale(read_header(order.path), settings)
+        names = ("model", "weights", "device", "precision", "compile", "decode", "tile_size")
+        if self._changed("model", [getattr(settings, name) for name in names]):
+            self._load(settings)
+        model = self._model
+        request = assembly.slide_request(settings, model, order.path)
+        if order.seconds is None and settings.max_tiles is None:
+            each = batch_bytes(1, scale.read_size(request.tile_size))
+            fit = min(usable_memory() // 4 // each, model.runner.inputs_that_fit() or 1 << 30)
+            request = replace(request, max_tiles=max(1, min(_DEFAULT_TILES[model.runs_on], fit)))
+        if self._changed("slide", (settings, order.path, order.seconds)):
+            self._forget_tiles()
+            self._slide, self._request = prepare_slide(request), request
+            if not self._slide.facts.tiles:
+                raise InputError(self._slide.notices[-1])
+        slide = self._slide
+        self._engine = engine = assembly.describe_engine(settings, model, self._request, slide)
+        self.batch_size = engine.batch_size
+        self._emit(ev.EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
+        if order.fresh or self._changed("reading", self._ready["slide"]) or not self._loader.empty:
+            self._reading.close()
+            self._loader = assembly.start_reading(
+                self._reading, model, engine, self._request, slide, self._clock, self._emit
+            )
+            self._ready["reading"] = self._ready["slide"]
+        if self._changed("shape", (slide.plan.batch_size, slide.plan.size)):
+            if settings.compile:
+                model.runner.compile(slide.plan.batch_size)
+            lengths = map(len, slide.plan.batches)
+            self._ceiling = model.runner.warm_up(slide.plan.batch_size, slide.plan.size, lengths)
+        if self._ceiling:
+            self._emit(self._ceiling)
+        if order.rung in ("model-only", "cached") and not self._held:
+            self._hold_tiles()
+        model.runner.peak_bytes()
+        gc.freeze()
+        return Outcome(load_seconds=self._load_seconds)
+
+    def run(self, order: Order) -> Outcome:
+        slide, clock = self._slide, self._clock
+        if order.rung == "decode":
+            return Outcome(decoded=time_decoding(slide, self._model.device, clock, self._emit))
+        runner = Runner(clock) if order.rung == "read-only" else self._model.runner
+        batches: Batches = self._loader
+        if order.rung in self._held:
+            batches = HeldBatches(self._held[order.rung])
+        embeds = self._model.weights and order.rung != "read-only" and order.seconds is None
+        kept = KeptFeatures() if embeds else None
+        feed = SlideFeed([order.path], self._request, Planned(slide), clock, self._emit)
+        feed.first()
+        loop = Loop(feed, batches, runner, kept, clock, self._emit)
+        # The time counts from the first batch, which bad settings may take a minute to bring.
+        deadline = time.monotonic() + 2 * (order.seconds or float("inf"))
+        loop.run(slide, order.seconds, lambda: time.monotonic() > deadline)
+        self._emit(ev.Phase(t=clock.now(), name="finish"))
+        if not self._loader.empty:
+            self._reading.close()
+            del self._ready["reading"]
+        if loop.failed_tiles:
+            raise RunError(f"tiles of {slide.facts.path} cannot be read; use a whole slide")
+        peak = runner.peak_bytes()
+        outcome = Outcome(peak_gpu_bytes=peak and peak - self._held_on_gpu)
+        return self._with_features(outcome, kept.in_order(), order) if kept else outcome
+
+    def _changed(self, part: str, key: object) -> bool:
+        before, self._ready[part] = self._ready.get(part), key
+        return before != key
+
+    def _load(self, settings: Settings) -> None:
+        self._forget_tiles()
+        self._ready = {"model": self._ready["model"]}
+        self.__dict__.pop("_model", None)
+        gc.unfreeze()
+        gc.collect()
+        began: list[int] = []
+
+        def emit(event: ev.Event) -> None:
+            if isinstance(event, ev.Phase):
+                began.append(event.t)
+            self._emit(event)
+
+        self._model = load_model(settings, self._clock, emit, keep_features=True)
+        self._load_seconds = (self._clock.now() - began[0]) / SECOND if began else None
+
+    def _forget_tiles(self) -> None:
+        self._reading.close()
+        self._held, self._held_on_gpu, self._reference = {}, 0, None
+        self._holding.close()
+
+    def _hold_tiles(self) -> None:
+        """Read every batch into pinned memory, and put its model input on the device."""
+        plan, runner = self._slide.plan, self._model.runner
+        stride, count = batch_bytes(plan.batch_size, plan.size), len(plan.batches)
+        fit = runner.inputs_that_fit()
+        if count * stride > usable_memory() // 2 or (fit and count * plan.batch_size > 3 * fit):
+            raise InputError(
+                f"the tiles would take {size(count * stride)}, too much to hold; lower --max-tiles"
+            )
+        ring = self._holding.enter_context(closing(Ring.create(count * stride)))
+        if runner.pin(ring):
+            self._holding.callback(runner.unpin, ring)
+        cached = []
+        self._loader.add(0, plan)
+        while not self._loader.empty:
+            if (batch := self._loader.take()) is None:
+                self._loader.pump(0.02)
+                continue
+            pixels = ring.buffer(batch.index * stride, len(batch.indices), plan.size)
+            on_host = isinstance(batch.pixels, np.ndarray)
+            pixels[:] = batch.pixels if on_host else batch.pixels.cpu().numpy()  # type: ignore[attr-defined]
+            self._loader.release(batch)
+            cached.append(replace(batch, pixels=pixels))
+        inputs = [replace(batch, pixels=runner.preload(batch.pixels)) for batch in cached]
+        self._held = {"cached": cached, "model-only": inputs}
+        self._held_on_gpu = sum(batch.pixels.nbytes for batch in inputs)
+
+    def _with_features(self, outcome: Outcome, features: Features, order: Order) -> Outcome:
+        if order.features == "return":
+            return Outcome(features=features.tobytes())
+        if order.features == "save" and (folder := order.settings.embeddings):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            with closing(EmbeddingWriter(folder, self._engine, self._clock, self._emit)) as writer:
+                writer.add(np.arange(len(features)), features)
+                writer.finish(self._slide)
+        reference = self._reference = features if self._reference is None else self._reference
+        tolerance = TOLERANCES[self._model.precision or "fp32"]
+        error = float(np.abs(features - reference).max())
+        return Outcome(
+            peak_gpu_bytes=outcome.peak_gpu_bytes,
+            agree=bool(np.allclose(features, reference, tolerance, tolerance)),
+            max_error=error if np.isfinite(error) else None,
+            tolerance=tolerance,
+            sha256=hashlib.sha256(reference.astype("<f4").tobytes()).hexdigest(),
+        )

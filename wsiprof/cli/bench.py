@@ -1,0 +1,92 @@
+"""`wsiprof bench`: the ladder of ceilings."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from wsiprof.bench_file import save_bench
+from wsiprof.cli.bench_report import print_bench
+from wsiprof.cli.generated import generated_slide
+from wsiprof.cli.terminal import steps
+from wsiprof.config import Settings
+from wsiprof.errors import InputError, RunError, first_line
+from wsiprof.run.preflight import plan_run
+from wsiprof.run.recorder import EXIT_CODES
+from wsiprof.run.trials.bench import Bench, BenchPlan
+
+# Twice the demo's slide each way, so that a GPU gets some dozens of batches.
+_SCALE = 2
+FINGERPRINT = "576c91ee251085a8c91e2f21d45846842a9b54fab1335810316d2bbd1a6630db"
+_MAX_PASSES = 1000
+
+
+def run_bench(plan: BenchPlan, out: Path | None) -> int:
+    _check(plan)
+    built_in = not plan.settings.slide
+    if built_in:
+        replace(plan.settings, slide=("built-in",)).check()
+        plan = replace(plan, settings=replace(plan.settings, slide=(_built_in_slide(),)))
+    for model in plan.models:
+        run, path = plan_run(replace(plan.settings, model=model), out)
+    if len(run.slide_paths) > 1:
+        raise InputError(
+            f"bench times one slide, not {len(run.slide_paths)}; name one with --slide"
+        )
+    path = out or path.with_name(path.name.replace("wsiprof-", "wsiprof-bench-"))
+    _check_out(path, plan.settings)
+    with steps(plan.passes) as step:
+        result = Bench(plan, run, step).run()
+    if built_in and result.run.slides[0].fingerprint != FINGERPRINT:
+        word = ("the built-in slide came out differently with these libraries, so it is not quite"
+" like for like with other machines")
+        result = msgspec.structs.replace(result, notices=[*result.notices, word])
+    try:
+        save_bench(result, path)
+    except OSError as error:
+        print_bench(result, "not saved")
+        raise RunError(f"cannot write {path}: {first_line(error)}") from None
+    print_bench(result, str(path))
+    if result.status == "failed":
+        raise RunError(result.message)
+    return EXIT_CODES[result.status]
+
+
+def _check(plan: BenchPlan) -> None:
+    settings = plan.settings
+    for name in ("duration", "loop", "stacks", "kernel_trace"):
+        if getattr(settings, name):
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} does not apply to bench, whose passes --max-tiles sizes")
+    if not (0 <= plan.warmup <= _MAX_PASSES and 1 <= plan.repeat <= _MAX_PASSES):
+        raise InputError(f"--repeat must be from 1 and --warmup from 0, up to {_MAX_PASSES}")
+    if settings.embeddings is not None and len(plan.models) > 1:
+        raise InputError("--embeddings holds one model's; give a single --model")
+
+
+def _check_out(path: Path, settings: Settings) -> None:
+    if os.path.lexists(path):
+        if not path.is_file():
+            raise InputError(f"--out {path} is not a regular file; give a file name")
+        if not settings.force:
+            raise InputError(f"{path} exists; choose another --out, or replace it with --force")
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write {path}: {first_line(error)}; choose another --out"
+        ) from None
+
+
+def _built_in_slide() -> str:
+    """A cached copy that has changed is made again."""
+    from wsiprof.engine.slides import fingerprint, read_header
+
+    path = generated_slide("bench.tiff", _SCALE)
+    try:
+        whole = fingerprint(read_header(str(path))) == FINGERPRINT
+    except InputError:
+        whole = False
+    return str(path if whole else generated_slide("bench.tiff", _SCALE, anew=True))

@@ -1,0 +1,69 @@
+"""`--stage`: copies of the slides on fast storage, for the length of a run."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wsiprof.analysis.bench_types import Staging
+from wsiprof.errors import InputError, first_line
+from wsiprof.units import MIB, size
+
+# Their other files cannot be told from their names.
+_SCATTERED = (".vms", ".vmu", ".dcm")
+_CHUNK_BYTES = 16 * MIB
+
+
+@contextmanager
+def staged(
+    paths: list[str], folder: str | None, stop: Callable[[], object] = bool
+) -> Iterator[tuple[list[str], Staging | None]]:
+    """The paths to read, and what copying took. Raises `KeyboardInterrupt` once `stop` is true."""
+    if folder is None:
+        yield paths, None
+        return
+    files = [pair for path in paths for pair in _files_of(Path(path))]
+    try:
+        needed, free = sum(file.stat().st_size for file, _ in files), shutil.disk_usage(folder).free
+        if needed > free:
+            raise InputError(
+                f"--stage {folder} has {size(free)} free, and the slides take {size(needed)};"
+                " choose another folder"
+            )
+        scratch = tempfile.TemporaryDirectory(prefix="wsiprof-stage-", dir=Path(folder).absolute())
+    except OSError as error:
+        raise _refusal(folder, error) from None
+    with scratch as root:
+        began = time.monotonic()
+        try:
+            for file, name in files:
+                _copy(file, Path(root, name), stop)
+        except OSError as error:
+            raise _refusal(folder, error) from None
+        staging = Staging(folder=folder, bytes=needed, seconds=time.monotonic() - began)
+        yield [str(Path(root, Path(path).name)) for path in paths], staging
+
+
+def _refusal(folder: str, error: OSError) -> InputError:
+    return InputError(f"cannot stage in {folder}: {first_line(error)}; choose another folder")
+
+
+def _files_of(slide: Path) -> list[tuple[Path, Path]]:
+    """Each file, and its name among the copies."""
+    if slide.suffix.lower() in _SCATTERED:
+        raise InputError(
+            f"--stage cannot copy {slide.name}, a slide of many files; copy its folder"
+        )
+    data = slide.with_suffix("").rglob("*") if slide.suffix.lower() == ".mrxs" else ()
+    return [(file, file.relative_to(slide.parent)) for file in (slide, *data) if file.is_file()]
+
+
+def _copy(source: Path, target: Path, stop: Callable[[], object]) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as reader, target.open("wb") as writer:
+        while chunk := reader.read(_CHUNK_BYTES):
+            if stop():
+                raise KeyboardInterrupt
+            writer.write(chunk)

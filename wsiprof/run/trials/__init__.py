@@ -1,0 +1,1 @@
+"""`bench` and `tune`: many short recordings of one engine, kept in memory."""
