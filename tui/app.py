@@ -2,27 +2,23 @@
 
 import asyncio
 import gc
-import os
 import signal
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
-from textual.theme import Theme
 
-from wsiprof import themes
 from wsiprof.analysis.snapshot import Snapshot
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.session import Follower
 from wsiprof.store.layout import log_path
-from wsiprof.themes import PALETTES, Palette, preference
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.playhead import Playhead
+from wsiprof.tui.themed import ThemedApp
 from wsiprof.tui.views.alerts import AlertsView
 from wsiprof.tui.views.batches import BatchesView
 from wsiprof.tui.views.output import OutputView
@@ -75,11 +71,9 @@ class MainScreen(Screen[None]):
     ]
 
 
-class ProfilerApp(App[bool]):
+class ProfilerApp(ThemedApp[bool]):
     """Exits with True if the user wants the recording stopped."""
 
-    TITLE = "wsiprof"
-    CSS_PATH = Path(themes.__file__).with_name("app.tcss")
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "stop", priority=True)]
 
     def __init__(
@@ -89,8 +83,7 @@ class ProfilerApp(App[bool]):
         recording: Recording | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._colourless = bool(os.environ.get("NO_COLOR"))
-        super().__init__(ansi_color=self._colourless or None)
+        super().__init__(theme)
         self._follower, self._recording, self._now = follower, recording, clock
         self._timeline = follower.timeline
         self._playhead = Playhead(follower.timeline)
@@ -106,12 +99,6 @@ class ProfilerApp(App[bool]):
             self._views.append(OutputView(log_path(follower.path)))
         self._tabs = TabBar([view.TITLE for view in self._views])
         self._header, self._keys = HeaderBar(), KeyBar()
-        for palette in PALETTES.values():
-            self.register_theme(_textual_theme(palette))
-        if theme:
-            preference.remember(theme)
-        self._palette = PALETTES[theme or preference.recall()]
-        self.theme = "ansi-dark" if self._colourless else self._palette.name
 
     def get_default_screen(self) -> Screen[None]:
         return MainScreen(id="_default")
@@ -166,39 +153,24 @@ class ProfilerApp(App[bool]):
         if wanted == self._drawn:
             return
         self._drawn = wanted
-        palette = None if self._colourless else self._palette
         frame = Frame(
             Snapshot(timeline, head.at),
             head.recent_axis,
             *state,
             self._follower.saved_summary,
-            palette,
+            self.palette,
         )
         for widget in (self._header, self._tabs, self._views[self._tabs.current], self._keys):
             widget.show(frame)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        for name in PALETTES:
-            yield SystemCommand(
-                f"Theme: {name}", "Use and remember it", partial(self._use_theme, name)
-            )
+        yield from super().get_system_commands(screen)
         for number, view in enumerate(self._views):
             yield SystemCommand(
                 f"View: {view.TITLE}", f"Key {number + 1}", partial(self.action_show_view, number)
             )
         yield SystemCommand("Help", "The keys, and what each metric means", self.action_help)
         yield SystemCommand("Quit", "Key q", self.action_quit)
-
-    def _use_theme(self, name: str) -> None:
-        self._palette = PALETTES[name]
-        preference.remember(name)
-        if not self._colourless:
-            self.theme = name
-        self._draw()
-
-    def action_next_theme(self) -> None:
-        names = list(PALETTES)
-        self._use_theme(names[(names.index(self._palette.name) + 1) % len(names)])
 
     def action_show_view(self, number: int) -> None:
         if number >= len(self._views):
@@ -283,22 +255,6 @@ class ProfilerApp(App[bool]):
     def _quit_as_chosen(self, choice: str | None) -> None:
         if choice:
             self.exit(choice == "stop")
-
-
-def _textual_theme(palette: Palette) -> Theme:
-    return Theme(
-        name=palette.name,
-        dark=palette.is_dark,
-        primary=palette.accent,
-        accent=palette.accent,
-        foreground=palette.text,
-        background=palette.background,
-        surface=palette.surface,
-        panel=palette.surface,
-        success=palette.good,
-        warning=palette.warning,
-        error=palette.bad,
-    )
 
 
 def view(follower: Follower, theme: str | None, recording: Recording | None = None) -> bool:

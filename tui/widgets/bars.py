@@ -10,9 +10,9 @@ from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.drawn import Drawn
 from wsiprof.units import SECOND, clock, percent, plural, printable
 
-_BAR = Ink(fill="surface")
-_BAR_MUTED = Ink("muted", "surface")
-_BAR_KEY = Ink("accent", "surface", bold=True)
+BAR = Ink(fill="surface")
+BAR_MUTED = Ink("muted", "surface")
+BAR_KEY = Ink("accent", "surface", bold=True)
 _LEAST_TRACK = 15
 _ENDINGS = {"complete": ("DONE", "good"), "failed": ("FAILED", "bad")}
 
@@ -21,19 +21,19 @@ class HeaderBar(Drawn):
     """What is running, and how far it has got."""
 
     def draw(self, canvas: Canvas, frame: Frame) -> None:
-        canvas.fill(_BAR)
+        canvas.fill(BAR)
         progress = _progress(frame, meter_width=10 if canvas.width < 120 else 24)
         left = canvas.area(0, 0, max(0, canvas.width - runs_width(progress) - 1))
         canvas.runs(left.width + 1, 0, progress)
         state, colour = _state(frame)
         badge: Run = (f" {state} ", Ink(colour, bold=True, reverse=True))
         name: Run = (f" {printable(_slide_name(frame))}", Ink(fill="surface", bold=True))
-        brand: Run = (" wsiprof ", _BAR_KEY)
+        brand: Run = (" wsiprof ", BAR_KEY)
         runs = (
             [brand, badge, name] if runs_width([brand, badge, name]) < left.width else [badge, name]
         )
         for detail in _details(frame):
-            run = (f"  {detail}", _BAR_MUTED)
+            run = (f"  {detail}", BAR_MUTED)
             if runs_width([*runs, run]) <= left.width:
                 runs.append(run)
         left.runs(0, 0, runs)
@@ -81,16 +81,16 @@ def _progress(frame: Frame, meter_width: int) -> list[Run]:
     snapshot = frame.snapshot
     done = snapshot.progress
     if snapshot.is_final:
-        return [(f"{plural(done.tiles, 'tile')} in {clock(snapshot.at / SECOND)} ", _BAR)]
+        return [(f"{plural(done.tiles, 'tile')} in {clock(snapshot.at / SECOND)} ", BAR)]
     if snapshot.phase.name == "steady" and frame.timeline.head.watched:
-        return [(f"{plural(done.tiles, 'tile')} ", _BAR)]
+        return [(f"{plural(done.tiles, 'tile')} ", BAR)]
     if snapshot.phase.name != "steady" or done.fraction is None:
-        return [(f"{PHASE_NAMES[snapshot.phase.name]} ", _BAR)]
+        return [(f"{PHASE_NAMES[snapshot.phase.name]} ", BAR)]
     filled = round(done.fraction * meter_width)
     return [
         ("━" * filled, Ink("accent", "surface")),
-        ("─" * (meter_width - filled), _BAR_MUTED),
-        (f" {percent(done.fraction):>3} ETA {clock(done.seconds_left)} ", _BAR),
+        ("─" * (meter_width - filled), BAR_MUTED),
+        (f" {percent(done.fraction):>3} ETA {clock(done.seconds_left)} ", BAR),
     ]
 
 
@@ -141,7 +141,7 @@ class KeyBar(Drawn):
     """The main keys, and the labels that every view must carry."""
 
     def draw(self, canvas: Canvas, frame: Frame) -> None:
-        canvas.fill(_BAR)
+        canvas.fill(BAR)
         labels = f"{' · '.join(frame.snapshot.labels)} "
         canvas.right(canvas.width, 0, labels, Ink("warning", "surface"))
         moving = frame.playing or (frame.following and frame.timeline.status == "running")
@@ -159,10 +159,15 @@ class KeyBar(Drawn):
             ("t", "theme", "next_theme"),
             ("^p", "commands", "command_palette"),
         ]
-        x = 0
-        for key, label, action in keys:
-            runs = [(f" {key}", _BAR_KEY), (f" {label} ", _BAR_MUTED)]
-            if x + runs_width(runs) > canvas.width - len(labels):
-                break
-            canvas.area(x, 0, runs_width(runs)).on_click(f"app.{action}")
-            x = canvas.runs(x, 0, runs)
+        draw_keys(canvas.area(0, 0, canvas.width - len(labels)), keys)
+
+
+def draw_keys(canvas: Canvas, keys: Sequence[tuple[str, str, str]]) -> None:
+    """As many as fit, each with its label and the app's action for a click."""
+    x = 0
+    for key, label, action in keys:
+        runs = [(f" {key}", BAR_KEY), (f" {label} ", BAR_MUTED)]
+        if x + runs_width(runs) > canvas.width:
+            break
+        canvas.area(x, 0, runs_width(runs)).on_click(f"app.{action}")
+        x = canvas.runs(x, 0, runs)

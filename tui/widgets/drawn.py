@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from itertools import groupby
+from typing import Generic, Protocol, TypeVar
 
 from rich.color import Color, blend_rgb
 from rich.segment import Segment
@@ -11,7 +12,7 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from wsiprof.themes import PALETTES
+from wsiprof.themes import PALETTES, Palette
 from wsiprof.tui.canvas import Canvas, Ink, Sheet
 from wsiprof.tui.frame import Frame
 
@@ -39,20 +40,28 @@ def _colour(name: str, theme: str) -> Color:
     return Color.from_rgb(*bytes.fromhex(code[1:]))
 
 
-class Drawn(Widget):
+class Coloured(Protocol):
+    @property
+    def palette(self) -> Palette | None: ...
+
+
+Shown = TypeVar("Shown", bound=Coloured)
+
+
+class Painted(Widget, Generic[Shown]):
     ALLOW_SELECT = False
 
     def __init__(self) -> None:
         super().__init__()
-        self._frame: Frame | None = None
+        self._frame: Shown | None = None
         self._sheet = Sheet(0, 0)
         self._strips: list[Strip] = []
         self._theme: str | None = None
 
-    def draw(self, canvas: Canvas, frame: Frame) -> None:
+    def draw(self, canvas: Canvas, frame: Shown) -> None:
         raise NotImplementedError
 
-    def show(self, frame: Frame) -> None:
+    def show(self, frame: Shown) -> None:
         self._frame = frame
         self.redraw()
 
@@ -100,3 +109,7 @@ class Drawn(Widget):
     async def on_click(self, event: events.Click) -> None:
         if action := self._sheet.action_at(event.x, event.y):
             await self.run_action(action)
+
+
+class Drawn(Painted[Frame]):
+    """A widget that shows a session."""
