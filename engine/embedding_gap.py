@@ -1,0 +1,70 @@
+"""The largest difference between two files of embeddings, a few rows in memory at a time."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+_VALUES_PER_READ = 1 << 20
+
+
+class Label(NamedTuple):
+    """What a file says of its origin."""
+
+    slide_fingerprint: str | None
+    weights_sha256: str | None
+    precision: str | None
+
+
+class Gap(NamedTuple):
+    """`not_finite` counts the shared tiles with NaN or infinity, which `largest` leaves out."""
+
+    shared: int
+    unshared: int
+    not_finite: int
+    largest: float | None
+
+
+def read_label(path: Path) -> Label:
+    with h5py.File(path, "r") as file:
+        return Label(*(str(file.attrs.get(name, "")) or None for name in Label._fields))
+
+
+def measure_gap(first: Path, second: Path) -> Gap:
+    """Rows are matched by their coordinates. Raises OSError or ValueError for unfit files."""
+    with h5py.File(first, "r") as one, h5py.File(second, "r") as other:
+        (ours, our_places), (theirs, their_places) = _contents(one), _contents(other)
+        if ours.shape[1] != theirs.shape[1]:
+            raise ValueError(f"they have {ours.shape[1]:,} and {theirs.shape[1]:,} features a tile")
+        _, our_rows, their_rows = np.intersect1d(our_places, their_places, return_indices=True)
+        order, step = np.argsort(our_rows), max(1, _VALUES_PER_READ // ours.shape[1])
+        largest, not_finite = None, 0
+        for start in range(0, len(order), step):
+            chunk = order[start : start + step]
+            with np.errstate(invalid="ignore"):
+                gaps = np.abs(_rows(ours, our_rows[chunk]) - _rows(theirs, their_rows[chunk]))
+            finite = np.isfinite(gaps).all(axis=1)
+            not_finite += int((~finite).sum())
+            if finite.any():
+                largest = max(largest or 0.0, float(gaps[finite].max()))
+    unshared = len(our_places) + len(their_places) - 2 * len(order)
+    return Gap(len(order), unshared, not_finite, largest)
+
+
+def _contents(file: h5py.File) -> tuple[h5py.Dataset, NDArray[Any]]:
+    features, coords = file.get("features"), file.get("coords")
+    fit = all(isinstance(part, h5py.Dataset) and part.ndim == 2 for part in (features, coords))
+    if not fit or coords.shape != (len(features), 2) or not features.shape[1]:
+        raise ValueError(f"{file.filename} lacks features (N, D) or coords (N, 2)")
+    # As one complex number, a place can be sorted and matched.
+    return features, coords[:].astype(np.float64) @ np.array([1, 1j])
+
+
+def _rows(features: h5py.Dataset, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    first, last = int(rows.min()), int(rows.max())
+    if last - first < 2 * len(rows):  # HDF5 reads a span much faster than a list of rows.
+        return np.asarray(features[first : last + 1][rows - first], np.float64)
+    ascending, back = np.unique(rows, return_inverse=True)
+    return np.asarray(features[ascending][back], np.float64)

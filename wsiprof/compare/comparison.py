@@ -1,0 +1,90 @@
+"""Each entry against the baseline: how much faster, in which stage, and what else differed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from wsiprof.compare import estimates
+from wsiprof.compare.differences import Difference, differences
+from wsiprof.compare.embeddings import EmbeddingDifference, compare_embeddings
+from wsiprof.compare.entries import STAGES, Entry, Stages
+from wsiprof.compare.sides import Side
+
+Finding = Literal["faster", "slower", "no clear difference", "cannot judge"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """`speedup` is above 1 for faster. `stage` is named only for a clear difference."""
+
+    baseline: Entry
+    finding: Finding
+    speedup: float | None
+    low: float | None
+    high: float | None
+    stage: str | None
+    change_us_per_tile: Stages
+    different_work: bool
+    differences: list[Difference]
+    embeddings: EmbeddingDifference | None
+
+
+@dataclass(frozen=True)
+class Row:
+    """`side` counts the arguments from 0. The baseline's own rows have no `comparison`."""
+
+    side: int
+    entry: Entry
+    comparison: Comparison | None
+
+
+def compare(sides: Sequence[Side], baseline: int = 0) -> list[Row]:
+    return [
+        Row(number, entry, None if number == baseline else _against(sides[baseline], side, entry))
+        for number, side in enumerate(sides)
+        for entry in side
+    ]
+
+
+def _counterpart(baselines: Side, side: Side, entry: Entry) -> Entry:
+    alike = [other for other in baselines if other.model == entry.model]
+    # A model that was benched twice is paired in order.
+    turn = [other is entry for other in side if other.model == entry.model].index(True)
+    return alike[min(turn, len(alike) - 1)] if alike else baselines[0]
+
+
+def _against(baselines: Side, side: Side, entry: Entry) -> Comparison:
+    baseline = _counterpart(baselines, side, entry)
+    before, after = baseline.tiles_per_second, entry.tiles_per_second
+    speedup = after / before if before and after else None
+    finding: Finding = "cannot judge"
+    low = high = None
+    if speedup and baseline.spread and entry.spread:
+        low, high = estimates.interval(speedup, entry.spread, baseline.spread)
+        finding = "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
+    changes = _changes(baseline.us_per_tile, entry.us_per_tile)
+    sign = {"faster": -1, "slower": 1}.get(finding, 0)
+    helping = {stage: sign * us for stage, us in changes.items() if us and sign * us > 0}
+    found = differences(baseline.facts, entry.facts)
+    return Comparison(
+        baseline=baseline,
+        finding=finding,
+        speedup=speedup,
+        low=low,
+        high=high,
+        stage=max(helping, key=helping.__getitem__, default=None),
+        change_us_per_tile=changes,
+        different_work=any(difference.changes_work for difference in found),
+        differences=found,
+        embeddings=compare_embeddings(baseline, entry),
+    )
+
+
+def _changes(before: Stages, after: Stages) -> Stages:
+    """A stage that only one side has, such as the copy to a GPU, took the other no time."""
+    changes: Stages = dict.fromkeys(STAGES)
+    if any(before.values()) and any(after.values()):
+        for stage in STAGES:
+            if (before[stage], after[stage]) != (None, None):
+                changes[stage] = (after[stage] or 0) - (before[stage] or 0)
+    return changes

@@ -1,0 +1,177 @@
+"""Sessions and bench results, reduced to the one shape in which they are compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from wsiprof.analysis import messages, spans
+from wsiprof.analysis.bench_types import BenchResult, Ladder
+from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.bench_file import is_bench, load_bench
+from wsiprof.compare import estimates
+from wsiprof.compare.differences import Facts, facts_of
+from wsiprof.compare.estimates import Spread
+from wsiprof.events.facts import Engine
+from wsiprof.session import Follower
+from wsiprof.units import SECOND, plural
+
+STAGES = (*spans.LOOP_STAGES, "other")
+# Few and long, so that neighbouring blocks are nearly independent though their batches are not.
+_MOST_BLOCKS, _LEAST_BLOCKS, _BATCHES_A_BLOCK = 8, 3, 2
+# The pipeline fills once, so a run cannot show how that time varies. This share of it is assumed.
+_FILL_DEVIATION = 0.25
+
+Stages = dict[str, float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One model's speed in one file, or in a folder of repeated runs.
+
+    `spread` is None where there is too little to judge. `problems` are why a gate cannot trust it.
+    """
+
+    name: str
+    files: list[str]
+    kind: str
+    status: str
+    model: str | None
+    labels: list[str]
+    facts: Facts
+    problems: list[str]
+    note: str | None = None
+    tiles_per_second: float | None = None
+    spread: Spread | None = None
+    floor: float | None = None
+    cause: str | None = None
+    us_per_tile: Stages = field(default_factory=lambda: dict.fromkeys(STAGES))
+    embeddings: list[str] = field(default_factory=list)
+
+
+def read_entries(path: Path, name: str) -> list[Entry]:
+    if not is_bench(path):
+        return [_of_session(path, name)]
+    result = load_bench(path)
+    several = len(result.ladders) > 1
+    return [
+        _of_ladder(path, f"{name}: {ladder.engine.model}" if several else name, result, ladder)
+        for ladder in result.ladders
+    ] or [_of_ladder(path, name, result, None)]
+
+
+def mean_stages(each: Sequence[Stages]) -> Stages:
+    measured = {
+        stage: [value for one in each if (value := one.get(stage)) is not None] for stage in STAGES
+    }
+    return {stage: fmean(values) if values else None for stage, values in measured.items()}
+
+
+def _of_session(path: Path, name: str) -> Entry:
+    follower = Follower(path)
+    timeline = follower.catch_up()
+    summary, lanes = follower.saved_summary or summarise(timeline), timeline.running_lanes
+    run, rate = lanes[0].run, summary.tiles_per_second or None
+    floor = _floor(run.engine, summary.verdict.cause == "model")
+    # Lanes share a machine, so their errors do not average out.
+    within = max(filter(None, map(_within_run, lanes)), default=None) if rate else None
+    problems = _ending(timeline.status, summary.message)
+    if summary.failed_slides or summary.failed_tiles:
+        lost = plural(summary.failed_slides, "slide"), plural(summary.failed_tiles, "tile")
+        problems.append(f"could not read {' and '.join(lost)}")
+    if within is None:
+        least = _LEAST_BLOCKS * _BATCHES_A_BLOCK + 1
+        problems.append(f"is too short to judge, with under {least} batches")
+    return Entry(
+        name=name,
+        files=[str(path)],
+        kind="session",
+        status=timeline.status,
+        model=run.engine.model if run.engine else None,
+        labels=summary.labels,
+        facts=facts_of(run, run.engine, kind="session", lanes=len(lanes)),
+        problems=problems,
+        tiles_per_second=rate,
+        spread=estimates.combined(within, estimates.assumed(floor)) if within else None,
+        floor=floor,
+        cause=summary.verdict.cause,
+        us_per_tile=_us_per_tile(summary.loop_fractions or {}, rate),
+        embeddings=summary.embeddings,
+    )
+
+
+def _within_run(lane: Timeline) -> Spread | None:
+    blocks = min(_MOST_BLOCKS, (len(lane.batches) - 1) // _BATCHES_A_BLOCK)
+    if blocks < _LEAST_BLOCKS or lane.steady_start is None:
+        return None
+    filled, end = float(lane.batches["t"][0]), lane.accounted_until(lane.now)
+    if end <= max(filled, lane.steady_start):
+        return None
+    edges = np.linspace(filled, end, blocks + 1)
+    rates = spans.tiles(lane, edges) * SECOND / np.diff(edges)
+    if not rates.any():
+        return None
+    fill = (filled - lane.steady_start) / (end - lane.steady_start)
+    return estimates.combined(
+        estimates.of_mean(rates.tolist()), estimates.assumed(_FILL_DEVIATION * fill)
+    )
+
+
+def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None) -> Entry:
+    engine = ladder.engine if ladder else None
+    judged = "wsi" if engine and engine.has_model else "read-only"
+    rung = ladder.rungs.get(judged) if ladder else None
+    passes = [one for one in rung.samples if one.tiles_per_second > 0] if rung else []
+    rate = rung.tiles_per_second if rung and rung.tiles_per_second > 0 else None
+    floor = _floor(engine, ladder is not None and ladder.limited_by == "model")
+    problems, spread = _ending(result.status, result.message), None
+    if rate and len(passes) > 1:
+        within = estimates.of_median([one.tiles_per_second for one in passes])
+        spread = estimates.combined(within, estimates.assumed(floor))
+    else:
+        problems.append(f"is too short to judge, with under 2 passes of the {judged} rung")
+    if ladder and ladder.agreement and not ladder.agreement.agree:
+        problems.append("gave embeddings that differ between its own passes")
+    disturbed = sum(bool(one.disturbances) for one in passes)
+    causes = [one.cause for one in passes]
+    method = {"warmup": result.warmup, "repeat": result.repeat, "cache_policy": result.cache_policy}
+    return Entry(
+        name=name,
+        files=[str(path)],
+        kind="bench",
+        status=result.status,
+        model=engine.model if engine else None,
+        labels=messages.labels(engine, any(slide.synthetic for slide in result.run.slides))
+        + [plural(disturbed, "disturbed pass")] * bool(disturbed),
+        facts=facts_of(
+            result.run, engine, kind="bench", lanes=1, staged=bool(result.staging), **method
+        ),
+        problems=problems,
+        note=result.note,
+        tiles_per_second=rate,
+        spread=spread,
+        floor=floor,
+        cause=max(causes, key=causes.count, default=None),
+        us_per_tile=_us_per_tile(mean_stages([one.loop_fractions for one in passes]), rate),
+        embeddings=ladder.embeddings if ladder else [],
+    )
+
+
+def _floor(engine: Engine | None, model_bound: bool) -> float:
+    on_gpu = engine is not None and engine.has_model and engine.device.startswith("cuda")
+    return estimates.GPU_BOUND_FLOOR if on_gpu and model_bound else estimates.CPU_BOUND_FLOOR
+
+
+def _ending(status: str, message: str | None) -> list[str]:
+    words = {"running": "is still running", "interrupted": "was interrupted"}.get(status, status)
+    return [] if status == "complete" else [words + f" ({message})" * bool(message)]
+
+
+def _us_per_tile(shares: Stages, rate: float | None) -> Stages:
+    return {
+        stage: share * 1e6 / rate if rate and (share := shares.get(stage)) is not None else None
+        for stage in STAGES
+    }

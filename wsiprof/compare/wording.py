@@ -1,0 +1,146 @@
+"""A comparison in words, for the table and the TUI alike."""
+
+import re
+from collections.abc import Sequence
+
+from wsiprof.compare.comparison import Comparison, Row
+from wsiprof.compare.differences import Difference
+from wsiprof.compare.embeddings import EmbeddingDifference
+from wsiprof.compare.entries import Entry
+from wsiprof.units import NA, number, plural, size
+
+HEADINGS = ("Result", "tiles/s", "speed-up", "95% interval", "finding")
+DIFFERENT_WORK, UNTRUSTED = "*", "!"
+_MOST_LISTED = 3
+_DIGEST = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{22,}\b")
+
+Pairs = list[tuple[str, str]]
+
+
+def cells(row: Row) -> tuple[str, str, str, str, str]:
+    """One for each of the headings."""
+    entry, found = row.entry, row.comparison
+    name = entry.name + f" ({len(entry.files)} runs)" * (len(entry.files) > 1)
+    marks = DIFFERENT_WORK * bool(found and found.different_work) + UNTRUSTED * bool(entry.problems)
+    finding = f"{found.finding if found else 'baseline'} {marks}".rstrip()
+    if found is None:
+        return name, number(entry.tiles_per_second), "", "", finding
+    speedup = NA if found.speedup is None else f"{_ratio(found.speedup)}x"
+    span = f"{_ratio(found.low)}-{_ratio(found.high)}" if found.low and found.high else NA
+    return name, number(entry.tiles_per_second), speedup, span, finding
+
+
+def legend(rows: Sequence[Row]) -> str:
+    work = any(row.comparison and row.comparison.different_work for row in rows)
+    untrusted = any(row.entry.problems for row in rows)
+    return "   ".join(
+        [f"{DIFFERENT_WORK} different work"] * work + [f"{UNTRUSTED} not a sound run"] * untrusted
+    )
+
+
+def title(row: Row) -> str:
+    against = f"against {row.comparison.baseline.name}" if row.comparison else "is the baseline"
+    return f"{row.entry.name} {against}"
+
+
+def details(row: Row) -> Pairs:
+    entry, found = row.entry, row.comparison
+    notes = [text for text in (entry.note, ", ".join(entry.labels)) if text]
+    pairs = _listed("Problem", [f"It {problem}" for problem in entry.problems])
+    if found is None:
+        return [*pairs, ("Verdict", entry.cause or NA), *_listed("Note", notes)]
+    if found.different_work:
+        groups = (d.name if d.group == "settings" else d.group for d in _of_work(found))
+        pairs.append(("Different work", _words(", ".join(dict.fromkeys(groups)))))
+    if found.stage:
+        pairs.append(("Explained by", _explanation(entry, found, found.stage)))
+    causes = dict.fromkeys(side.cause or NA for side in (found.baseline, entry))
+    pairs.append(("Verdict", " → ".join(causes)))
+    if found.embeddings:
+        pairs += _listed("Embeddings", _embeddings(found.embeddings))
+    for group in dict.fromkeys(difference.group for difference in found.differences):
+        lines = [_difference(d) for d in found.differences if d.group == group]
+        pairs += _listed(group.capitalize(), lines)
+    if not found.differences:
+        pairs.append(("Differences", "none in settings, work, code or machine"))
+    return pairs + _listed("Note", notes)
+
+
+def _of_work(found: Comparison) -> list[Difference]:
+    return [difference for difference in found.differences if difference.changes_work]
+
+
+def _explanation(entry: Entry, found: Comparison, stage: str) -> str:
+    before, after = (number(side.us_per_tile[stage] or 0) for side in (found.baseline, entry))
+    whole = sum(filter(None, found.change_us_per_tile.values()))
+    part = found.change_us_per_tile[stage] or 0
+    return f"{_words(stage)}: {before} → {after} µs a tile, {_signed(part)} of {_signed(whole)}"
+
+
+def _embeddings(found: EmbeddingDifference) -> list[str]:
+    lines = ["not compared"]
+    if found.max_abs is not None:
+        gap = f"largest difference {found.max_abs:.3g}" if found.max_abs else "identical"
+        tiles = plural(found.tiles - found.not_finite_tiles, "tile")
+        lines = [f"{gap} over {tiles} of {plural(found.slides, 'slide')}"]
+    if found.not_finite_tiles:
+        lines.append(f"NaN or infinity in {plural(found.not_finite_tiles, 'tile')}")
+    if found.unmatched_tiles:
+        lines.append(f"{plural(found.unmatched_tiles, 'tile')} on one side only")
+    return lines + _few(found.notes)
+
+
+def _difference(difference: Difference) -> str:
+    name, before, after = difference.name, difference.baseline, difference.value
+    if isinstance(before, dict) and isinstance(after, dict):
+        before, after = (
+            {key: value for key, value in ours.items() if theirs.get(key) != value}
+            for ours, theirs in ((before, after), (after, before))
+        )
+    if isinstance(before, list) and isinstance(after, list):
+        # Of a cohort's many values, the shared ones would push the telling ones out of sight.
+        before, after = (
+            [value for value in ours if value not in theirs] + ["the shared ones"] * shared
+            for ours, theirs in ((before, after), (after, before))
+            for shared in [any(value in theirs for value in ours)]
+        )
+    shown = [_value(name, value) for value in (before, after)]
+    if shown[0] == shown[1]:
+        shown = [str(before), str(after)]
+    return f"{_words(name)}: {shown[0]} → {shown[1]}"
+
+
+def _value(name: str, value: object) -> str:
+    match value:
+        case None:
+            return NA
+        case bool():
+            return "yes" if value else "no"
+        case int() if name.endswith("_bytes"):
+            return size(value)
+        case list() | tuple():
+            return ", ".join(_few([_value(name, each) for each in value]))
+        case dict():
+            return "; ".join(f"{key} {_value(key, each)}" for key, each in value.items())
+    return _DIGEST.sub(r"\1", str(value))
+
+
+def _few(items: list[str]) -> list[str]:
+    more = len(items) - _MOST_LISTED
+    return items[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
+
+
+def _listed(label: str, lines: list[str]) -> Pairs:
+    return [("" if position else label, line) for position, line in enumerate(lines)]
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2g}" if value < 0.1 else f"{value:.2f}" if value < 10 else number(value)
+
+
+def _signed(value: float) -> str:
+    return ("-" if value < 0 else "+") + number(abs(value))
+
+
+def _words(key: str) -> str:
+    return key.replace("_", " ")
