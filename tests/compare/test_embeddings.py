@@ -1,0 +1,77 @@
+import tracemalloc
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from wsiprof.engine.embedding_gap import measure_gap
+
+FEATURES = np.random.default_rng(0).random((50, 8), np.float32)
+COORDS = np.column_stack([np.arange(50) % 7, np.arange(50) // 7]) * 224
+
+
+def write(path, features=FEATURES, coords=COORDS, **attributes):
+    Path(path).parent.mkdir(exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file["features"], file["coords"] = features, coords
+        file.attrs.update({"slide_fingerprint": "f", "weights_sha256": "w"} | attributes)
+    return Path(path)
+
+
+@pytest.fixture
+def between(session, document):
+    def run(ours, theirs):
+        pair = session("a.json", embeddings=ours), session("b.json", embeddings=theirs)
+        return document(*pair)["comparisons"][0]["embeddings"]
+
+    return run
+
+
+def test_tiles_are_matched_by_slide_and_place(between, compare_files):
+    changed, rows = FEATURES.copy(), np.arange(48, 0, -4)
+    changed[8, 3] += 0.25
+    changed[12, 0] = np.nan
+    ours = [write("a/x.h5"), write("a/y.h5", FEATURES + 9, slide_fingerprint="g")]
+    found = between(ours, [write("b/y.h5", changed[rows], COORDS[rows])])
+    assert found["max_abs"] == pytest.approx(0.25)
+    assert (found["tiles"], found["unmatched_tiles"], found["not_finite_tiles"]) == (12, 38, 1)
+    assert "largest difference 0.25 over 11 tiles" in compare_files("a.json", "b.json")[1].out
+
+
+def test_a_relative_path_is_sought_beside_its_result_first(session, document):
+    write("x.h5"), write("a/x.h5"), write("b/x.h5", FEATURES + 1)
+    pair = [session(f"{folder}/run.json", embeddings=["x.h5"]) for folder in "ab"]
+    assert document(*pair)["comparisons"][0]["embeddings"]["max_abs"] == pytest.approx(1)
+
+
+def test_what_cannot_be_compared_is_said(between):
+    ours = write("a/x.h5")
+    Path("junk.h5").write_text("junk")
+    for theirs, note in {
+        ours: "one overwrote the other",
+        "gone.h5": "is missing",
+        "junk.h5": "cannot read",
+        write("wide.h5", np.tile(FEATURES, 2)): "8 and 16 features",
+        write("flat.h5", FEATURES[0]): "lacks features",
+        write("later.h5", weights_sha256="other"): "was overwritten",
+        write("b/x.h5", slide_fingerprint="g"): "none of the same slide",
+    }.items():
+        found = between([ours], [theirs])
+        assert found["max_abs"] is None
+        assert len(found["notes"]) == 1 and note in found["notes"][0]
+    assert between([ours], []) is None
+
+
+def test_memory_stays_far_below_the_files_size():
+    rows = 40_000
+    for name in ("a.h5", "b.h5"):
+        with h5py.File(name, "w") as file:
+            file.create_dataset("features", (rows, 1024), np.float32)
+            file["coords"] = np.column_stack([np.arange(rows)] * 2)
+    tracemalloc.start()
+    gap = measure_gap(Path("a.h5"), Path("b.h5"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (gap.shared, gap.largest) == (rows, 0)
+    assert peak < rows * 1024 * 4 / 3
