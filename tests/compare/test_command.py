@@ -19,7 +19,7 @@ def test_the_table_names_the_stage_and_every_difference(session, compare_files):
     assert lines[2].startswith("[b]:x:.json 1,600 0.50x") and lines[2].endswith("slower")
     assert lines[3].endswith("no clear difference *")
     assert {
-        "Explained by loader wait: 0 → 312 µs a tile, +312 of +312",
+        "Explained by loader wait: 0 → 312 µs a tile (+312; all stages +312)",
         "Settings workers: 4 → 2",
         "Machine host: elsewhere → ?",
         "Libraries torch: n/a → 9",

@@ -74,7 +74,8 @@ def _explanation(entry: Entry, found: Comparison, stage: str) -> str:
     before, after = (number(side.us_per_tile[stage] or 0) for side in (found.baseline, entry))
     whole = sum(filter(None, found.change_us_per_tile.values()))
     part = found.change_us_per_tile[stage] or 0
-    return f"{_words(stage)}: {before} → {after} µs a tile, {_signed(part)} of {_signed(whole)}"
+    change = f"{_signed(part)}; all stages {_signed(whole)}"
+    return f"{_words(stage)}: {before} → {after} µs a tile ({change})"
 
 
 def _embeddings(found: EmbeddingDifference) -> list[str]:
