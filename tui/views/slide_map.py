@@ -6,10 +6,11 @@ import numpy as np
 from textual.binding import BindingType
 
 from wsiprof.events.facts import Slide
+from wsiprof.themes.heat import heat_colours
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View
-from wsiprof.tui.widgets.slide_picture import Legend, draw_slide, heat_colours, hex_colour
+from wsiprof.tui.widgets.slide_picture import Legend, draw_slide, hex_colour
 from wsiprof.units import NA, SECOND, number, size
 
 

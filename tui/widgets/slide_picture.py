@@ -8,14 +8,15 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiprof.analysis.read_costs import HEAT_QUANTILE, job_costs, unpack_grid
 from wsiprof.analysis.series import Floats
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import SlideMap
 from wsiprof.themes import DARK, Palette
+from wsiprof.themes.heat import channels, heat_colours
 from wsiprof.tui.canvas import PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.parts_read import draw_parts_read
-from wsiprof.units import MS
 
 _SHADES = np.array(list(" ·░▒▓█"))
 _MIN_GRID_PITCH = 5
@@ -43,7 +44,7 @@ def _scaled(
     ys = ((np.arange(height) + 0.5) * slide_map.height / height).astype(int)
     xs = ((np.arange(width) + 0.5) * slide_map.width / width).astype(int)
     batches, jobs = (
-        np.frombuffer(zlib.decompress(grid), "<i4").reshape(slide_map.height, -1)[ys][:, xs]
+        unpack_grid(slide_map, grid)[ys][:, xs]
         for grid in (slide_map.batch_grid, slide_map.job_grid)
     )
     tiled = pixels[batches >= 0]
@@ -84,23 +85,23 @@ def draw_slide(
     colours, shades = _dimmed(pixels, palette), tiled.astype(int)
     heat_top = None
     if heat:
-        costs = _job_costs(frame, opened, int(jobs.max()) + 1)[jobs]
+        costs = job_costs(frame.timeline, opened, jobs, frame.snapshot.at)
         if (lit := ~np.isnan(costs)).any():
-            heat_top = float(np.quantile(costs[lit], 0.98))
+            heat_top = float(np.quantile(costs[lit], HEAT_QUANTILE))
             level = np.clip(costs[lit] / (heat_top or 1), 0, 1)
             colours[lit], shades[lit] = heat_colours(level, palette), 2 + np.rint(level * 3)
     else:
         colours[lit], shades[lit] = pixels[lit], 5
     lines, grid_step = _grid_lines(opened, width, height) if grid else (None, None)
     if lines is not None:
-        colours[lines] = 0.6 * colours[lines] + 0.4 * _rgb(palette.text)
+        colours[lines] = 0.6 * colours[lines] + 0.4 * channels(palette.text)
 
     target = canvas.area((canvas.width - width) // 2, (canvas.height - height // 2) // 2)
     if frame.palette:
         # Fewer distinct colours make longer runs, and a cheaper screen.
         packed = (colours.astype(np.uint32) & 0xFC) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
         background = int(palette.background[1:], 16)
-        packed[np.abs(colours - _rgb(palette.background)).max(axis=2) < 4] = background
+        packed[np.abs(colours - channels(palette.background)).max(axis=2) < 4] = background
         for y in range(height // 2):
             target.cells(0, y, "▀" * width, _row_inks(packed[2 * y : 2 * y + 2].tobytes()))
     else:
@@ -109,7 +110,7 @@ def draw_slide(
             characters[lines[::2] | lines[1::2]] = "+"
         for y, row in enumerate(characters.tolist()):
             target.cells(0, y, row, [PLAIN] * width)
-    typical = _rgb(palette.background) if typical is None else typical
+    typical = channels(palette.background) if typical is None else typical
     swatches = (typical, _dimmed(typical[None, None], palette)[0, 0])
     return Legend(heat_top, grid_step, *map(hex_colour, swatches))
 
@@ -124,21 +125,11 @@ def hex_colour(rgb: Floats) -> str:
     return f"#{rgb.astype(np.uint8).tobytes().hex()}"
 
 
-def _rgb(colour: str) -> Floats:
-    return np.array(list(bytes.fromhex(colour[1:])), np.float64)
-
-
-def heat_colours(levels: Floats, palette: Palette) -> Floats:
-    stops = np.array([_rgb(colour) for colour in palette.heat])
-    places = np.linspace(0, 1, len(stops))
-    return np.stack([np.interp(levels, places, channel) for channel in stops.T], axis=-1)
-
-
 def _dimmed(pixels: Floats, palette: Palette) -> Floats:
     """Tissue as a grey shadow on the panel, with glass left out."""
     density = np.clip((232 - pixels.mean(axis=2, keepdims=True)) / 110, 0, 1)
-    ground = _rgb(palette.background)
-    return np.asarray(ground + density * 0.55 * (_rgb(palette.muted) - ground))
+    ground = channels(palette.background)
+    return np.asarray(ground + density * 0.55 * (channels(palette.muted) - ground))
 
 
 def _last_batch(frame: Frame, opened: SlideOpened) -> int:
@@ -150,20 +141,6 @@ def _last_batch(frame: Frame, opened: SlideOpened) -> int:
     if frame.snapshot.is_final and (batches["slide"][:done] == opened.slide).sum() >= planned:
         return planned  # A looped run stops in the middle of a pass.
     return int(batches["index"][done - 1])
-
-
-def _job_costs(frame: Frame, opened: SlideOpened, count: int) -> Floats:
-    """Milliseconds of reading per tile for each job so far, and a last NaN for "no job"."""
-    jobs = frame.timeline.jobs
-    done = jobs.count_until(frame.snapshot.at)
-    rows = np.flatnonzero((jobs["slide"][:done] == opened.slide) & (jobs["job"][:done] < count))
-    numbers = jobs["job"][rows].astype(int)
-    tiles = jobs["tiles"][rows]
-    if opened.facts.reader == "blocks":
-        # A job also feeds tiles that others complete, so count the tiles' worth that it decoded.
-        tiles = np.nan_to_num(jobs["pixels_decoded"][rows]) / opened.facts.read_size**2
-    spent, read = (np.bincount(numbers, each, count + 1) for each in (jobs["read_ns"][rows], tiles))
-    return np.asarray(spent / MS / np.where(read > 0, read, np.nan))
 
 
 def _grid_lines(

@@ -1,0 +1,84 @@
+"""A summary as labelled lines, for the terminal's report and the HTML one."""
+
+from wsiprof.analysis import messages
+from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.workload import WorkerTime
+from wsiprof.events.facts import Run
+from wsiprof.units import NA, number, percent, plural, printable, size
+
+
+def _worker_time(workers: list[WorkerTime]) -> str:
+    parts: dict[str, list[float | None]] = {
+        "on a core": [worker.cpu_fraction for worker in workers],
+        "queueing": [worker.run_queue_fraction for worker in workers],
+        "blocked": [worker.blocked_fraction for worker in workers],
+        "idle": [worker.idle_fraction for worker in workers],
+    }
+    return ", ".join(
+        f"{name} {NA if None in shares else percent(sum(filter(None, shares)) / len(shares), 1)}"
+        for name, shares in parts.items()
+    )
+
+
+def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
+    paths = run.slide_paths
+    slides = paths[0].rpartition("/")[2] if len(paths) == 1 else plural(len(paths), "slide")
+    if run.watched and not paths:
+        slides = "none seen"
+    rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]
+    if run.watched:
+        rows.insert(0, ("Command", messages.command_line(run)))
+    if len(run.slides) == 1:
+        slide = run.slides[0]
+        spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
+        reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
+        blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
+        rows.append(("Tiles", reading + blocks))
+    if engine := run.engine:
+        model = "none seen" if run.watched else "none (reading alone)"
+        if engine.has_model:
+            device = run.machine.gpu.name if run.machine.gpu else engine.device
+            model = engine.model + (f" ({engine.weights.kind})" if engine.weights else "")
+            model += f", {engine.precision} on {device}" * bool(engine.precision)
+            model += ", compiled" * engine.compiled
+        workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
+        rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
+    for lane in summary.lanes:
+        rate = f"{plural(lane.tiles, 'tile')} at {number(lane.tiles_per_second)} tiles/s"
+        shares = (
+            f"GPU busy {percent(lane.gpu_busy_fraction)}, wait {percent(lane.loader_wait_fraction)}"
+        )
+        rows.append((f"Lane {lane.lane}", f"{rate}, {shares}: {lane.cause}"))
+    return rows + [("Note", ", ".join(summary.labels))] * bool(summary.labels)
+
+
+def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
+    rate, ceiling = summary.tiles_per_second, summary.ceiling_tiles_per_second
+    throughput = number(rate, " tiles/s")
+    if rate is not None and ceiling:
+        throughput += f", {percent(rate / ceiling)} of the model's {number(ceiling)}"
+    amplification = number(summary.read_amplification, "x")
+    if summary.read_amplification is not None and summary.read_amplification_estimated:
+        amplification += " (estimated)"
+    shares = (summary.loop_fractions or {}).items()
+    loop = [f"{words(stage)} {percent(share, 1)}" for stage, share in shares if share is not None]
+    phases = [f"{words(name)} {time:.1f}" for name, time in summary.phases.items() if time]
+    cores = f"{number(summary.cores_used)} of {plural(run.machine.usable_cores, 'core')}"
+    rows = [
+        ("Throughput", throughput),
+        ("GPU busy", percent(summary.gpu_busy_fraction)),
+        ("Loop time", ", ".join(loop) or NA),
+        ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
+        ("Amplification", amplification),
+        ("Seconds", f"{summary.end_to_end_seconds:.1f}: {', '.join(phases)}"),
+        ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),
+    ]
+    for scope, resources in summary.pressure.items():
+        stalled = {name: totals["some_us"] for name, totals in resources.items()}
+        parts = [f"{name} {us / 1e6:.2f} s" for name, us in stalled.items() if us is not None]
+        rows.append((f"PSI {scope}", ", ".join(parts) or NA))
+    return rows
+
+
+def words(key: str) -> str:
+    return printable(key.replace("_", " "))
