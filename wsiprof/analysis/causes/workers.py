@@ -10,7 +10,7 @@ from wsiprof.analysis.stalls import Stall
 from wsiprof.units import MS, SECOND, number, percent, plural
 
 # Functions in which a worker that is not running can only be waiting for the slide's file.
-_READING = ("fetch ", "_fetch ", "read_region ", "_read_region ", "open ")
+READING_FRAMES = ("fetch ", "_fetch ", "read_region ", "_read_region ", "open ")
 
 
 def interruptions(case: Case, dead: bool) -> list[Stall]:
@@ -47,7 +47,9 @@ def _hung_read(case: Case) -> str | None:
         return None
     for dump in case.dumps:
         thread = dump.threads[0]
-        place = next((frame for frame in thread.frames[:3] if frame.startswith(_READING)), None)
+        place = next(
+            (frame for frame in thread.frames[:3] if frame.startswith(READING_FRAMES)), None
+        )
         if place and not thread.running:
             who = "The loop" if dump.worker is None else f"Worker {dump.worker}"
             return f"{who} is blocked in {place}."

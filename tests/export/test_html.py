@@ -1,0 +1,91 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+from urllib.parse import unquote
+
+import pytest
+from msgspec.structs import replace
+
+from wsiprof import events as ev
+from wsiprof.export.slide_maps import MAX_SLIDES
+
+from scripted import Script
+
+MARKUP = "<img src=x onerror=alert(1)>{{7*7}}&lt;\"'.svs"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# The report allows no script, so a page around it does the measuring.
+PROBE = """<!doctype html><iframe width=1100 height=800 src="out.html"></iframe><script>
+onload = () => {
+  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+  document.body.textContent = encodeURIComponent(JSON.stringify({
+    title: page.querySelector("h1").textContent,
+    text: page.body.innerText,
+    images: all("img").map(image => image.naturalWidth),
+    axes: all("svg").map(svg => svg.getBoundingClientRect()).map(box => [box.left, box.width]),
+    paths: all("path").map(path => path.getTotalLength()),
+    requests: frames[0].performance.getEntriesByType("resource").length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  }));
+};
+</script>"""
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+def test_chromium_draws_it_with_no_request_and_names_as_text(export, tmp_path):
+    export(Script(MARKUP).batches(60).hang(2).batches(40).end(), "html")
+    (tmp_path / "probe.html").write_text(PROBE)
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        *("--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"),
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    command = [CHROMIUM, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    seen = json.loads(unquote(re.search(r"<body>(.*)</body>", done.stdout, re.DOTALL)[1]))
+    assert seen["title"] == MARKUP
+    for words in ("Verdict", "random weights", "1 stall", "no batch; usually every 20.0 ms"):
+        assert words in seen["text"]
+    assert seen["images"] == [40, 40]
+    assert len(seen["axes"]) == 7 and len({tuple(axis) for axis in seen["axes"]}) == 1
+    assert min(seen["paths"]) > 0
+    assert (seen["requests"], seen["overflow"]) == (0, 0)
+
+
+def test_it_links_to_nothing_and_escapes_every_text(export):
+    script = Script(MARKUP).on(host=MARKUP).batches(5).add(ev.Notice, message=MARKUP)
+    page = export(script.add(ev.StageTimed, name=MARKUP, start=0).end("failed", MARKUP), "html")
+    assert page.count("&lt;img src=x") >= 6 and "<img src=x" not in page
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert not re.search(r"<script|url\(|@import|https?:", page)
+
+
+def test_its_size_is_bounded(export):
+    script = Script(forward_ms=100)
+    opened = next(event for event in script.events if isinstance(event, ev.SlideOpened))
+    script.events += [replace(opened, slide=number) for number in range(1, 200)]
+    for _ in range(40):
+        script.batches(60).hang(3).add(ev.Notice, message="again")
+    page = export(script.end(), "html")
+    assert len(page) < 150_000
+    assert page.count("<figure>") == MAX_SLIDES and f"the first {MAX_SLIDES} of 200" in page
+    assert "the 30 longest of 40" in page and "and 10 more" in page
+
+
+def test_a_damaged_map_and_unmeasured_figures_read_na(export):
+    script = Script(gpu=False).batches(5).end()
+    script.events = [
+        replace(e, map=replace(e.map, thumbnail=b"?")) if isinstance(e, ev.SlideOpened) else e
+        for e in script.events
+    ]
+    page = export(script, "html")
+    assert "Map: n/a" in page and "<span>GPU busy</span><b>n/a</b>" in page
+    assert not re.search(r"\b(nan|None)\b", page)
+
+
+def test_a_watched_run_shows_its_command_lanes_and_parts_read(export, two_lanes):
+    page = export(two_lanes, "html")
+    for words in ("python a.py", "</i>lane 0", "</i>lane 1", 'alt="Parts read"', "<td>save</td>"):
+        assert words in page

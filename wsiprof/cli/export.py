@@ -1,0 +1,73 @@
+"""`wsiprof export`: a session for other viewers."""
+
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.bench_file import is_bench
+from wsiprof.errors import InputError, first_line
+from wsiprof.export.batches import csv_lines
+from wsiprof.export.page import html_page
+from wsiprof.export.perfetto import trace_lines
+from wsiprof.export.redaction import RedactedTimeline
+from wsiprof.session import Follower, load
+from wsiprof.slide_files import EXTENSIONS
+from wsiprof.units import printable, size
+from wsiprof.whole_file import written_whole
+
+_FORMATS: dict[str, Callable[[Timeline], Iterable[str]]] = {
+    "perfetto": trace_lines,
+    "html": html_page,
+    "csv": csv_lines,
+}
+
+
+def run_export(
+    session: Path,
+    format: Literal["perfetto", "html", "csv"],
+    out: Path,
+    *,
+    redact: bool,
+    force: bool,
+) -> int:
+    if is_bench(session):
+        raise InputError(
+            f"{session} is a bench result, which has no timeline; give one that `record` saved"
+        )
+    follower = Follower(session)
+    if redact:
+        follower.timeline = RedactedTimeline(follower.timeline.head)
+    try:
+        _check_out(out, session, force)
+        with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(_FORMATS[format](follower.catch_up()))
+            written = file.tell()
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {first_line(error)}; choose another --out") from None
+    so_far = ", as far as the run has got" * (follower.timeline.status == "running")
+    print(f"Wrote {printable(str(out))} ({size(written)}){so_far}", file=sys.stderr)
+    return 0
+
+
+def _check_out(out: Path, session: Path, force: bool) -> None:
+    if out.name.lower().endswith(EXTENSIONS):
+        raise InputError(f"--out {out} is named like a slide; choose another name")
+    if not out.exists():
+        return
+    if not out.is_file():
+        raise InputError(f"--out {out} is not a regular file; name a file to write")
+    if out.samefile(session):
+        raise InputError(f"--out {out} is the session itself; choose another name")
+    if any(_is_same(out, slide) for slide in load(session).run["slide_paths"]):
+        raise InputError(f"--out {out} is one of the session's slides; choose another name")
+    if not force:
+        raise InputError(f"{out} exists; pass --force to replace it, or choose another --out")
+
+
+def _is_same(out: Path, slide: str) -> bool:
+    try:
+        return out.samefile(slide)
+    except (OSError, ValueError):  # The slides may be on another machine.
+        return False

@@ -1,0 +1,68 @@
+"""One HTML file that needs nothing else: no script, no font and no request."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import jinja2
+
+from wsiprof import units
+from wsiprof.analysis import messages
+from wsiprof.analysis.report_rows import figure_rows, words, work_rows
+from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.verdict import suggestion, suggestions
+from wsiprof.export import charts, slide_maps
+from wsiprof.export.redaction import RedactedTimeline
+from wsiprof.themes import DARK, LIGHT, Palette
+
+_MAX_ALERTS = 30
+_MAX_LINES = 30
+
+
+def html_page(timeline: Timeline) -> Iterator[str]:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("wsiprof.export", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {name: getattr(units, name) for name in ("clock", "number", "percent")}
+    templates.filters |= {"plural": units.plural, "size": units.size, "words": words}
+
+    run, summary, axis = timeline.run, summarise(timeline), charts.Axis(timeline)
+    work = work_rows(run, summary)
+    longest = sorted(summary.alerts, key=lambda alert: -alert.duration_s)[:_MAX_ALERTS]
+    trace = summary.kernel_trace
+    return templates.get_template("page.html").generate(
+        run=run,
+        summary=summary,
+        title=_title(timeline),
+        redacted=isinstance(timeline, RedactedTimeline),
+        light=_colours(LIGHT),
+        dark=_colours(DARK),
+        heat=slide_maps.HEAT_PALETTE.heat,
+        advice=suggestions(summary.verdict, summary.tiles_per_second),
+        suggestion=suggestion,
+        zip=zip,
+        work=[row for row in work if row[0] != "Note"],
+        figures=figure_rows(run, summary),
+        kernel_rows=messages.kernel_trace_rows(trace) if trace else [],
+        axis=axis,
+        box=f"0 0 {charts.WIDTH} {charts.HEIGHT}",
+        charts=charts.draw_charts(timeline, summary, axis),
+        alerts=sorted(longest, key=lambda alert: alert.start_s),
+        slides=slide_maps.draw_slides(timeline),
+        max_lines=_MAX_LINES,
+    )
+
+
+def _title(timeline: Timeline) -> str:
+    paths = timeline.run.slide_paths
+    if len(paths) == 1:
+        return paths[0].rpartition("/")[2]
+    return units.plural(len(paths), "slide") if paths else "A watched command"
+
+
+def _colours(palette: Palette) -> dict[str, str]:
+    return {role: value for role, value in asdict(palette).items() if str(value).startswith("#")}

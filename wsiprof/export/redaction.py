@@ -1,0 +1,157 @@
+"""`--redact`: text is removed before the fold, so no verdict, alert or output can quote it.
+
+Numbers and enumerations pass. Any other field is blanked unless it is listed here, so a field
+that the format gains later is private until somebody decides otherwise.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+
+from wsiprof import events as ev
+from wsiprof.analysis.causes.workers import READING_FRAMES
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.config import Settings
+from wsiprof.events import facts
+
+REDACTED = "redacted"
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
+
+_DEVICE = r"(cpu|cuda|mps|xpu)(:\d+)?"
+_VERSION = r"\d[\d.]*"
+_SETTINGS = frozenset(field.name for field in fields(Settings))
+
+
+def _only(pattern: str) -> Callable[[object], str]:
+    """A rule that keeps text of this form."""
+    return lambda text: text if isinstance(text, str) and re.fullmatch(pattern, text) else REDACTED
+
+
+def _settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Advice depends on which options were given, and on the device."""
+    kept = {
+        name: value if isinstance(value, int | float | None) else REDACTED
+        for name, value in settings.items()
+        if name in _SETTINGS
+    }
+    return kept | {"device": _only(_DEVICE)(settings.get("device")), "command": [REDACTED]}
+
+
+def _frames(frames: list[str]) -> list[str]:
+    """The functions by which a hung read is known keep their names, without their files."""
+    return [
+        next(
+            (name.strip() + " (redacted)" for name in READING_FRAMES if f.startswith(name)),
+            REDACTED,
+        )
+        for f in frames
+    ]
+
+
+_RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
+    (facts.Run, "started_at"): _only(r"\d{4}-[\d:T.+-]+"),
+    (facts.Run, "wsiprof_version"): _only(_VERSION),
+    (facts.Run, "settings"): _settings,
+    (facts.Run, "slide_paths"): lambda paths: [_slide_name(n) for n in range(len(paths))],
+    # The makers' names for their hardware.
+    (facts.Machine, "cpu"): str,
+    (facts.Gpu, "name"): str,
+    (ev.GpuUnused, "name"): str,
+    # A timm name. A factory or a hub id has a colon.
+    (facts.Engine, "model"): _only(r"[a-z][a-z0-9_.-]*"),
+    (facts.Engine, "device"): _only(_DEVICE),
+    (facts.Engine, "precision"): _only(r"fp32|fp16|bf16"),
+    (facts.Slide, "vendor"): _only(
+        r"aperio|argos|dicom|generic-tiff|hamamatsu|huron|leica|mirax|philips|sakura|trestle"
+        r"|ventana|zeiss"
+    ),
+    # A number, but as good as a fingerprint.
+    (facts.Slide, "file_bytes"): lambda _: None,
+    # Even without the thumbnail, a map is the tissue's outline.
+    (ev.SlideOpened, "map"): lambda _: None,
+    (facts.ThreadStack, "name"): _only("MainThread"),
+    (facts.ThreadStack, "frames"): _frames,
+    (ev.Notice, "message"): _only(
+        r"[\d,]+ damaged lines of the session file were skipped"
+        r"|the session file is cut short, so the end of the run is missing"
+    ),
+    (ev.Limit, "subject"): _only(
+        r"NVML|(host|cgroup) PSI|stacks|read amplification|storage wait|kernel trace"
+        r"|GPU( (busy|samples|list|name|driver|memory|power|power limit|clocks|clock events"
+        r"|temperature|processes|use by process|utilisation))?"
+    ),
+    (ev.Limit, "reason"): _only(
+        r"no model runs|the model runs on the CPU"
+        r"|OpenSlide does not tell storage and decoding apart"
+    ),
+}
+
+
+class RedactedTimeline(Timeline):
+    """Slides and a script's stages are told apart by number."""
+
+    def __init__(self, run: facts.Run) -> None:
+        super().__init__(_scrub(run))
+        self._stage_names: dict[str, str] = {}
+
+    def add(self, event: ev.Event) -> None:
+        if isinstance(event, ev.TilesRead):
+            return
+        safe, replace = _scrub(event), msgspec.structs.replace
+        if isinstance(event, ev.StageTimed):
+            unused = f"stage {len(self._stage_names) + 1}"
+            safe = replace(safe, name=self._stage_names.setdefault(event.name, unused))
+        elif isinstance(safe, ev.SlideOpened):
+            name = _slide_name(safe.slide)
+            safe = replace(safe, facts=replace(safe.facts, id=name, path=name))
+        elif isinstance(safe, ev.EngineReady) and self.head.watched and safe.engine.has_model:
+            # A watched model is named for the script's own class.
+            safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
+        super().add(safe)
+
+
+def _slide_name(number: int) -> str:
+    return f"slide {number + 1}"
+
+
+def _scrub(struct: _Struct) -> _Struct:
+    changes = {
+        name: rule(value)
+        for name, rule in _rules_of(type(struct)).items()
+        if (value := getattr(struct, name)) is not None
+    }
+    return msgspec.structs.replace(struct, **changes) if changes else struct
+
+
+def _blank(value: Any) -> Any:
+    match value:
+        case msgspec.Struct():
+            return _scrub(value)
+        case list() | tuple():
+            return type(value)(map(_blank, value))
+        case dict() | bytes():
+            return type(value)()
+        case int() | float() | None:
+            return value
+    return REDACTED
+
+
+@cache
+def _rules_of(kind: type[msgspec.Struct]) -> dict[str, Callable[[Any], Any]]:
+    """Most events are all numbers, and have none."""
+    return {
+        field.name: _RULES.get((kind, field.name), _blank)
+        for field in msgspec.structs.fields(kind)
+        if (kind, field.name) in _RULES or not _is_plain(field.type)
+    }
+
+
+def _is_plain(annotation: Any) -> bool:
+    if annotation in (int, float, bool, type(None), ...) or get_origin(annotation) is Literal:
+        return True
+    parts = get_args(annotation)
+    return bool(parts) and all(map(_is_plain, parts))

@@ -1,0 +1,87 @@
+"""The HTML report's pictures of slides, as data URIs."""
+
+import base64
+import io
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from wsiprof.analysis.read_costs import HEAT_QUANTILE, job_costs, unpack_grid
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.events import SlideOpened
+from wsiprof.events.facts import Slide, SlideMap
+from wsiprof.hooks.decode_model import MAP_CELLS
+from wsiprof.themes import DARK
+from wsiprof.themes.heat import channels, heat_colours
+
+MAX_SLIDES = 12
+#: One scale for light and dark pages, since the pictures cannot follow the theme.
+HEAT_PALETTE = DARK
+_UNREAD = (*channels(DARK.other), 110)
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """`heat_top` is in ms a tile. A watched slide has only `parts_read`."""
+
+    facts: Slide
+    thumbnail: str | None = None
+    heat: str | None = None
+    heat_top: float | None = None
+    parts_read: str | None = None
+
+
+def draw_slides(timeline: Timeline) -> list[Pictures]:
+    return [_draw(timeline, opened) for opened in timeline.all_slides[:MAX_SLIDES]]
+
+
+def _draw(timeline: Timeline, opened: SlideOpened) -> Pictures:
+    if opened.map is None:
+        return Pictures(opened.facts, parts_read=_parts_read(timeline, opened))
+    try:
+        return _draw_map(timeline, opened, opened.map)
+    except (OSError, ValueError, IndexError, zlib.error, Image.DecompressionBombError):
+        return Pictures(opened.facts)
+
+
+def _draw_map(timeline: Timeline, opened: SlideOpened, slide_map: SlideMap) -> Pictures:
+    Image.open(io.BytesIO(slide_map.thumbnail), formats=["JPEG"]).load()  # Raises if damaged.
+    jobs = unpack_grid(slide_map, slide_map.job_grid)
+    costs = job_costs(timeline, opened, jobs, timeline.now)
+    pixels, top = np.zeros((*jobs.shape, 4), np.uint8), None
+    pixels[jobs >= 0] = _UNREAD
+    if (read := np.isfinite(costs)).any():
+        top = float(np.quantile(costs[read], HEAT_QUANTILE))
+        pixels[read, :3] = heat_colours(np.clip(costs[read] / (top or 1), 0, 1), HEAT_PALETTE)
+        pixels[read, 3] = 255
+    return Pictures(
+        opened.facts, _uri("jpeg", slide_map.thumbnail), _png(Image.fromarray(pixels)), top
+    )
+
+
+def _parts_read(timeline: Timeline, opened: SlideOpened) -> str | None:
+    lanes, facts = timeline.lanes.values(), opened.facts
+    reads = [event for lane in lanes for event in lane.tiles_read.get(opened.slide, [])]
+    if not reads:
+        return None
+    # A cell marks a tile's corner, and on a small slide a tile covers several.
+    across, down = (
+        max(1, int(np.ceil(MAP_CELLS * facts.read_size * facts.downsample / max(1, side))))
+        for side in (facts.width, facts.height)
+    )
+    pixels = np.zeros((MAP_CELLS, MAP_CELLS, 4), np.uint8)
+    for row, column in {divmod(cell, MAP_CELLS) for event in reads for cell in event.cells}:
+        pixels[row : row + down, column : column + across] = (*channels(DARK.decode), 255)
+    return _png(Image.fromarray(pixels))
+
+
+def _png(image: Image.Image) -> str:
+    packed = io.BytesIO()
+    image.save(packed, "PNG")
+    return _uri("png", packed.getvalue())
+
+
+def _uri(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
