@@ -88,7 +88,7 @@ def draw_charts(timeline: Timeline, summary: Summary, axis: Axis) -> list[Chart]
 
     rates = by_lane([curves.tile_rate(lane, edges) for lane in lanes], "accent")
     charts = [
-        _lines("Tiles/s", rates, ceiling=summary.ceiling_tiles_per_second),
+        _lines("Tiles/s", rates, ceiling=summary.ceiling_tiles_per_second, tall=True),
         _loop(lanes, edges),
     ]
     if any(lane.gpu for lane in lanes):
@@ -111,6 +111,7 @@ def _lines(
     unit: str = "",
     top: float | None = None,
     ceiling: float | None = None,
+    tall: bool = False,
 ) -> Chart:
     lines = [line for line in lines if np.isfinite(line[2]).any()]
     if not lines:
@@ -123,7 +124,7 @@ def _lines(
     if ceiling:
         level = _path(np.array([ceiling]), top)
         shapes.append(Shape(f"model alone, {number(ceiling)}", "muted", level, dashed=True))
-    return Chart(title, f"{top:,.10g}{unit}", shapes, tall=title == "Tiles/s")
+    return Chart(title, f"{top:,.10g}{unit}", shapes, tall)
 
 
 def _loop(lanes: list[Timeline], edges: Floats) -> Chart:
