@@ -189,10 +189,7 @@ def dispatch() -> int:
         # A verdict's flags can then be added to the command that it was given for.
         default_parameter=Parameter(allow_repeating=True),
     )
-    verbs: tuple[Callable[..., int], ...] = (
-        *(demo, tui, record, run, replay, report),
-        *(compare, export, doctor),
-    )
+    verbs: tuple[Callable[..., int], ...] = (*(demo, tui, record, run, replay, report), *(compare, export, doctor))
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)
     words = sys.argv[1:]
