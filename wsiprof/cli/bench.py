@@ -40,8 +40,10 @@ def run_bench(plan: BenchPlan, out: Path | None) -> int:
     with steps(plan.passes) as step:
         result = Bench(plan, run, step).run()
     if built_in and result.run.slides[0].fingerprint != FINGERPRINT:
-        word = ("the built-in slide came out differently with these libraries, so it is not quite"
-" like for like with other machines")
+        word = (
+            "the built-in slide came out differently with these libraries, so it is not quite"
+            " like for like with other machines"
+        )
         result = msgspec.structs.replace(result, notices=[*result.notices, word])
     try:
         save_bench(result, path)

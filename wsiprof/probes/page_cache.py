@@ -44,9 +44,13 @@ def drop(path: str) -> str | None:
             os.fdatasync(file.fileno())  # Pages that are not yet on disk would stay.
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if (left := residency(path)) is None:
-        return ("whether the slide was dropped from the page cache cannot be checked, as you neither"
-" own it nor may write to it")
+        return (
+            "whether the slide was dropped from the page cache cannot be checked, as you neither"
+            " own it nor may write to it"
+        )
     if left > _DROPPED:
-        return (f"dropping the slide had no effect: {percent(left)} stays in the page cache, as on"
-" tmpfs or where it is mapped")
+        return (
+            f"dropping the slide had no effect: {percent(left)} stays in the page cache, as on"
+            " tmpfs or where it is mapped"
+        )
     return None

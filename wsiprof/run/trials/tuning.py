@@ -1,5 +1,6 @@
 """`tune`: a climb from the given settings, led by each trial's verdict."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -111,8 +112,9 @@ class Tuner:
 
     def search(self, settings: Settings, allowed: Collection[Lossy]) -> None:
         first = self._try(Candidate(settings))
-        while first.failure and "memory" in first.failure and (smaller := _halved(first)):
-            first = self._try(Candidate(smaller))
+        while advised := re.search(r"try --batch-size (\d+)", first.failure or ""):
+            first.settings = replace(settings, batch_size=2 * int(advised[1]))
+            first = self._try(Candidate(replace(settings, batch_size=int(advised[1]))))
         if first.failure:
             raise RunError(first.failure)
         self._began, self._trial_cost = time.monotonic() - self._seconds, 2 * self._seconds
@@ -142,10 +144,8 @@ class Tuner:
 
     def _untried(self) -> Iterator[Settings]:
         seen = [each.settings for each in self.tried]
-        too_large = min(
-            (each.settings.batch_size or MAX_BATCH_SIZE for each in self.tried if each.failure),
-            default=MAX_BATCH_SIZE + 1,
-        )
+        short = [c.settings.batch_size or 0 for c in self.tried if "memory" in (c.failure or "")]
+        too_large = min([MAX_BATCH_SIZE + 1, *short])
         fastest = max(self.tried, key=lambda each: (each.rate, each.engine is not None))
         for centre in (self.best, fastest):
             for changes in self._steps_from(centre):
@@ -197,6 +197,7 @@ class Tuner:
                 self._try(each)
 
     def _try_lossy(self, allowed: Collection[Lossy]) -> None:
+        """Each is tried once, even past the budget, since it was asked for."""
         base = self.best
         assert base.engine is not None
         on_gpu, has_model = base.engine.device != "cpu", base.engine.has_model
@@ -213,10 +214,6 @@ class Tuner:
             leader = self.best
             candidate = Candidate(replace(leader.settings, **changes))
             if candidate.settings == leader.settings:
-                continue
-            if self.spent > self._budget:
-                candidate.failure = "not tried, as the budget was spent"
-                self.tried.append(candidate)
                 continue
             if self._try(candidate).failure:
                 continue
@@ -242,9 +239,3 @@ class Tuner:
         except (InputError, RunError):
             return None
         return np.frombuffer(trial.outcome.features or b"", np.float32)
-
-
-def _halved(failed: Candidate) -> Settings | None:
-    advised = (failed.failure or "").partition("try --batch-size ")[2]
-    size = int(advised) if advised.isdigit() else (failed.settings.batch_size or 0) // 2
-    return replace(failed.settings, batch_size=size) if size else None
