@@ -38,7 +38,7 @@ class CpuRunner(Runner):
                 if parameter.ndim == 4:
                     parameter.data = parameter.data.contiguous(memory_format=encoder.layout)
         self._preprocess = Preprocessor(encoder.transform, device, dtype, encoder.layout)
-        self._keep_features = keep_features
+        self.keeps_features = keep_features
         self._device = device
         self._compiled: tuple[int, Forward] | None = None
         self._for_full_batch: tuple[int, Forward] | None = None
@@ -96,9 +96,10 @@ class CpuRunner(Runner):
                 f" {first_line(error)}; check --tile-size and --precision"
             ) from None
         is_tensor = isinstance(output, torch.Tensor)
-        if self._keep_features and not (is_tensor and output.shape[:-1] == (len(inputs),)):
+        self.gives_features = is_tensor and output.shape[:-1] == (len(inputs),)
+        if self.keeps_features and not self.gives_features:
             found = tuple(output.shape) if is_tensor else type(output).__name__
-            raise InputError(f"embeddings need a model that returns (batch, D), not {found}")
+            raise InputError(f"--embeddings needs a model that returns (batch, D), not {found}")
 
     def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
         began, batches = self._clock.now(), 0
@@ -115,6 +116,6 @@ class CpuRunner(Runner):
         forward_start = self._clock.now()
         output = self._forward(inputs)
         forward_end = self._clock.now()
-        features = output.float().numpy() if self._keep_features else None
+        features = output.float().numpy() if self.keeps_features else None
         marks = Marks(began, self._clock.now(), (forward_start, forward_end))
         self._finished.append(Finished(batch, marks, features))

@@ -199,7 +199,7 @@ class CudaRunner(CpuRunner):
         with nvtx.range("forward"):
             output = self._forward(inputs)
         slot.forward_end.record(self._compute)
-        if self._keep_features:
+        if self.keeps_features:
             if len(slot.features) < rows:
                 slot.features = torch.empty(output.shape, dtype=torch.float32, pin_memory=True)
             with nvtx.range("write"):
@@ -220,7 +220,7 @@ class CudaRunner(CpuRunner):
             flight = self._flights.popleft()
             batch, slot = flight.batch, flight.slot
             features = None
-            if self._keep_features:
+            if self.keeps_features:
                 features = slot.features[: len(batch.indices)].numpy().copy()
             finished.append(Finished(batch, self._read_marks(flight), features))
             self._idle.append(slot)

@@ -26,9 +26,7 @@ class Model:
     gpu: Gpu | None = None
 
 
-def load_model(
-    settings: Settings, clock: RunClock, emit: Emit, keep_features: bool = False
-) -> Model:
+def load_model(settings: Settings, clock: RunClock, emit: Emit) -> Model:
     decodes = settings.decode == "gpu"
     if settings.model == "none" and settings.device in (None, "cpu") and not decodes:
         return Model(Runner(clock))
@@ -60,7 +58,7 @@ def load_model(
         emit(Notice(t=clock.now(), message=encoder.notice))
     on_gpu = device.type == "cuda"
     precision = settings.precision or ("fp16" if on_gpu else "fp32")
-    keep_features |= settings.embeddings is not None
+    keep_features = settings.embeddings is not None
     arguments = (encoder, device, devices.DTYPES[precision], keep_features, clock)
     return Model(
         runner=(CudaRunner(*arguments, settings.serial_copy) if on_gpu else CpuRunner(*arguments)),

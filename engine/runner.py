@@ -29,6 +29,8 @@ class Runner:
 
     #: Whether a batch is still running when `submit` returns.
     asynchronous = False
+    #: Whether the model returns (batch, D), which warm-up finds out, and whether that is wanted.
+    gives_features = keeps_features = False
 
     def __init__(self, clock: RunClock) -> None:
         self._clock = clock

@@ -78,6 +78,7 @@ class Settings:
     cache_policy
         The page cache before a run, or each pass of bench: warm reads the slides into it, drop
         evicts them, and fresh-reader restarts bench's workers. Default: as it is; warm for bench.
+        Not for tune.
     stage
         Copy the slides into this folder first, and remove the copies afterwards.
     embeddings

@@ -11,6 +11,8 @@ EXTENSIONS = (
     *(".ome.tiff", ".ome.tif", ".svslide", ".tiff", ".ndpi", ".mrxs"),
     *(".tif", ".svs", ".scn", ".bif", ".vms", ".vmu", ".dcm", ".czi", ".avs"),
 )
+#: Formats in which the file that is named holds only a part of the slide.
+MANY_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
 
 
 def slide_id(path: str) -> str:

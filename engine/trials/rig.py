@@ -27,11 +27,14 @@ from wsiprof.engine.trials.decoding import time_decoding
 from wsiprof.engine.trials.stand_ins import HeldBatches, KeptFeatures, Planned
 from wsiprof.errors import InputError, RunError
 from wsiprof.orders import Order, Outcome
-from wsiprof.units import SECOND, size
+from wsiprof.units import SECOND, plural, size
 
 #: Relative and absolute alike. Half precision gets about ten of its own rounding steps.
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
 _DEFAULT_TILES = {"cpu": 128, "cuda": 16384, "none": 16384}
+# OpenSlide can take a tenth of a second over one tile.
+_OPENSLIDE_TILES = 2048
+_RETURNED_VALUES = 1 << 20
 
 
 class Rig:
@@ -61,12 +64,14 @@ class Rig:
         if order.seconds is None and settings.max_tiles is None:
             each = batch_bytes(1, scale.read_size(request.tile_size))
             fit = min(usable_memory() // 4 // each, model.runner.inputs_that_fit() or 1 << 30)
+            if settings.reader == "openslide" or settings.tunes_openslide:
+                fit = min(fit, _OPENSLIDE_TILES)
             request = replace(request, max_tiles=max(1, min(_DEFAULT_TILES[model.runs_on], fit)))
         if self._changed("slide", (settings, order.path, order.seconds)):
             self._forget_tiles()
             self._slide, self._request = prepare_slide(request), request
             if not self._slide.facts.tiles:
-                raise InputError(self._slide.notices[-1])
+                raise InputError(next(line for line in self._slide.notices if "0 tiles" in line))
         slide = self._slide
         self._engine = engine = assembly.describe_engine(settings, model, self._request, slide)
         self.batch_size = engine.batch_size
@@ -86,6 +91,8 @@ class Rig:
             self._emit(self._ceiling)
         if order.rung in ("model-only", "cached") and not self._held:
             self._hold_tiles()
+        if order.rung == "model-only":
+            self._preload()
         model.runner.peak_bytes()
         gc.freeze()
         return Outcome(load_seconds=self._load_seconds)
@@ -98,8 +105,8 @@ class Rig:
         batches: Batches = self._loader
         if order.rung in self._held:
             batches = HeldBatches(self._held[order.rung])
-        embeds = self._model.weights and order.rung != "read-only" and order.seconds is None
-        kept = KeptFeatures() if embeds else None
+        runner.keeps_features = runner.gives_features and order.seconds is None
+        kept = KeptFeatures() if runner.keeps_features else None
         feed = SlideFeed([order.path], self._request, Planned(slide), clock, self._emit)
         feed.first()
         loop = Loop(feed, batches, runner, kept, clock, self._emit)
@@ -111,7 +118,8 @@ class Rig:
             self._reading.close()
             del self._ready["reading"]
         if loop.failed_tiles:
-            raise RunError(f"tiles of {slide.facts.path} cannot be read; use a whole slide")
+            lost = f"{plural(loop.failed_tiles, 'tile')} of {slide.facts.path}"
+            raise RunError(f"{lost} cannot be read; `record` lists them. Use an undamaged slide")
         peak = runner.peak_bytes()
         outcome = Outcome(peak_gpu_bytes=peak and peak - self._held_on_gpu)
         return self._with_features(outcome, kept.in_order(), order) if kept else outcome
@@ -133,7 +141,7 @@ class Rig:
                 began.append(event.t)
             self._emit(event)
 
-        self._model = load_model(settings, self._clock, emit, keep_features=True)
+        self._model = load_model(settings, self._clock, emit)
         self._load_seconds = (self._clock.now() - began[0]) / SECOND if began else None
 
     def _forget_tiles(self) -> None:
@@ -142,7 +150,7 @@ class Rig:
         self._holding.close()
 
     def _hold_tiles(self) -> None:
-        """Read every batch into pinned memory, and put its model input on the device."""
+        """Read every batch into pinned memory."""
         plan, runner = self._slide.plan, self._model.runner
         stride, count = batch_bytes(plan.batch_size, plan.size), len(plan.batches)
         fit = runner.inputs_that_fit()
@@ -164,13 +172,19 @@ class Rig:
             pixels[:] = batch.pixels if on_host else batch.pixels.cpu().numpy()  # type: ignore[attr-defined]
             self._loader.release(batch)
             cached.append(replace(batch, pixels=pixels))
-        inputs = [replace(batch, pixels=runner.preload(batch.pixels)) for batch in cached]
-        self._held = {"cached": cached, "model-only": inputs}
+        self._held = {"cached": cached}
+
+    def _preload(self) -> None:
+        """Anew for each pass, since a model may change its input."""
+        self._held["model-only"] = []
+        preload = self._model.runner.preload
+        inputs = [replace(batch, pixels=preload(batch.pixels)) for batch in self._held["cached"]]
+        self._held["model-only"] = inputs
         self._held_on_gpu = sum(batch.pixels.nbytes for batch in inputs)
 
     def _with_features(self, outcome: Outcome, features: Features, order: Order) -> Outcome:
         if order.features == "return":
-            return Outcome(features=features.tobytes())
+            return Outcome(features=features.ravel()[:_RETURNED_VALUES].tobytes())
         if order.features == "save" and (folder := order.settings.embeddings):
             Path(folder).mkdir(parents=True, exist_ok=True)
             with closing(EmbeddingWriter(folder, self._engine, self._clock, self._emit)) as writer:

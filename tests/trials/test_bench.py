@@ -21,8 +21,13 @@ from support import ROOT, WSIPROF, is_alive, needs_gpu, read_embeddings, record,
 MODELS = """
 import torch
 
-def steady():
-    return torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1, stride=56), torch.nn.Flatten())
+class InPlace(torch.nn.Module):
+    def forward(self, x):
+        return x.mul_(0.5)[:, :, ::56, ::56].flatten(1)
+
+class Named(torch.nn.Module):
+    def forward(self, x):
+        return {"mean": x.mean()}
 
 class Noisy(torch.nn.Module):
     def forward(self, x):
@@ -40,7 +45,7 @@ def bench(*flags, code=0, **options):
 @pytest.mark.parametrize(
     "flags",
     [
-        ["--model", "models:steady", "--device", "cpu"],
+        ["--model", "models:InPlace", "--device", "cpu"],
         pytest.param(
             ["--model", "resnet18", "--weights", "random", "--batch-size", 20], marks=needs_gpu
         ),
@@ -71,9 +76,21 @@ def test_a_ladder_runs_the_same_tiles_on_every_rung(slide, tmp_path, flags):
 
 
 def test_embeddings_that_differ_fail_the_bench_and_are_saved_as_such(slide):
-    flags = ["--model", "none", "--model", "models:Noisy", "--repeat", 1, "--warmup", 0]
+    flags = [
+        "--model",
+        "none",
+        "--model",
+        "models:Noisy",
+        "--model",
+        "models:Named",
+        "--repeat",
+        1,
+        "--warmup",
+        0,
+    ]
     result, printed = bench("--slide", slide, *flags, code=1)
-    assert [list(each.rungs)[0] for each in result.ladders] == ["read-only", "model-only"]  # noqa: RUF015
+    assert [len(each.rungs) for each in result.ladders] == [1, 4, 4]
+    assert (result.ladders[2].agreement, "no embeddings are compared" in printed) == (None, True)
     assert result.ladders[1].agreement.max_error > result.ladders[1].agreement.tolerance
     assert (result.status, "DIFFER" in printed) == ("failed", True)
 
@@ -130,7 +147,8 @@ def test_record_stages_its_slides_as_a_phase(slide, tmp_path):
     flags = ["--slide", slide, "--model", "none", "--stage", ".", "--cache-policy", "warm"]
     session = record("s.json", *flags)
     assert (session.summary["tiles"], session.summary["phases"]["staging"] > 0) == (63, True)
-    assert "wsiprof-stage-" in session.run["slides"][0]["path"]
+    assert "were staged" in session.summary["notices"][0]
+    assert session.run["slides"][0]["path"] == str(slide)
     assert [path.name for path in tmp_path.iterdir()] == ["s.json"]
 
 
@@ -159,3 +177,10 @@ def test_a_disturbed_pass_is_flagged(late, gpu, flag):
         timeline.add(event)
     described = ladder.describe_pass(timeline, (None, None), expects_io=False)
     assert (described.disturbances, described.tiles_per_second) == (flag, 8)
+
+
+def test_a_result_of_format_version_1_opens():
+    path = ROOT / "tests/sessions/bench-1.json"
+    assert len(load_bench(path).ladders[0].rungs["wsi"].samples) == 5
+    assert "21,945" in run_cli("report", path).stdout
+    assert "is a bench result" in run_cli("replay", path).stderr

@@ -6,7 +6,7 @@ import msgspec
 
 from wsiprof.analysis.window import StageStats
 from wsiprof.events import Ending
-from wsiprof.events.facts import Engine, Run
+from wsiprof.events.facts import Engine, Run, Slide
 
 FORMAT = "wsiprof-bench"
 VERSION = 1
@@ -71,6 +71,7 @@ class Ladder(msgspec.Struct, frozen=True, kw_only=True):
     """One model. `rungs` has "model-only", "cached", "wsi" and, even with no model, "read-only".
 
     `limited_by` is the step that loses most. `embeddings` are the files that were kept.
+    `slide` is as this model read it.
     """
 
     engine: Engine
@@ -81,6 +82,7 @@ class Ladder(msgspec.Struct, frozen=True, kw_only=True):
     explanation: str
     agreement: Agreement | None = None
     embeddings: list[str] = []
+    slide: Slide | None = None
 
 
 class DecodeRung(msgspec.Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from wsiprof.analysis.bench_types import GpuReadings, Pass, Rung
 from wsiprof.analysis.series import Series, ratio, total
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.verdict import suggestions
 from wsiprof.analysis.window import describe
 from wsiprof.units import MS, SECOND, number, percent
 
@@ -89,12 +90,21 @@ def describe_rung(passes: list[Pass], timelines: Sequence[Timeline], peak: int |
     )
 
 
-def limiting_step(rungs: dict[str, Rung]) -> tuple[Literal["model", "transfer", "reading"], str]:
-    alone = f"Reading alone gives {number(rungs['read-only'].tiles_per_second)} tiles/s."
+def limiting_step(
+    rungs: dict[str, Rung], last_read: Timeline
+) -> tuple[Literal["model", "transfer", "reading"], str]:
+    """`last_read` is a `read-only` pass, whose verdict says why reading is no faster."""
+    reading, verdict = rungs["read-only"], summarise(last_read).verdict
+    why = f"Reading alone gives {number(reading.tiles_per_second)} tiles/s."
+    if verdict.cause != "unknown":
+        signs = [line for line in verdict.evidence if "waits for tiles" not in line]
+        why = " ".join([why, *signs[:1], suggestions(verdict, reading.tiles_per_second)[0]])
     if "wsi" not in rungs:
-        return "reading", alone
+        return "reading", why
     model, cached, wsi = (rungs[name].median_seconds for name in ("model-only", "cached", "wsi"))
     reached = f"From the slide, the model reaches {percent(model / wsi)} of its own rate."
+    if len(reading.samples) == 1:
+        reached += " That is from one pass, so it may be chance."
     if 1 - model / wsi < limit.LOOP_COST:
         return "model", f"{reached} The model is the limit."
     if rungs["wsi"].best_seconds <= rungs["model-only"].worst_seconds:
@@ -104,6 +114,6 @@ def limiting_step(rungs: dict[str, Rung]) -> tuple[Literal["model", "transfer", 
         share = percent((cached - model) / wsi)
         return "transfer", f"{reached} Copying and preprocessing add {share} of a pass."
     filling = median(each.first_batch_seconds for each in rungs["wsi"].samples)
-    if filling > (wsi - cached) / 2:
-        alone = "Most of that is the wait for the first batch, which more tiles would dilute."
-    return "reading", f"{reached} Reading adds {percent((wsi - cached) / wsi)} of a pass. {alone}"
+    if filling > (wsi - cached) / 2 and reading.median_seconds < cached:
+        why = "Most of that is the wait for the first batch, which more tiles would dilute."
+    return "reading", f"{reached} Reading adds {percent((wsi - cached) / wsi)} of a pass. {why}"

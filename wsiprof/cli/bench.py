@@ -37,8 +37,12 @@ def run_bench(plan: BenchPlan, out: Path | None) -> int:
         )
     path = out or path.with_name(path.name.replace("wsiprof-", "wsiprof-bench-"))
     _check_out(path, plan.settings)
-    with steps(plan.passes) as step:
-        result = Bench(plan, run, step).run()
+    try:
+        with steps(plan.passes) as step:
+            result = Bench(plan, run, step).run()
+    except KeyboardInterrupt:
+        message = "stopped before a model was done, so nothing was saved; --max-tiles shortens it"
+        raise RunError(message, EXIT_CODES["interrupted"]) from None
     if built_in and result.run.slides[0].fingerprint != FINGERPRINT:
         word = (
             "the built-in slide came out differently with these libraries, so it is not quite"

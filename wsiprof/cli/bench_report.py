@@ -19,7 +19,7 @@ def print_bench(result: BenchResult, path: str) -> None:
         ("Note", "; ".join(filter(None, [result.note, ", ".join(result.labels)]))),
         ("Machine", f"{machine.gpu.name}, {cores}" if machine.gpu else cores),
         *(
-            ("Slide", f"{Path(slide.path).name}, {slide.read_size} px, {slide.reader} reader")
+            ("Slide", f"{Path(slide.path).name}, {slide.reader} reader")
             for slide in result.run.slides
         ),
         (
@@ -34,7 +34,7 @@ def print_bench(result: BenchResult, path: str) -> None:
     for ladder in result.ladders:
         _print_ladder(out, ladder)
     if result.decode:
-        out.print("\nDecoding alone, in tiles' worth a second", style="bold")
+        out.print("\nDecoding each block once, in tiles' worth a second", style="bold")
         print_pairs(out, [(_way(rung), number(rung.tiles_per_second)) for rung in result.decode])
     if result.notices:
         out.print()
@@ -49,7 +49,10 @@ def _way(rung: DecodeRung) -> str:
 
 def _print_ladder(out: Console, ladder: Ladder) -> None:
     engine = ladder.engine
-    parts = [engine.precision, plural(ladder.tiles, "tile"), f"batch {engine.batch_size}"]
+    tiles = plural(ladder.tiles, "tile") + (
+        f" read at {ladder.slide.read_size} px" if ladder.slide else ""
+    )
+    parts = [engine.precision, tiles, f"batch {engine.batch_size}"]
     parts.append(plural(engine.workers, "worker"))
     if ladder.load_seconds is not None:
         parts.append(f"loaded in {ladder.load_seconds:.1f} s")
@@ -83,7 +86,8 @@ def _print_ladder(out: Console, ladder: Ladder) -> None:
         detail = f"largest error {error}, tolerance {check.tolerance:g}, digest {check.sha256[:12]}"
         rows.append(("Embeddings", f"{verdict}: {detail}"))
     rows += [("", path) for path in ladder.embeddings]
-    for last in (rung.samples[-1] for rung in list(ladder.rungs.values())[-1:] if rung.samples):
+    if (reading := ladder.rungs.get("read-only")) and reading.samples:
+        last = reading.samples[-1]
         before, after = percent(last.resident_before), percent(last.resident_after)
         rows.append(("Page cache", f"{before} of the file before the last pass, {after} after"))
     print_pairs(out, rows)

@@ -209,12 +209,15 @@ def compare(
 
     Parameters
     ----------
+    results
+        Two or more files, or folders that each hold repeats of one run.
     json
         Print one JSON object.
     tui
         Show them in a view in which the baseline can be changed.
     fail_if_slower
-        Exit with 1 if a whole confidence interval is slower by more than this percentage.
+        Exit with 1 if a whole confidence interval is slower by more than this percentage, and
+        with 2 if a run cannot be judged.
     """
     from wsiprof.cli.compare import run_compare
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import fields
+from pathlib import Path
 
 from rich.table import Table
 
@@ -16,12 +17,16 @@ from wsiprof.run.trials.driver import Driver, interruptible
 from wsiprof.run.trials.tuning import Candidate, Lossy, Tuner
 from wsiprof.units import NA, number, plural, printable
 
+_TOO_SLOW = "too slow to give a batch within the trial"
+
 
 def run_tune(settings: Settings, budget: float, allowed: Collection[Lossy]) -> int:
     if not 1 <= budget <= 86400:
         raise InputError(f"--budget must be from 1 to 86400 seconds, not {budget}")
     if settings.cache_policy:
-        raise InputError("tune repeats one slide, which is soon cached; drop --cache-policy")
+        raise InputError("--cache-policy does not apply to tune, whose slide is soon cached")
+    if settings.model == "none" and {"precision", "compile"}.intersection(allowed):
+        raise InputError("--allow precision and --allow compile need a model; name one")
     run, _ = plan_run(settings, None)
     code = 0
     with (
@@ -32,7 +37,8 @@ def run_tune(settings: Settings, budget: float, allowed: Collection[Lossy]) -> i
     ):
 
         def tell(candidate: Candidate) -> None:
-            result = candidate.failure or f"{number(candidate.rates[-1])} tiles/s"
+            rate = candidate.rates[-1] if candidate.rates and not candidate.failure else None
+            result = f"{number(rate)} tiles/s" if rate else "failed" if rate is None else _TOO_SLOW
             step(f"{_describe(candidate, settings)}: {result}", tuner.spent)
 
         tuner = Tuner(driver, paths[0], run.machine.usable_cores, budget, tell)
@@ -61,7 +67,8 @@ def flags_of(settings: Settings, usual: Settings) -> list[str]:
 def _describe(candidate: Candidate, given: Settings) -> str:
     settings = candidate.settings
     reader = candidate.slide.reader if candidate.slide else settings.reader
-    parts = [reader, f"batch {settings.batch_size or NA}"]
+    batch = candidate.engine.batch_size if candidate.engine else settings.batch_size
+    parts = [reader, f"batch {batch or NA}"]
     parts += [plural(settings.workers, "worker")] if settings.workers is not None else []
     parts += [f"prefetch {settings.prefetch}"] * bool(settings.prefetch)
     parts += [f"supertile {settings.supertile}"] * (settings.supertile > 1)
@@ -84,13 +91,21 @@ def _print_result(tuner: Tuner, given: Settings) -> None:
         error = "" if each.embedding_error is None else f"{each.embedding_error:.2g}"
         table.add_row(
             printable(f"{'>' if each is best else ' '} {_describe(each, given)}"),
-            *(NA if each.failure else number(each.rate), str(len(each.rates)), *[error] * lossy),
-            printable(each.failure or (each.verdict.cause if each.verdict else NA)),
+            *(number(each.rate or None), str(len(each.rates)), *[error] * lossy),
+            printable(
+                each.failure or (each.verdict.cause if each.verdict and each.rate else _TOO_SLOW)
+            ),
         )
     print_table(out, table)
     first = tuner.tried[0]
     gain = f", {best.rate / first.rate:.2f}x the settings given" if first.rate else ""
     rows = [("Pick", f"{number(best.rate)} tiles/s{gain}, found in {tuner.spent:.0f} s")]
+    if best.slide:
+        rows.append(("Timed on", Path(best.slide.path).name))
+    if len(tuner.tried) == 1 or len(best.rates) == 1:
+        rows.append(("Warning", "the budget left no time to confirm the pick; raise --budget"))
+    if any(each.disturbed for each in tuner.tried):
+        rows.append(("Warning", "other work disturbed some trials, so the pick may be chance"))
     if lossy:
         rows.append(("Error", "the largest change in an embedding's value, over one batch"))
     out.print()

@@ -45,8 +45,8 @@ def facts_of(run: Run, engine: Engine | None, **method: object) -> Facts:
     in_force = msgspec.to_builtins(engine) if engine else {}
     libraries = machine.pop("libraries") | (in_force.pop("libraries", None) or {})
     gpu, weights = machine.pop("gpu") or {}, in_force.pop("weights", None) or {}
-    settings = method | run.settings | in_force
-    settings["embeddings"] = bool(settings.get("embeddings"))
+    settings = run.settings | method | in_force
+    settings |= {name: bool(settings.get(name)) for name in ("embeddings", "stage")}
     if weights:
         settings.pop("weights", None)
     if run.watched:

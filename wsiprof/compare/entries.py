@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+import msgspec
 import numpy as np
 
 from wsiprof.analysis import messages, spans
@@ -137,6 +138,9 @@ def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None
         problems.append("gave embeddings that differ between its own passes")
     disturbed = sum(bool(one.disturbances) for one in passes)
     causes = [one.cause for one in passes]
+    run = result.run
+    if ladder and ladder.slide:
+        run = msgspec.structs.replace(run, slides=[ladder.slide])
     method = {"warmup": result.warmup, "repeat": result.repeat, "cache_policy": result.cache_policy}
     return Entry(
         name=name,
@@ -146,9 +150,7 @@ def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None
         model=engine.model if engine else None,
         labels=messages.labels(engine, any(slide.synthetic for slide in result.run.slides))
         + [plural(disturbed, "disturbed pass")] * bool(disturbed),
-        facts=facts_of(
-            result.run, engine, kind="bench", lanes=1, staged=bool(result.staging), **method
-        ),
+        facts=facts_of(run, engine, kind="bench", lanes=1, **method),
         problems=problems,
         note=result.note,
         tiles_per_second=rate,

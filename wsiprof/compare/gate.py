@@ -26,7 +26,7 @@ def judge_gate(rows: Sequence[Row], percent: float) -> Gate:
             continue
         least, most = (100 * (1 / end - 1) for end in (found.high, found.low))
         if least > percent:
-            slower.append(f"{row.entry.name} is slower by {least:.1f}% to {most:.1f}%")
+            slower.append(f"{row.entry.name} is slower by {least:,.1f}% to {most:,.1f}%")
         elif most > percent:
             unsure.append(f"{row.entry.name} may yet be up to {most:.1f}% slower")
         if found.different_work:

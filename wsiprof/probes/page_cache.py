@@ -8,14 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
+from wsiprof.slide_files import MANY_FILES
 from wsiprof.units import MIB, percent
 
 # More than this left in the cache means that dropping did not work.
 _DROPPED = 0.1
 
 
+def _has_companions(path: str) -> bool:
+    return path.lower().endswith(MANY_FILES)
+
+
 def residency(path: str) -> float | None:
     """None where it cannot be checked: of a file that is not ours, the kernel says 100%."""
+    if _has_companions(path):
+        return None
     with suppress(OSError, ValueError), Path(path).open("rb") as file:
         if os.fstat(file.fileno()).st_uid != os.geteuid() and not os.access(path, os.W_OK):
             return None
@@ -39,6 +46,8 @@ def warm(path: str) -> None:
 
 def drop(path: str) -> str | None:
     """Returns a plain word if that had no effect, or cannot be checked."""
+    if _has_companions(path):
+        return "the slide was not dropped from the page cache, as its pixels are in other files"
     with suppress(OSError), Path(path).open("rb") as file:
         with suppress(OSError):
             os.fdatasync(file.fileno())  # Pages that are not yet on disk would stay.

@@ -12,7 +12,7 @@ import msgspec
 from wsiprof import children
 from wsiprof.children import STOP_SIGNALS
 from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.events import Emit, End, Event, Notice, Output, Phase, RunClock, codec
+from wsiprof.events import Emit, End, Event, Notice, Output, Phase, RunClock, SlideOpened, codec
 from wsiprof.events.facts import Run
 from wsiprof.probes import page_cache
 from wsiprof.run.engine_process import EngineProcess
@@ -115,6 +115,11 @@ class Recorder:
             elif event:
                 if isinstance(event, Phase) and event.name == "steady":
                     self._journal.accept()
+                elif isinstance(event, SlideOpened):  # The engine may have read a staged copy.
+                    facts = msgspec.structs.replace(
+                        event.facts, path=self._run.slide_paths[event.slide]
+                    )
+                    event = msgspec.structs.replace(event, facts=facts)
                 yield event
 
     def _output(self, engine: EngineProcess) -> Iterator[Event]:

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from wsiprof.analysis.bench_types import Staging
 from wsiprof.errors import InputError, first_line
+from wsiprof.slide_files import MANY_FILES
 from wsiprof.units import MIB, size
 
-# Their other files cannot be told from their names.
-_SCATTERED = (".vms", ".vmu", ".dcm")
 _CHUNK_BYTES = 16 * MIB
 
 
@@ -47,12 +46,14 @@ def staged(
 
 
 def _refusal(folder: str, error: OSError) -> InputError:
-    return InputError(f"cannot stage in {folder}: {first_line(error)}; choose another folder")
+    reason = first_line(error)
+    return InputError(f"cannot stage in {folder}: {reason}; give a folder that exists and has room")
 
 
 def _files_of(slide: Path) -> list[tuple[Path, Path]]:
     """Each file, and its name among the copies."""
-    if slide.suffix.lower() in _SCATTERED:
+    # Only an MRXS slide's other files can be told from its name.
+    if slide.suffix.lower() in set(MANY_FILES) - {".mrxs"}:
         raise InputError(
             f"--stage cannot copy {slide.name}, a slide of many files; copy its folder"
         )

@@ -9,6 +9,7 @@ from wsiprof.events.facts import Run
 
 SESSION_FORMAT = "wsiprof-session"
 JOURNAL_FORMAT = "wsiprof-journal"
+BENCH_FORMAT = "wsiprof-bench"
 VERSION = 1
 
 EVENTS_OPEN = b'"events":[\n'

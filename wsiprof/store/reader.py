@@ -130,6 +130,8 @@ class SessionReader:
             raise self._not_a_session("it is empty")
         try:
             stamp = msgspec.json.decode(text, type=layout.Stamp)
+            if stamp.format == layout.BENCH_FORMAT:
+                raise InputError(f"{self.path} is a bench result; `report` and `compare` open it")
             if stamp.format not in (layout.SESSION_FORMAT, layout.JOURNAL_FORMAT):
                 raise self._not_a_session(f"its format is {stamp.format!r}")
             if stamp.version > layout.VERSION:

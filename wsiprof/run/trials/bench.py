@@ -105,14 +105,16 @@ class Bench:
         plan, model = self._plan, order.settings.model
         timed: dict[str, list[tuple[Trial, types.Pass]]] = defaultdict(list)
         checks = []
+        took: dict[str, str] = {}
         # The rungs take turns, so that a machine that drifts does so for all of them.
         for turn in range(-plan.warmup, plan.repeat):
             for rung in rungs_for(model):
                 name = "warm-up" if turn < 0 else f"pass {turn + 1} of {plan.repeat}"
-                self._progress(f"{model}, {rung}, {name}")
+                self._progress(f"{model}, {rung}, {name}{took.get(rung, '')}")
                 saves = rung == "wsi" and turn == plan.repeat - 1
                 changes = {"rung": rung, "features": "save" if saves else "check"}
                 trial, described = self._pass(driver, msgspec.structs.replace(order, **changes))
+                took[rung] = f" (the last took {described.seconds:.1f} s)"
                 checks += [trial.outcome] * (trial.outcome.agree is not None)
                 timed[rung] += [(trial, described)] * (turn >= 0)
         rungs = {
@@ -132,7 +134,11 @@ class Bench:
                 tolerance=checks[0].tolerance or 0,
                 sha256=checks[0].sha256 or "",
             )
-        last, (step, explanation) = trial.timeline, ladder.limiting_step(rungs)
+        elif model != "none":
+            self._notices.setdefault(
+                f"{model} does not return (batch, D), so no embeddings are compared"
+            )
+        last, (step, explanation) = trial.timeline, ladder.limiting_step(rungs, trial.timeline)
         assert last.engine is not None
         slide = msgspec.structs.replace(last.run.slides[0], path=self._run.slide_paths[0])
         if not self._ladders or last.gpu:
@@ -147,6 +153,7 @@ class Bench:
             limited_by=step,
             explanation=explanation,
             agreement=agreement,
+            slide=slide,
             embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
         )
 

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from statistics import fmean
+from statistics import median
 from typing import Any, Literal
 
 import numpy as np
@@ -22,8 +22,10 @@ Lossy = Literal["precision", "gpu-decode", "compile"]
 
 #: Speeds this close are a tie, which the fewer workers win.
 TIE = 0.02
-_CONTENDING = 0.08
-_MAX_CONTENDERS, _SAMPLES = 3, 3
+_FINALISTS, _SAMPLES = 3, 3
+# No luck makes up for being this much slower than the leader.
+_HOPELESS = 0.5
+_DISTURBANCES = ("cpu-contention", "memory-pressure", "gpu-shared")
 _TRIALS_IN_BUDGET = 40
 _SECONDS = (0.5, 10.0)
 # The start of a trial fills the pipeline, which a long run does once.
@@ -49,22 +51,25 @@ class Candidate:
     slide: Slide | None = None
     verdict: Verdict | None = None
     starved: bool = False
+    disturbed: bool = False
     embedding_error: float | None = None
 
     @property
     def rate(self) -> float:
-        return fmean(self.rates) if self.rates and not self.failure else 0
+        return median(self.rates) if self.rates and not self.failure else 0
 
 
 def pick(candidates: Collection[Candidate]) -> Candidate:
+    """Among ties with as few workers, the first, which is nearest to the settings given."""
     top = max(each.rate for each in candidates)
     tied = [each for each in candidates if each.rate >= top * (1 - TIE)]
-    return min(tied, key=lambda each: (each.engine is None, each.settings.workers or 0, -each.rate))
+    return min(tied, key=lambda each: (each.engine is None, each.settings.workers or 0))
 
 
 def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) -> None:
     """Adds a rate, and makes the settings say what was in force."""
     settings = replace(candidate.settings, loop=True, duration=seconds, embeddings=None)
+    settings.check()
     timeline = driver.perform(Order(settings=settings, path=path, seconds=seconds)).timeline
     start = timeline.steady_start or 0
     settled = start + int(_SETTLING * (timeline.accounted_until(timeline.now) - start))
@@ -77,11 +82,11 @@ def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) ->
     candidate.rates.append((window.tiles_per_second or 0) if window else 0)
     candidate.engine, candidate.slide, candidate.verdict = engine, slide, judge(timeline, window)
     candidate.starved = not window or (window.shares["loader_wait"] or 0) >= STARVED_WAIT / 2
-    candidate.settings = replace(
-        candidate.settings,
-        workers=engine.workers,
-        batch_size=candidate.settings.batch_size or engine.batch_size,
-    )
+    candidate.disturbed |= candidate.verdict.cause in _DISTURBANCES
+    # A small slide's tile count is no batch size for the slides after it.
+    default = None if engine.batch_size == slide.tiles else engine.batch_size
+    batch_size = candidate.settings.batch_size or default
+    candidate.settings = replace(candidate.settings, workers=engine.workers, batch_size=batch_size)
 
 
 class Tuner:
@@ -119,7 +124,7 @@ class Tuner:
             raise RunError(first.failure)
         self._began, self._trial_cost = time.monotonic() - self._seconds, 2 * self._seconds
         share = 0.6 if allowed else 1
-        while self._has_time(0.7 * share) and (untried := next(self._untried(), None)):
+        while self._has_time(0.6 * share) and (untried := next(self._untried(), None)):
             self._try(Candidate(untried))
         self._play_off(share)
         if allowed and self.best.rate:
@@ -151,6 +156,8 @@ class Tuner:
             for changes in self._steps_from(centre):
                 if changes.get("reader") == "blocks":
                     changes |= {"supertile": 1, "openslide_cache": None}
+                elif "supertile" in changes and centre.settings.reader == "blocks":
+                    changes["reader"] = "auto"
                 settings = replace(centre.settings, **changes)
                 if settings not in seen and changes.get("batch_size", 0) < too_large:
                     yield settings
@@ -166,7 +173,7 @@ class Tuner:
             }
         if slide.reader != "blocks":
             yield {"supertile": 8} if slide.blocks_refusal else {"reader": "blocks"}
-        workers, batch = engine.workers, centre.settings.batch_size or 1
+        workers, batch = engine.workers, engine.batch_size or 1
         most = 4 if engine.decode == "gpu" else self._cores
         least = int(engine.device != "cpu" or not engine.has_model)
         if centre.starved:
@@ -187,18 +194,21 @@ class Tuner:
 
     def _play_off(self, share: float) -> None:
         """One trial can be lucky, so the leaders are timed again, in turn."""
-        leader = self.best
-        rivals = [
-            c for c in self.tried if c is not leader and c.rate > leader.rate * (1 - _CONTENDING)
+        leader, fastest = self.best, sorted(self.tried, key=lambda each: -each.rate)
+        wanted = [*[leader, *(c for c in fastest if c is not leader)][:_FINALISTS], self.tried[0]]
+        self._finalists = [
+            each
+            for each in self.tried
+            if any(each is other for other in wanted) and each.rate > _HOPELESS * leader.rate
         ]
-        self._finalists = [leader, *sorted(rivals, key=lambda c: -c.rate)][:_MAX_CONTENDERS]
-        for each in self._finalists * (_SAMPLES - 1) * bool(rivals):
+        for each in self._finalists * (_SAMPLES - 1):
             if self._has_time(share) and not each.failure:
                 self._try(each)
 
     def _try_lossy(self, allowed: Collection[Lossy]) -> None:
         """Each is tried once, even past the budget, since it was asked for."""
         base = self.best
+        self._finalists = [base]
         assert base.engine is not None
         on_gpu, has_model = base.engine.device != "cpu", base.engine.has_model
         halves = ("fp16", "bf16") if on_gpu else ("bf16",)
@@ -217,25 +227,32 @@ class Tuner:
                 continue
             if self._try(candidate).failure:
                 continue
-            if reference is not None:
-                features = self._embed(candidate)
-                error = np.nan if features is None else float(np.abs(features - reference).max())
+            if has_model:
+                features, error = self._embed(candidate), np.nan
+                if features is not None and reference is not None:
+                    error = float(np.abs(features - reference).max())
                 if not np.isfinite(error):
                     candidate.failure = "its embeddings are not finite, or could not be compared"
                     continue
                 candidate.embedding_error = error
-            # A change in the results must buy more than a tie.
-            if candidate.rate > leader.rate * (1 + TIE):
-                self._finalists = [candidate]
+            # A change in the results must buy more than a tie, twice, over an undisturbed rival.
+            bar = max(leader.rates) * (1 + TIE)
+            if candidate.rate > bar and not leader.disturbed:
+                again = self._try(candidate)
+                if not again.failure and min(again.rates) > bar:
+                    self._finalists = [candidate]
 
     def _embed(self, candidate: Candidate) -> np.ndarray[Any, Any] | None:
         """One batch of tiles, since only full batches take a compiled model's path."""
-        settings = candidate.settings
-        settings = replace(settings, max_tiles=settings.batch_size, loop=False, embeddings=None)
+        assert candidate.engine is not None
+        settings = replace(
+            candidate.settings, max_tiles=candidate.engine.batch_size, loop=False, embeddings=None
+        )
         try:
             trial = self._driver.perform(
                 Order(settings=settings, path=self._path, features="return")
             )
         except (InputError, RunError):
             return None
-        return np.frombuffer(trial.outcome.features or b"", np.float32)
+        features = trial.outcome.features
+        return np.frombuffer(features, np.float32) if features else None
