@@ -87,7 +87,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     if request.max_tiles is not None:
         origins = first_tiles(origins, request.max_tiles, level)
 
-    wants_blocks = settings.reader != "openslide" and not settings.tunes_openslide
+    wants_blocks = not settings.wants_openslide
     on_gpu = settings.decode == "gpu"
     if on_gpu and (index is None or index.format.compression != JPEG):
         reason = f"the blocks reader cannot serve it: {refusal}" if refusal else "it is not JPEG"

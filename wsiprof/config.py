@@ -125,6 +125,10 @@ class Settings:
     def tunes_openslide(self) -> bool:
         return self.supertile > 1 or self.openslide_cache_bytes is not None
 
+    @property
+    def wants_openslide(self) -> bool:
+        return self.reader == "openslide" or self.tunes_openslide
+
     def check(self) -> None:
         """Refuse what is wrong whatever the slide, the model and the machine."""
         for name, (least, most) in _RANGES.items():
@@ -152,7 +156,7 @@ class Settings:
                 self.compile and self.model == "none"
             ),
             "--decode gpu needs the blocks reader; drop it or the options for OpenSlide": (
-                self.decode == "gpu" and (self.reader == "openslide" or self.tunes_openslide)
+                self.decode == "gpu" and self.wants_openslide
             ),
             "--decode gpu needs a GPU; drop it or --device cpu": (
                 self.decode == "gpu" and self.device == "cpu"

@@ -80,9 +80,11 @@ def _calls_per_second(call: Callable[[], object]) -> float:
 
 
 def _on_cpu(source: Source, streams: list[memoryview], threads: int) -> float:
+    # Large blocks allow only a few calls, so those should be typical ones.
+    usual = np.mean(list(map(len, streams)))
+    typical = sorted(streams, key=lambda stream: abs(len(stream) - usual))
+
     def decode(thread: int) -> float:
-        # Large blocks allow only a few calls, so those should be typical ones.
-        typical = sorted(streams, key=lambda s: abs(len(s) - np.mean(list(map(len, streams)))))
         turns = cycle(
             typical if len(streams) < _MAX_BLOCKS else streams[thread:] + streams[:thread]
         )

@@ -64,7 +64,7 @@ class Rig:
         if order.seconds is None and settings.max_tiles is None:
             each = batch_bytes(1, scale.read_size(request.tile_size))
             fit = min(usable_memory() // 4 // each, model.runner.inputs_that_fit() or 1 << 30)
-            if settings.reader == "openslide" or settings.tunes_openslide:
+            if settings.wants_openslide:
                 fit = min(fit, _OPENSLIDE_TILES)
             request = replace(request, max_tiles=max(1, min(_DEFAULT_TILES[model.runs_on], fit)))
         if self._changed("slide", (settings, order.path, order.seconds)):
@@ -76,7 +76,7 @@ class Rig:
         self._engine = engine = assembly.describe_engine(settings, model, self._request, slide)
         self.batch_size = engine.batch_size
         self._emit(ev.EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
-        if order.fresh or self._changed("reading", self._ready["slide"]) or not self._loader.empty:
+        if order.fresh or self._changed("reading", self._ready["slide"]):
             self._reading.close()
             self._loader = assembly.start_reading(
                 self._reading, model, engine, self._request, slide, self._clock, self._emit

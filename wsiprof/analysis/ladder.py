@@ -8,7 +8,7 @@ import numpy as np
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.bench_types import GpuReadings, Pass, Rung
-from wsiprof.analysis.series import Series, ratio, total
+from wsiprof.analysis.series import ratio, total
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.verdict import suggestions
@@ -17,11 +17,6 @@ from wsiprof.units import MS, SECOND, number, percent
 
 # The kernel counts other processes' time in ticks, so less than this may be rounding.
 _NOTICEABLE_NS = 50 * MS
-
-
-def _growth(series: Series, name: str) -> float | None:
-    values = series[name][~np.isnan(series[name])]
-    return float(values[-1] - values[0]) if len(values) > 1 else None
 
 
 def describe_pass(
@@ -35,7 +30,7 @@ def describe_pass(
         values = samples[name][rows]
         return ratio(total(values), int((~np.isnan(values)).sum()))
 
-    minor, major = (_growth(timeline.system, f"{kind}_faults") for kind in ("minor", "major"))
+    minor, major = (timeline.system.increase(f"{kind}_faults") for kind in ("minor", "major"))
     return Pass(
         seconds=(end - start) / SECOND,
         tiles_per_second=summary.tiles * SECOND / (end - start),
@@ -56,18 +51,18 @@ def describe_pass(
 
 def _disturbances(timeline: Timeline, expects_io: bool) -> list[str]:
     system, found = timeline.system, []
-    span = _growth(system, "t") or 1
+    span = system.increase("t") or 1
     for resource in ("memory",) if expects_io else ("memory", "io"):
-        own = _growth(system, f"cgroup_{resource}_some")
-        stalled_us = _growth(system, f"host_{resource}_some") if own is None else own
+        own = system.increase(f"cgroup_{resource}_some")
+        stalled_us = system.increase(f"host_{resource}_some") if own is None else own
         if (share := (stalled_us or 0) * 1000 / span) >= limit.MEMORY_PSI:
             found.append(f"{resource} pressure for {percent(min(1, share))} of the time")
     # CPU pressure would count the run's own workers, so what others took is judged instead.
-    taken = sum(_growth(system, name) or 0 for name in ("others_cpu_ns", "steal_ns"))
+    taken = sum(system.increase(name) or 0 for name in ("others_cpu_ns", "steal_ns"))
     share = taken / span / timeline.head.machine.usable_cores
     if taken > _NOTICEABLE_NS and share >= limit.CONTENTION_COST:
         found.append(f"other processes took {percent(min(1, share))} of the cores")
-    throttled = ratio(*(_growth(system, n) for n in ("throttled_periods", "quota_periods")))
+    throttled = ratio(*(system.increase(n) for n in ("throttled_periods", "quota_periods")))
     if (throttled or 0) >= limit.QUOTA_THROTTLED:
         found.append("the CPU quota was used up")
     processes = timeline.gpu_processes

@@ -40,6 +40,11 @@ class Series:
         rows = self.between(start, end)
         return slice(max(0, rows.start - 1), rows.stop + 1)
 
+    def increase(self, name: str) -> float | None:
+        """How much a running total grew from its first reading to its last."""
+        values = self[name][~np.isnan(self[name])]
+        return float(values[-1] - values[0]) if len(values) > 1 else None
+
     def _absorb(self) -> None:
         if not self._new:
             return

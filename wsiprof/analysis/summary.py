@@ -140,9 +140,8 @@ def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
 
 def _pressure(timeline: Timeline, scope: str) -> dict[str, dict[str, int | None]]:
     def growth(name: str) -> int | None:
-        totals = timeline.system[name]
-        totals = totals[~np.isnan(totals)]
-        return int(totals[-1] - totals[0]) if len(totals) > 1 else None
+        increase = timeline.system.increase(name)
+        return None if increase is None else int(increase)
 
     return {
         resource: {f"{kind}_us": growth(f"{scope}_{resource}_{kind}") for kind in ("some", "full")}

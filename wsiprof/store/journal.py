@@ -14,6 +14,7 @@ from wsiprof.errors import InputError, first_line
 from wsiprof.events import Event, codec
 from wsiprof.events.facts import Run
 from wsiprof.store import layout
+from wsiprof.whole_file import written_whole
 
 _SYNC_SECONDS = 1.0
 
@@ -108,24 +109,23 @@ class Journal:
     def finish(self, run: Run, rules: int, summary: dict[str, Any]) -> None:
         """Rewrite the journal as one JSON document, still an event a line, and swap it in."""
         encode = msgspec.json.encode
-        partial = self.path.with_name(f".{run.id}.partial")
-        try:
-            with self.path.open("rb") as journal, partial.open("wb") as document:
-                stamp = layout.Stamp(layout.SESSION_FORMAT, layout.VERSION)
-                document.write(b'%b,\n"run":%b,\n' % (encode(stamp)[:-1], encode(run)))
-                document.write(b'"rules":%d,"summary":%b,\n' % (rules, encode(summary)))
-                document.write(layout.EVENTS_OPEN)
-                journal.readline()
-                previous = journal.readline()
-                for line in journal:
-                    document.write(previous[:-1] + b",\n")
-                    previous = line
-                document.write(previous + layout.EVENTS_CLOSE)
-                document.flush()
-                os.fsync(document.fileno())
-            partial.replace(self.path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with (
+            written_whole(self.path) as partial,
+            self.path.open("rb") as journal,
+            partial.open("wb") as document,
+        ):
+            stamp = layout.Stamp(layout.SESSION_FORMAT, layout.VERSION)
+            document.write(b'%b,\n"run":%b,\n' % (encode(stamp)[:-1], encode(run)))
+            document.write(b'"rules":%d,"summary":%b,\n' % (rules, encode(summary)))
+            document.write(layout.EVENTS_OPEN)
+            journal.readline()
+            previous = journal.readline()
+            for line in journal:
+                document.write(previous[:-1] + b",\n")
+                previous = line
+            document.write(previous + layout.EVENTS_CLOSE)
+            document.flush()
+            os.fsync(document.fileno())
 
     def close(self) -> None:
         if not self._closed.is_set():
