@@ -186,7 +186,8 @@ class Bench:
             trial = self._perform(driver, msgspec.structs.replace(order, rung="decode"))
             for device, threads, at_once, rate in trial.outcome.decoded:
                 rates[device, threads, at_once].append(rate)
-        slide = self._run.slides[0]
+        slide = self._ladders[-1].slide
+        assert slide is not None
         worth = math.prod(slide.block or ()) / slide.read_size**2
         self._decode = [
             types.DecodeRung(
