@@ -32,7 +32,10 @@ _NOTABLE_BYTES = 256 * units.MIB
 
 @dataclass(frozen=True)
 class SlideRequest:
-    """`workers` is the number wanted. `share` is None until a first slide has settled it."""
+    """`workers` is the number wanted. `share` is None until a first slide has settled it.
+
+    With no `id`, the slide has that of its file name.
+    """
 
     number: int
     path: str
@@ -42,6 +45,7 @@ class SlideRequest:
     workers: int
     max_tiles: int | None
     share: MemoryShare | None = None
+    id: str | None = None
 
     @property
     def ring_bytes(self) -> int:
@@ -140,7 +144,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     coords = level.to_level0(origins)
     slide_map = build_map(overview, level, origins, plan)
     facts = Slide(
-        id=slide_id(header.path),
+        id=request.id or slide_id(header.path),
         path=header.path,
         vendor=header.vendor,
         synthetic=header.synthetic,

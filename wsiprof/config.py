@@ -24,6 +24,13 @@ class Settings:
     ----------
     slide
         A slide, or a folder of them. Repeatable.
+    manifest
+        A CSV list of slides, as hs2p, TRIDENT or CLAM take it. With --slide FOLDER, its names are
+        looked up there.
+    coords
+        Tiles from CLAM, TRIDENT, hs2p or slide2vec, or an x,y CSV or npy; or a folder of these.
+    mask
+        An image of where the tissue is, or a folder of them.
     tile_size
         Tile edge in pixels. Default: the encoder's input size.
     overlap
@@ -43,7 +50,8 @@ class Settings:
     loop
         Read the slides again and again until the duration is up.
     model
-        A timm name, hf-hub:ID, module:factory, or none to time reading alone. Default: resnet50.
+        A preset (see `wsiprof models`), a timm name, hf-hub:ID, module:factory, or none to time
+        reading alone. Default: resnet50.
     weights
         pretrained, random or a file. Default: auto, which is pretrained if possible, else random.
     device
@@ -116,6 +124,9 @@ class Settings:
     compile: bool = False
     cache_policy: Literal["warm", "fresh-reader", "drop"] | None = None
     stage: str | None = None
+    manifest: str | None = None
+    coords: str | None = None
+    mask: str | None = None
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -139,7 +150,15 @@ class Settings:
                 )
                 raise InputError(f"--{name.replace('_', '-')} must be {allowed}, not {value}")
         conflicts = {
-            "no slide was given; pass --slide PATH, or try `wsiprof demo`": not self.slide,
+            "no slide was given; pass --slide PATH, or try `wsiprof demo`": (
+                not self.slide and self.manifest is None
+            ),
+            "--coords and --mask both choose the tiles; give only one": (
+                self.coords is not None and self.mask is not None
+            ),
+            "--manifest, --coords and --mask each need a path, not empty text": (
+                "" in (self.manifest, self.coords, self.mask)
+            ),
             "--mpp and --level both choose the scale; give only one": (
                 self.mpp is not None and self.level is not None
             ),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from wsiprof.errors import InputError, first_line
@@ -13,6 +14,16 @@ EXTENSIONS = (
 )
 #: Formats in which the file that is named holds only a part of the slide.
 MANY_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
+
+
+@dataclass(frozen=True)
+class SlideEntry:
+    """A slide of a run, with what its row in a slide list says. `id` names its outputs."""
+
+    path: str
+    id: str
+    slide_mpp: float | None = None
+    mask: str | None = None
 
 
 def slide_id(path: str) -> str:

@@ -127,7 +127,7 @@ class _BenchSettings(Settings):
     slide
         One slide. Default: a built-in one, the same on every machine.
     model
-        A timm name, hf-hub:ID, module:factory or none. Repeatable. Default: resnet50.
+        A preset, a timm name, hf-hub:ID, module:factory or none. Repeatable. Default: resnet50.
     max_tiles
         Tiles in a pass. Default: 128 for a model on a CPU, else up to 16,384.
     force
@@ -264,6 +264,19 @@ def doctor(*, slide: Path | None = None) -> int:
     return run_doctor(slide)
 
 
+def models(*, json: Flag = False) -> int:
+    """List the encoder presets that --model takes.
+
+    Parameters
+    ----------
+    json
+        Print them as one JSON list.
+    """
+    from wsiprof.cli.models import run_models
+
+    return run_models(json)
+
+
 def dispatch() -> int:
     app = App(
         name="wsiprof",
@@ -275,7 +288,7 @@ def dispatch() -> int:
     )
     verbs: tuple[Callable[..., int], ...] = (
         *(demo, tui, record, run, replay, report),
-        *(bench, compare, tune, export, doctor),
+        *(bench, compare, tune, export, models, doctor),
     )
     for position, verb in enumerate(verbs):
         app.command(verb, sort_key=position)

@@ -54,12 +54,16 @@ class Weights(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Transform(msgspec.Struct, frozen=True, kw_only=True):
-    """A tile is resized to `size` if need be, scaled to 0-1, then normalised."""
+    """A tile is resized to `size` if need be, scaled to 0-1, then normalised.
+
+    `pooling` is how a preset or a transformers model turns its tokens or maps into one vector.
+    """
 
     size: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resize: str = "antialiased bilinear"
+    pooling: str | None = None
 
 
 class Engine(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +104,8 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     A worker's first job would take `blocks_first_job_ns` longer, and a fixed decode took
     `reference_ns` meanwhile. `crowding` is how many times longer a decode took with every core
     decoding than alone. Of a watched slide, only what its library said is known.
+    `overview_ns` is the part of `tiling_ns` that built the overview. `tiles_from` is the file of
+    coordinates or the mask that chose the tiles.
     """
 
     id: str
@@ -129,6 +135,8 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     reference_ns: int | None = None
     crowding: float | None = None
     blocks_first_job_ns: int | None = None
+    overview_ns: int | None = None
+    tiles_from: str | None = None
 
 
 class SlideMap(msgspec.Struct, frozen=True, kw_only=True):

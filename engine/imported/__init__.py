@@ -1,0 +1,1 @@
+"""Tiles and tissue that another tool chose."""

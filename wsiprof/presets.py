@@ -1,0 +1,1 @@
+"""Pathology encoders, as data."""

@@ -1,0 +1,1 @@
+"""CSV files, however a spreadsheet or a person saved them."""
