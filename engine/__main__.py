@@ -4,9 +4,9 @@ import sys
 
 import msgspec
 
-from wsiprof.config import Settings
 from wsiprof.engine.process import become_engine, ending_for
 from wsiprof.events import RunClock
+from wsiprof.orders import Assignment
 
 
 def main(events_fd: int, origin: int) -> None:
@@ -14,9 +14,9 @@ def main(events_fd: int, origin: int) -> None:
     from wsiprof.engine.emitter import Emitter
     from wsiprof.engine.pipeline import Pipeline
 
-    settings, paths = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Settings, list[str]])
+    assignment = msgspec.json.decode(sys.stdin.buffer.read(), type=Assignment)
     clock, emitter = RunClock(origin), Emitter(events_fd)
-    pipeline = Pipeline(settings, paths, clock, emitter.emit)
+    pipeline = Pipeline(assignment, clock, emitter.emit)
     try:
         end = pipeline.run()
     except Exception as error:

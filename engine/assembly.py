@@ -5,7 +5,12 @@ from dataclasses import replace
 
 from wsiprof.config import Settings
 from wsiprof.engine import ring as rings
-from wsiprof.engine.defaults import GPU_DECODE_THREADS, default_batch_size, default_workers
+from wsiprof.engine.defaults import (
+    GPU_DECODE_THREADS,
+    SAMPLED_BATCHES,
+    default_batch_size,
+    default_workers,
+)
 from wsiprof.engine.loader import Loader, buffers_needed
 from wsiprof.engine.model import DEFAULT_TILE_SIZE, Model
 from wsiprof.engine.pool import start_pool
@@ -14,17 +19,21 @@ from wsiprof.events import Emit, Notice, RunClock
 from wsiprof.events.facts import Engine
 
 
-def slide_request(settings: Settings, model: Model, path: str) -> SlideRequest:
+def slide_request(settings: Settings, model: Model, path: str, sharing: int = 1) -> SlideRequest:
+    """`sharing` engines use the same cores."""
     tile_size = model.transform.size if model.transform else settings.tile_size
-    workers = GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on)
+    workers = (
+        GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on, sharing)
+    )
+    batch_size = settings.batch_size or default_batch_size(model.runs_on)
     return SlideRequest(
         number=0,
         path=path,
         settings=settings,
         tile_size=tile_size or DEFAULT_TILE_SIZE,
-        batch_size=settings.batch_size or default_batch_size(model.runs_on),
+        batch_size=batch_size,
         workers=workers if settings.workers is None else settings.workers,
-        max_tiles=settings.max_tiles,
+        max_tiles=settings.max_tiles or (settings.sample and SAMPLED_BATCHES * batch_size),
     )
 
 

@@ -7,11 +7,12 @@ MAX_DEFAULT_WORKERS = 16
 GPU_DECODE_THREADS = 2
 GPU_BATCH_SIZE = 256
 CPU_BATCH_SIZE = 16
+SAMPLED_BATCHES = 16
 
 
-def default_workers(model_device: str) -> int:
-    """Reader processes for a model on "cuda" or "cpu", or for "none"."""
-    cores = usable_cores()
+def default_workers(model_device: str, sharing: int = 1) -> int:
+    """Reader processes for a model on "cuda" or "cpu", or for "none". Engines share the cores."""
+    cores = usable_cores() // sharing
     # A GPU's loop needs one core. A model on the CPU needs nearly all of them, and few tiles.
     share = {"none": cores, "cuda": cores - 1, "cpu": cores // 4}[model_device]
     return max(1, min(MAX_DEFAULT_WORKERS, share))

@@ -1,5 +1,6 @@
 """Saving embeddings as CLAM and TRIDENT read them, off the loop, whole or not at all."""
 
+import json
 import os
 import tempfile
 from collections import deque
@@ -13,13 +14,15 @@ import h5py
 import numpy as np
 
 from wsiprof import __version__
+from wsiprof.config import Settings
 from wsiprof.engine.prepare import PreparedSlide
+from wsiprof.engine.resume import input_marks, model_marks, tiling_marks
 from wsiprof.engine.runner import Features
 from wsiprof.engine.slides import Ints
 from wsiprof.errors import RunError, first_line
 from wsiprof.events import EmbeddingsSaved, Emit, Event, Notice, RunClock
 from wsiprof.events.facts import Engine
-from wsiprof.slide_files import embeddings_path
+from wsiprof.slide_files import SlideEntry
 from wsiprof.whole_file import written_whole
 
 # Past this many unwritten batches the loop waits, and the wait is charged to the write stage.
@@ -40,8 +43,18 @@ class _Spool:
 class EmbeddingWriter:
     """Slides arrive one after another: `add` each batch, then `finish` the slide."""
 
-    def __init__(self, folder: str, engine: Engine, clock: RunClock, emit: Emit) -> None:
-        self._folder = folder
+    def __init__(
+        self,
+        settings: Settings,
+        slides: list[SlideEntry],
+        engine: Engine,
+        clock: RunClock,
+        emit: Emit,
+    ) -> None:
+        assert settings.embeddings is not None
+        self._folder = settings.embeddings
+        self._settings = settings
+        self._slides = slides
         self._engine = engine
         self._clock = clock
         self._emit = emit
@@ -92,7 +105,7 @@ class EmbeddingWriter:
         spool, self._spool = self._spool, None
         if spool is None:
             return []
-        path = embeddings_path(self._folder, slide.facts.path)
+        path = Path(self._folder, f"{slide.facts.id}.h5")
         with spool.file:
             indices = np.concatenate(spool.indices)
             if not len(indices):
@@ -128,8 +141,7 @@ class EmbeddingWriter:
             os.fsync(raw.fileno())
 
     def _label(self, file: h5py.File, coords: h5py.Dataset, slide: PreparedSlide) -> None:
-        facts, engine = slide.facts, self._engine
-        assert engine.weights is not None
+        facts, settings = slide.facts, self._settings
         coords.attrs.update(
             patch_level=facts.level,
             patch_size=facts.read_size,
@@ -139,13 +151,10 @@ class EmbeddingWriter:
         )
         file.attrs.update(
             wsiprof_version=__version__,
-            model=engine.model,
-            weights=engine.weights.kind,
-            weights_sha256=engine.weights.sha256,
-            precision=engine.precision,
-            decode=engine.decode,
-            compiled=engine.compiled,
-            tile_size=engine.tile_size,
+            **model_marks(self._engine),
+            tiling=json.dumps(tiling_marks(settings)),
+            inputs=json.dumps(input_marks(self._slides[slide.number], settings, facts.tiles_from)),
+            complete=len(coords) == (facts.tiles_available or facts.tiles),
             tiles_planned=facts.tiles,
             slide_fingerprint=facts.fingerprint,
             coords_sha256=facts.coords_sha256,

@@ -1,12 +1,17 @@
-"""The run's slides in order, each prepared while the one before it is being read."""
+"""One lane's slides in order, each prepared while the one before it is being read."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol
 
+from wsiprof.config import Settings
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
+from wsiprof.engine.resume import why_outdated
+from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.errors import InputError
-from wsiprof.events import Emit, Limit, Notice, RunClock, SlideFailed, SlideOpened
+from wsiprof.events import Emit, Limit, Notice, RunClock, SlideFailed, SlideOpened, SlideSkipped
+from wsiprof.slide_files import SlideEntry
 
 
 class Plans(Protocol):
@@ -15,31 +20,40 @@ class Plans(Protocol):
     def answer(self, timeout: float | None) -> PreparedSlide | str | None: ...
 
 
+def settings_for(slide: SlideEntry, settings: Settings) -> Settings:
+    """With what the slide's row in a list says."""
+    mask = None if settings.coords else slide.mask or settings.mask
+    return replace(settings, slide_mpp=slide.slide_mpp or settings.slide_mpp, mask=mask)
+
+
 class SlideFeed:
-    """`template` is the request for every slide, but for its number, path and tile allowance."""
+    """`template` is the request for every slide, but for what is the slide's own.
+
+    The slides numbered in `doubtful` have embeddings already, which may be out of date.
+    """
 
     def __init__(
         self,
-        paths: list[str],
+        queue: SlideQueue,
         template: SlideRequest,
         planner: Plans,
         clock: RunClock,
         emit: Emit,
+        doubtful: Iterable[int] = (),
     ) -> None:
-        self._paths = paths
+        self._queue = queue
         self._template = template
         self._planner = planner
         self._clock = clock
         self._emit = emit
-        self._next = 0
-        self._asked = False
-        self._tiles_left = template.max_tiles
+        self._doubtful = set(doubtful)
+        self._asked: int | None = None
         self._repeats: deque[PreparedSlide] = deque()
         self.failures: list[str] = []
 
     @property
     def more_to_prepare(self) -> bool:
-        return self._next < len(self._paths) and self._tiles_left != 0
+        return self._asked is not None or self._queue.waiting > 0
 
     @property
     def repeats(self) -> bool:
@@ -49,47 +63,66 @@ class SlideFeed:
     def exhausted(self) -> bool:
         return not self.more_to_prepare and not self._repeats
 
-    def first(self) -> PreparedSlide | None:
+    def first(self, may_refuse: bool = True) -> PreparedSlide | None:
         """Wait for the first slide that has tiles. If every slide is bad, the input is."""
         while self.more_to_prepare:
             if slide := self.poll(timeout=None):
                 return slide
-        if len(self.failures) == len(self._paths):
+        if may_refuse and 0 < len(self.failures) == len(self._queue.slides):
             others = len(self.failures) - 1
             raise InputError(self.failures[0] + (f" ({others} more failed)" if others else ""))
         return None
 
     def look_ahead(self) -> None:
-        if self.more_to_prepare and not self._asked:
-            number, path = self._next, self._paths[self._next]
-            self._planner.ask(
-                replace(self._template, number=number, path=path, max_tiles=self._tiles_left)
-            )
-            self._asked = True
+        if self._asked is None and self._queue.plentiful:
+            self._ask(self._queue.take())
 
     def poll(self, timeout: float | None = 0) -> PreparedSlide | None:
         """The next slide with tiles, if it is ready."""
         if not self.more_to_prepare:
             self._repeats.rotate(-1)
             return self._repeats[-1] if self._repeats else None
-        self.look_ahead()
-        reply = self._planner.answer(timeout)
-        if reply is None:
+        if self._asked is None:
+            self._ask(self._queue.take())
+        if self._asked is None or (reply := self._planner.answer(timeout)) is None:
             return None
-        number, self._next, self._asked = self._next, self._next + 1, False
+        number, self._asked = self._asked, None
+        if not isinstance(reply, str) and number in self._doubtful:
+            if not (reason := why_outdated(self._template.settings.embeddings or "", reply.facts)):
+                self._emit(SlideSkipped(t=self._clock.now(), slide=number))
+                return None
+            reply = reason
         if isinstance(reply, str):
             self.failures.append(reply)
             self._emit(SlideFailed(t=self._clock.now(), slide=number, message=reply))
+            return None
+        if not self._queue.take_tiles(reply.facts.tiles or 0):
+            self._ask(number if self._queue.tiles_left else None)
             return None
         self._announce(reply)
         if not reply.facts.tiles:
             return None
         self._template = replace(self._template, share=reply.share)
-        if self._tiles_left is not None:
-            self._tiles_left -= reply.facts.tiles
         if self.repeats:
             self._repeats.append(reply)
         return reply
+
+    def _ask(self, number: int | None) -> None:
+        self._asked = number
+        if number is not None:
+            slide, template = self._queue.slides[number], self._template
+            # A finished slide is compared whole, whatever is left of --max-tiles.
+            limit = self._queue.tiles_left or template.max_tiles
+            self._planner.ask(
+                replace(
+                    template,
+                    number=number,
+                    path=slide.path,
+                    id=slide.id,
+                    settings=settings_for(slide, template.settings),
+                    max_tiles=None if number in self._doubtful else limit,
+                )
+            )
 
     def _announce(self, slide: PreparedSlide) -> None:
         now = self._clock.now()

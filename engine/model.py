@@ -26,7 +26,10 @@ class Model:
     gpu: Gpu | None = None
 
 
-def load_model(settings: Settings, clock: RunClock, emit: Emit) -> Model:
+def load_model(
+    settings: Settings, clock: RunClock, emit: Emit, sharing: int = 1, local_rank: int | None = None
+) -> Model:
+    """`sharing` engines use the same cores, and a launcher may have numbered them."""
     decodes = settings.decode == "gpu"
     if settings.model == "none" and settings.device in (None, "cpu") and not decodes:
         return Model(Runner(clock))
@@ -42,7 +45,7 @@ def load_model(settings: Settings, clock: RunClock, emit: Emit) -> Model:
         if reason := devices.why_no_cuda():
             raise InputError(f"cannot use --decode gpu: {reason}; use --decode cpu")
         load_library()
-    device = devices.choose_device(settings.device)
+    device = devices.choose_device(settings.device, local_rank)
     if settings.model == "none":
         if decodes:
             return Model(Runner(clock), device=str(device), gpu=devices.describe_gpu(device))
@@ -51,7 +54,7 @@ def load_model(settings: Settings, clock: RunClock, emit: Emit) -> Model:
     from wsiprof.engine.cuda_runner import CudaRunner
     from wsiprof.engine.encoders import load_encoder
 
-    devices.configure(device)
+    devices.configure(device, sharing)
     emit(Phase(t=clock.now(), name="model_load"))
     encoder = load_encoder(settings)
     if encoder.notice:

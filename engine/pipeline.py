@@ -5,16 +5,17 @@ import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from wsiprof.config import Settings
 from wsiprof.engine import assembly
 from wsiprof.engine.embeddings import EmbeddingWriter
-from wsiprof.engine.feed import SlideFeed
+from wsiprof.engine.feed import SlideFeed, settings_for
 from wsiprof.engine.loader import Loader
 from wsiprof.engine.loop import Loop
 from wsiprof.engine.model import Model, load_model
 from wsiprof.engine.planner import Planner
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
+from wsiprof.engine.resume import check_model
 from wsiprof.engine.scale import choose_scale
+from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import first_line
 from wsiprof.events import (
@@ -28,31 +29,38 @@ from wsiprof.events import (
     RunClock,
 )
 from wsiprof.events.facts import Engine
+from wsiprof.orders import Assignment
 from wsiprof.units import plural
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, paths: list[str], clock: RunClock, emit: Emit) -> None:
-        self._settings = settings
-        self._paths = paths
+    def __init__(self, assignment: Assignment, clock: RunClock, emit: Emit) -> None:
+        self._assignment = assignment
+        self._settings = assignment.settings
         self._clock = clock
         self._emit = emit
         self._stopping = False
         self.batch_size: int | None = None
 
     def run(self) -> End:
-        settings = self._settings
-        if len(self._paths) == 1:
+        settings, assignment = self._settings, self._assignment
+        slides, share, resume = assignment.slides, assignment.share, assignment.resume
+        # Where other slides are being done, or have been, a bad one is no reason to refuse the run.
+        is_whole_cohort = not share and not (resume and resume.skipped)
+        if not slides and not resume:
+            return End(t=self._clock.now(), status="complete")
+        if len(slides) == 1 and is_whole_cohort and settings.coords is None:
             # Torch takes seconds to import, and a bad slide can be refused before that.
-            choose_scale(read_header(self._paths[0]), settings)
+            choose_scale(read_header(slides[0].path), settings_for(slides[0], settings))
         with ExitStack() as stack:
             planner = stack.enter_context(closing(Planner()))
-            model = load_model(settings, self._clock, self._emit)
+            local_rank = share.local_rank if share else None
+            model = load_model(settings, self._clock, self._emit, assignment.sharing, local_rank)
             planner.wait_until_started()
             self._enter("tiling")
-            request = assembly.slide_request(settings, model, self._paths[0])
-            feed = SlideFeed(self._paths, request, planner, self._clock, self._emit)
-            first = feed.first()
+            request = assembly.slide_request(settings, model, "", assignment.sharing)
+            feed = self._make_feed(request, planner, model)
+            first = feed.first(may_refuse=is_whole_cohort)
             engine = assembly.describe_engine(settings, model, request, first, feed.more_to_prepare)
             self.batch_size = engine.batch_size
             self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
@@ -74,6 +82,16 @@ class Pipeline:
         if losses := [plural(count, noun) for count, noun in counts if count]:
             return End(t=now, status="failed", message=f"{' and '.join(losses)} could not be read")
         return End(t=now, status="complete")
+
+    def _make_feed(self, request: SlideRequest, planner: Planner, model: Model) -> SlideFeed:
+        settings, given = self._settings, self._assignment
+        max_tiles = None if settings.sample else settings.max_tiles
+        queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
+        doubtful: list[int] = []
+        if given.resume:
+            check_model(given.resume, assembly.describe_engine(settings, model, request, None))
+            doubtful = given.resume.doubtful
+        return SlideFeed(queue, request, planner, self._clock, self._emit, doubtful)
 
     def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:
         """Done last, since the profiler slows kernel launches even after it has stopped."""
@@ -121,7 +139,9 @@ class Pipeline:
         writer = None
         if (folder := self._settings.embeddings) is not None:
             Path(folder).mkdir(parents=True, exist_ok=True)
-            writer = EmbeddingWriter(folder, engine, self._clock, self._emit)
+            writer = EmbeddingWriter(
+                self._settings, self._assignment.slides, engine, self._clock, self._emit
+            )
             stack.enter_context(closing(writer))
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
@@ -14,7 +14,7 @@ from textual.screen import Screen
 
 from wsiprof.analysis.snapshot import Snapshot
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.session import Follower
+from wsiprof.following import Follower
 from wsiprof.store.layout import log_path
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.playhead import Playhead
@@ -24,6 +24,7 @@ from wsiprof.tui.views.batches import BatchesView
 from wsiprof.tui.views.output import OutputView
 from wsiprof.tui.views.overview import Overview
 from wsiprof.tui.views.slide_map import SlideMapView
+from wsiprof.tui.views.slides import SlidesView
 from wsiprof.tui.views.stacks import StacksView
 from wsiprof.tui.views.system import SystemView
 from wsiprof.tui.views.workers import WorkersView
@@ -46,7 +47,7 @@ class MainScreen(Screen[None]):
     """Holds the keys, so that a dialog over it gets them first."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(8)),
+        *(Binding(str(number + 1), f"app.show_view({number})") for number in range(9)),
         Binding("tab", "app.next_view(1)"),
         Binding("shift+tab", "app.next_view(-1)"),
         Binding("space", "app.toggle_play"),
@@ -78,13 +79,14 @@ class ProfilerApp(ThemedApp[bool]):
 
     def __init__(
         self,
-        follower: Follower,
+        follower: Follower | Sequence[Follower],
         theme: str | None = None,
         recording: Recording | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         super().__init__(theme)
-        self._follower, self._recording, self._now = follower, recording, clock
+        self._followers = [follower] if isinstance(follower, Follower) else list(follower)
+        follower, self._recording, self._now = self._followers[0], recording, clock
         self._timeline = follower.timeline
         self._playhead = Playhead(follower.timeline)
         self._loading = True
@@ -97,6 +99,9 @@ class ProfilerApp(ThemedApp[bool]):
         ]
         if follower.timeline.head.settings.get("logged"):
             self._views.append(OutputView(log_path(follower.path)))
+        run = follower.timeline.head
+        if len(run.slide_paths) > 1 or run.watched or run.share or run.sample or run.resume:
+            self._views.append(SlidesView())
         self._tabs = TabBar([view.TITLE for view in self._views])
         self._header, self._keys = HeaderBar(), KeyBar()
 
@@ -126,13 +131,14 @@ class ProfilerApp(ThemedApp[bool]):
         deadline = time.monotonic() + (
             _LOAD_SECONDS if self._loading and self._drawn else _READ_SECONDS
         )
-        while (more := self._follower.advance()) and time.monotonic() < deadline:
+        while (more := sum(each.advance() for each in self._followers) > 0) and time.monotonic() < deadline:
             pass
         self._loading &= more
         if self._recording and self._recording.error:
             self.exit(False)
         if self._timeline.steady_start is None:
-            self._show_lane(self._timeline.running_lanes[0])
+            begun = (lane for lane in self._lanes() if lane.steady_start is not None)
+            self._show_lane(next(begun, self._timeline))
         now = self._now()
         self._playhead.advance(now - self._last_tick)
         self._last_tick = now
@@ -142,9 +148,8 @@ class ProfilerApp(ThemedApp[bool]):
         timeline, head = self._timeline, self._playhead
         state = (head.axis, head.following, head.playing, head.speed, self._loading)
         wanted = (
-            timeline.revision,
-            timeline.lane,
-            timeline.status,
+            [(each.timeline.revision, each.timeline.status) for each in self._followers],
+            timeline,
             head.at,
             self._palette,
             self._tabs.current,
@@ -157,8 +162,9 @@ class ProfilerApp(ThemedApp[bool]):
             Snapshot(timeline, head.at),
             head.recent_axis,
             *state,
-            self._follower.saved_summary,
+            self._followers[0].saved_summary if len(self._followers) == 1 else None,
             self.palette,
+            [each.timeline for each in self._followers],
         )
         for widget in (self._header, self._tabs, self._views[self._tabs.current], self._keys):
             widget.show(frame)
@@ -185,9 +191,20 @@ class ProfilerApp(ThemedApp[bool]):
         self.action_show_view((self._tabs.current + direction) % len(self._views))
 
     def action_next_lane(self) -> None:
-        lanes = self._timeline.running_lanes
-        self._show_lane(next((lane for lane in lanes if lane.lane > self._timeline.lane), lanes[0]))
+        lanes = self._lanes()
+        now = lanes.index(self._timeline) if self._timeline in lanes else -1
+        self._show_lane(lanes[(now + 1) % len(lanes)])
         self._draw()
+
+    def action_go_to(self, rank: int | None, lane: int, time: int) -> None:
+        for root in (each.timeline for each in self._followers):
+            if rank == (root.head.share.rank if root.head.share else None):
+                self._show_lane(root.lanes[lane])
+        self._playhead.seek(time)
+        self.action_show_view(0)
+
+    def _lanes(self) -> list[Timeline]:
+        return [lane for each in self._followers for lane in each.timeline.running_lanes]
 
     def _show_lane(self, lane: Timeline) -> None:
         self._timeline = self._playhead.timeline = lane
@@ -257,7 +274,7 @@ class ProfilerApp(ThemedApp[bool]):
             self.exit(choice == "stop")
 
 
-def view(follower: Follower, theme: str | None, recording: Recording | None = None) -> bool:
+def view(followers: Sequence[Follower], theme: str | None, recording: Recording | None = None) -> bool:
     """Show a session until the user quits. Returns whether they asked to stop the recording."""
     gc.freeze()  # The libraries' objects never become garbage, and scanning them is not free.
-    return bool(ProfilerApp(follower, theme, recording).run())
+    return bool(ProfilerApp(followers, theme, recording).run())

@@ -1,5 +1,6 @@
 """All that one redraw may look at."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from wsiprof.analysis.snapshot import Snapshot
 from wsiprof.analysis.summary import Summary
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.themes import Palette
+from wsiprof.units import SECOND
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Frame:
     """`palette` is None under NO_COLOR. `loading` means that the file is not all read yet.
 
     Until it is, a finished session's `saved_summary` stands in for the snapshot.
+    `sessions` has the first lane of each session that is open, which is one but for a job's ranks.
     """
 
     snapshot: Snapshot
@@ -27,6 +30,7 @@ class Frame:
     loading: bool
     saved_summary: Summary | None
     palette: Palette | None
+    sessions: Sequence[Timeline]
 
     @property
     def timeline(self) -> Timeline:
@@ -34,7 +38,13 @@ class Frame:
 
     @property
     def scope(self) -> str:
+        if self.snapshot.is_merged and (window := self.snapshot.window):
+            return f"{(window.end - window.start) / SECOND:.0f} s, rolled up"
         return "whole run" if self.snapshot.is_final else "last 10 s"
+
+    @property
+    def lanes(self) -> list[Timeline]:
+        return [lane for session in self.sessions for lane in session.running_lanes]
 
     def edges(self, columns: int, axis: tuple[int, int] | None = None) -> Floats:
         """The times that divide the axis into chart columns."""

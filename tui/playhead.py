@@ -29,7 +29,9 @@ class Playhead:
 
     @property
     def at(self) -> int:
-        return self.timeline.now if self._position is None else self._position
+        # Another rank's run may be shorter than the one in which the position was chosen.
+        now = self.timeline.now
+        return now if self._position is None else min(now, self._position)
 
     @property
     def axis(self) -> tuple[int, int]:

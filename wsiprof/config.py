@@ -11,6 +11,7 @@ from wsiprof.units import parse_size
 DEFAULT_MPP = 0.5
 MAX_TILE_SIZE = 8192
 MAX_WORKERS = 512
+DEVICES = r"all|(cpu|cuda(:\d+)?)(,(cpu|cuda(:\d+)?)){0,63}"
 
 Precision = Literal["fp32", "fp16", "bf16"]
 ReaderChoice = Literal["auto", "blocks", "openslide"]
@@ -55,7 +56,7 @@ class Settings:
     weights
         pretrained, random or a file. Default: auto, which is pretrained if possible, else random.
     device
-        cpu, cuda or cuda:N. Default: the first GPU, if there is one.
+        cpu, cuda or cuda:N; several, as in cuda:0,cuda:1; or all. Default: the first GPU, if any.
     precision
         Default: fp16 on a GPU, fp32 on a CPU.
     batch_size
@@ -92,7 +93,17 @@ class Settings:
     embeddings
         Write each slide's features and coordinates to an .h5 file in this folder.
     force
-        Replace an existing session or embeddings.
+        Replace an existing session, and without --resume also embeddings.
+    resume
+        Skip the slides whose embeddings are finished, if those have the same settings.
+    sample
+        Time a few tiles of this many slides, and project the whole cohort's cost. --max-tiles then
+        counts for each slide.
+    share
+        This process's part of the slides, as RANK/COUNT from 0/COUNT, or off. Default: auto, which
+        follows torchrun, srun or a Slurm job array.
+    keep_detail
+        Never roll up the quiet stretches of a long run. The session then grows without limit.
     """
 
     slide: tuple[str, ...] = ()
@@ -127,6 +138,10 @@ class Settings:
     manifest: str | None = None
     coords: str | None = None
     mask: str | None = None
+    resume: bool = False
+    sample: int | None = None
+    share: str = "auto"
+    keep_detail: bool = False
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -178,7 +193,7 @@ class Settings:
                 self.decode == "gpu" and self.wants_openslide
             ),
             "--decode gpu needs a GPU; drop it or --device cpu": (
-                self.decode == "gpu" and self.device == "cpu"
+                self.decode == "gpu" and "cpu" in (self.device or "")
             ),
             "--decode gpu needs from 1 to 8 decoding threads; change or drop --workers": (
                 self.decode == "gpu" and self.workers is not None and not 1 <= self.workers <= 8
@@ -191,8 +206,17 @@ class Settings:
             "--loop would embed each tile many times; drop it or --embeddings": (
                 self.loop and self.embeddings is not None
             ),
-            f"unknown device {self.device!r}; use cpu, cuda or cuda:N": (
-                not re.fullmatch(r"cpu|cuda(:\d+)?", self.device or "cpu")
+            "--resume skips slides whose embeddings are saved; add --embeddings DIR": (
+                self.resume and self.embeddings is None
+            ),
+            "--sample runs only a few tiles of each slide; drop it, or --embeddings and --loop": (
+                self.sample is not None and (self.embeddings is not None or self.loop)
+            ),
+            f"--share must be auto, off or RANK/COUNT, as in 0/4, not {self.share!r}": (
+                not re.fullmatch(r"auto|off|[0-9]{1,6}/[0-9]{1,6}", self.share)
+            ),
+            f"unknown device {self.device!r}; use cpu, cuda, cuda:N, a list of them, or all": (
+                not re.fullmatch(DEVICES, self.device or "cpu")
             ),
         }
         for message, holds in conflicts.items():
@@ -208,6 +232,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "slide_mpp": (0.001, 1000),
     "min_tissue": (0, 1),
     "max_tiles": (1, math.inf),
+    "sample": (1, math.inf),
     "duration": (0.001, math.inf),
     "batch_size": (1, 65536),
     "workers": (0, MAX_WORKERS),

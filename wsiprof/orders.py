@@ -1,12 +1,31 @@
-"""What `bench` and `tune` ask of their engine, and what it answers besides its events."""
+"""What an engine is asked to do, and what that of `bench` and `tune` answers besides events."""
 
 from typing import Literal
 
 import msgspec
 
 from wsiprof.config import Settings
+from wsiprof.events.facts import Resume, Share
+from wsiprof.slide_files import SlideEntry
 
 RungName = Literal["model-only", "cached", "wsi", "read-only"]
+
+
+class Assignment(msgspec.Struct, frozen=True, kw_only=True):
+    """One lane's part in a recording. All the lanes count off `slides` in the file `queue_fd`."""
+
+    settings: Settings
+    slides: list[SlideEntry]
+    lane: int = 0
+    lanes: int = 1
+    queue_fd: int | None = None
+    share: Share | None = None
+    resume: Resume | None = None
+
+    @property
+    def sharing(self) -> int:
+        """How many engines use the same cores."""
+        return self.lanes * (self.share.sharing if self.share else 1)
 
 
 class Order(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,58 +1,31 @@
 """A session file, opened. Reports, the TUI and users' scripts all come in through here."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from wsiprof.analysis.packing import as_events
+from wsiprof.analysis.ranks import RankResult, merge_ranks
+from wsiprof.analysis.stages import stage_sketches
 from wsiprof.analysis.summary import Summary, summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.events import Event, Notice
+from wsiprof.errors import InputError
+from wsiprof.events import Event, Notice, PackedRows
+from wsiprof.events.facts import Run, Share
+from wsiprof.store.layout import common_path, rank_paths
 from wsiprof.store.reader import SessionReader
 
 
-class Follower:
-    """Keeps a timeline up with a file. Live viewing and replay differ only in when they call it."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._reader = SessionReader(path)
-        self.path = self._reader.path
-        self.timeline = Timeline(self._reader.head.run)
-        self._damage_told = 0
-        self._cut_short = self._reader.head.summary is not None and not self._reader.whole
-
-    @cached_property
-    def saved_summary(self) -> Summary | None:
-        """The summary in a finished session's head, if it still holds."""
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert(_valid_cache(self._reader), Summary)
-        return None
-
-    def advance(self) -> bool:
-        """Fold in one more chunk of the file. Returns False when there was nothing new."""
-        events = self._reader.read()
-        for event in events:
-            self.timeline.add(event)
-        self.timeline.recording = self._reader.recording
-        if damaged := self._reader.damaged_lines - self._damage_told:
-            self._damage_told += damaged
-            message = f"{damaged:,} damaged lines of the session file were skipped"
-            self.timeline.add(Notice(t=self.timeline.now, message=message))
-        if not events and self._cut_short:
-            self._cut_short = False
-            message = "the session file is cut short, so the end of the run is missing"
-            self.timeline.add(Notice(t=self.timeline.now, message=message))
-        return bool(events)
-
-    def catch_up(self) -> Timeline:
-        while self.advance():
-            pass
-        return self.timeline
+from wsiprof.following import Follower as Follower
+from wsiprof.following import valid_cache
 
 
 class Session:
@@ -61,7 +34,10 @@ class Session:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         reader = SessionReader(path)
-        self._head, self._cache = reader.head, _valid_cache(reader)
+        self._head, self._cache = reader.head, valid_cache(reader)
+        self.share: Share | None = reader.head.run.share
+        self.started_at = reader.head.run.started_at
+        self.parts = [self]
 
     @cached_property
     def _timeline(self) -> Timeline:
@@ -75,20 +51,109 @@ class Session:
     @cached_property
     def run(self) -> dict[str, Any]:
         """The settings, machine, model, slides and fingerprints."""
-        return _plain(self._head.run if self._cache else self._timeline.run)
+        return _plain(self.typed_run)
 
     def events(self) -> Iterator[Event]:
-        """The raw readings, as the classes in `wsiprof.events`."""
-        return SessionReader(self.path).read_all()
+        """The raw readings, as the classes in `wsiprof.events`.
+
+        Those from before a long run's last roll-up come kind by kind, and may be merged.
+        """
+        for event in SessionReader(self.path).read_all():
+            if isinstance(event, PackedRows):
+                with suppress(ValueError):
+                    yield from as_events(event)
+            else:
+                yield event
+
+    def as_rank(self) -> RankResult:
+        try:
+            started_s = datetime.fromisoformat(self.started_at).timestamp()
+        except ValueError:
+            raise InputError(f"{self.path} has a damaged start time") from None
+        share, stages = self._head.run.share, self._head.stages if self._cache else None
+        assert share is not None
+        return RankResult(
+            share=share,
+            run=self.typed_run,
+            started_s=started_s,
+            summary=self.typed_summary,
+            stages=stages or stage_sketches(self._timeline.running_lanes),
+        )
+
+    @property
+    def typed_summary(self) -> Summary:
+        try:
+            return msgspec.convert(self.summary, Summary)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self.path} has a damaged summary: {error}") from None
+
+    @property
+    def typed_run(self) -> Run:
+        return self._head.run if self._cache else self._timeline.run
+
+
+class Job(Session):
+    """The sessions of one job's ranks, as one. `run` is the first's, with all their slides."""
+
+    def __init__(self, ranks: list[Session]) -> None:
+        self.path = common_path(ranks[0].path)
+        by_rank = {rank.share.rank: rank for rank in ranks if rank.share}
+        self.parts = [by_rank[number] for number in sorted(by_rank)]
+        self.share = None
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return _plain(merge_ranks([rank.as_rank() for rank in self.parts]))
+
+    @property
+    def typed_run(self) -> Run:
+        runs = [rank.typed_run for rank in self.parts]
+        return msgspec.structs.replace(
+            next((run for run in runs if run.engine), runs[0]),
+            slide_paths=[path for run in runs for path in run.slide_paths],
+            slides=[slide for run in runs for slide in run.slides],
+            listed=[slide for run in runs for slide in run.listed],
+        )
+
+    def events(self) -> Iterator[Event]:
+        """Rank after rank, each on its own clock."""
+        return (event for rank in self.parts for event in rank.events())
 
 
 def load(path: str | os.PathLike[str]) -> Session:
-    """Open a session. Raises `InputError` if the file is not one."""
-    return Session(path)
+    """Open a session, or those of all the ranks that were given this --out.
+
+    Raises `InputError` if the file is not one.
+    """
+    if os.path.lexists(path) or not (paths := rank_paths(Path(path))):
+        return Session(path)
+    jobs = _by_job([Session(each) for each in paths])
+    # A smaller job that was given the same name replaces only some of an earlier one's files.
+    ranks = max(jobs, key=lambda ranks: max(rank.started_at for rank in ranks))
+    return Job(ranks) if ranks[0].share else ranks[0]
 
 
-def _valid_cache(reader: SessionReader) -> dict[str, Any] | None:
-    return reader.head.summary if reader.whole and reader.head.rules == RULES_VERSION else None
+def merge_jobs(sessions: Sequence[Session]) -> list[Session]:
+    """The ranks of each job as one, in the place of the first of them."""
+    return [
+        group[0] if len(group) == 1 else Job([rank for part in group for rank in part.parts])
+        for group in _by_job(sessions)
+    ]
+
+
+def _by_job(sessions: Sequence[Session]) -> list[list[Session]]:
+    """A rank that was run again has another job number, so only the cohort and its division count.
+
+    Where that puts one rank in a job twice, the files' names must agree too.
+    """
+    groups: dict[object, list[Session]] = defaultdict(list)
+    shares = [[part.share for part in session.parts if part.share] for session in sessions]
+    seen = Counter((s.cohort_sha256, s.count, s.rank) for each in shares for s in each)
+    repeated = {key[:2] for key, count in seen.items() if count > 1}
+    for position, (session, each) in enumerate(zip(sessions, shares, strict=True)):
+        job = (each[0].cohort_sha256, each[0].count) if each else position
+        groups[job, job in repeated and common_path(session.path)].append(session)
+    return list(groups.values())
 
 
 def _plain(value: object) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from wsiprof.errors import InputError
 NA = "n/a"
 MS = 1_000_000
 SECOND = 1_000_000_000
+HOUR_SECONDS = 3600
 MIB = 1 << 20
 GIB = 1 << 30
 

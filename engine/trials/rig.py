@@ -22,11 +22,13 @@ from wsiprof.engine.prepare import PreparedSlide, prepare_slide
 from wsiprof.engine.ring import Ring, batch_bytes
 from wsiprof.engine.runner import Features, Runner
 from wsiprof.engine.scale import choose_scale
+from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.engine.slides import read_header
 from wsiprof.engine.trials.decoding import time_decoding
 from wsiprof.engine.trials.stand_ins import HeldBatches, KeptFeatures, Planned
 from wsiprof.errors import InputError, RunError
 from wsiprof.orders import Order, Outcome
+from wsiprof.slide_files import SlideEntry
 from wsiprof.units import SECOND, plural, size
 
 #: Relative and absolute alike. Half precision gets about ten of its own rounding steps.
@@ -107,7 +109,9 @@ class Rig:
             batches = HeldBatches(self._held[order.rung])
         runner.keeps_features = runner.gives_features and order.seconds is None
         kept = KeptFeatures() if runner.keeps_features else None
-        feed = SlideFeed([order.path], self._request, Planned(slide), clock, self._emit)
+        feed = SlideFeed(
+            SlideQueue(_listed(slide)), self._request, Planned(slide), clock, self._emit
+        )
         feed.first()
         loop = Loop(feed, batches, runner, kept, clock, self._emit)
         # The time counts from the first batch, which bad settings may take a minute to bring.
@@ -187,7 +191,8 @@ class Rig:
             return Outcome(features=features.ravel()[:_RETURNED_VALUES].tobytes())
         if order.features == "save" and (folder := order.settings.embeddings):
             Path(folder).mkdir(parents=True, exist_ok=True)
-            with closing(EmbeddingWriter(folder, self._engine, self._clock, self._emit)) as writer:
+            saving = order.settings, _listed(self._slide), self._engine, self._clock, self._emit
+            with closing(EmbeddingWriter(*saving)) as writer:
                 writer.add(np.arange(len(features)), features)
                 writer.finish(self._slide)
         reference = self._reference = features if self._reference is None else self._reference
@@ -200,3 +205,7 @@ class Rig:
             tolerance=tolerance,
             sha256=hashlib.sha256(reference.astype("<f4").tobytes()).hexdigest(),
         )
+
+
+def _listed(slide: PreparedSlide) -> list[SlideEntry]:
+    return [SlideEntry(slide.facts.path, slide.facts.id)]

@@ -3,7 +3,7 @@
 from wsiprof.tui.screens.dialog import Dialog
 
 _KEYS = (
-    ("1-8 tab, l", "Switch view; or lane, where there are several loops."),
+    ("1-9 tab, l", "Switch view; or lane or rank, where there are several."),
     ("space", "Pause or play. At the end of a run, play it from the start."),
     ("← →", "Step back or forward. With shift, or pgup and pgdn, go ten times as far."),
     ("home, end", "Go to the start, or back to now."),
@@ -52,6 +52,8 @@ _METRICS = (
     ("throttling", "Why the GPU's clock is held down; a power cap is normal at full load."),
     ("CPU, RSS", "Cores and memory used by the engine and all its workers."),
     ("page faults", "Pages of memory mapped each second; major ones had to come from storage."),
+    ("outlier", "In Slides, marked !: a slide that runs at under half the median slide's rate."),
+    ("rolled up", "In a long run, quiet stretches keep their sums but not each batch."),
     ("n/a", "Not measured. The Alerts view gives the reason under limits."),
 )
 

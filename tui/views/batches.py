@@ -6,7 +6,8 @@ import numpy as np
 from textual.binding import BindingType
 
 from wsiprof.analysis.series import Floats, known
-from wsiprof.analysis.window import describe, stage_durations
+from wsiprof.analysis.sketches import bin_values, describe, describe_sketch
+from wsiprof.analysis.stages import stage_durations, stage_sketches
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View, visible_rows
@@ -92,10 +93,11 @@ class BatchesView(View):
     def _draw_table(self, canvas: Canvas, frame: Frame) -> int | None:
         """Returns the selected batch's row in the timeline."""
         batches = frame.timeline.batches
-        rows = batches.between(*frame.axis)
-        inside = canvas.panel(
-            "Slowest batches, ms", f"of {plural(rows.stop - rows.start, 'batch')} in view"
-        )
+        span = batches.between(*frame.axis)
+        rows = span.start + np.flatnonzero(np.isnan(batches["merged"][span]))
+        merged = batches.count(span) - len(rows)
+        note = f"of {plural(len(rows), 'batch')} in view" + f", and {merged:,} rolled up" * bool(merged)
+        inside = canvas.panel("Slowest batches, ms", note)
         canvas.footnote(
             [
                 ("s", ACCENT),
@@ -114,7 +116,8 @@ class BatchesView(View):
         self._ends = [int(end) for end in batches["t"][rows][order]]
         self._selected = max(0, min(self._selected, len(order) - 1))
         if not len(order):
-            inside.centre("No batch has ended in this span of time.")
+            why = "was kept apart from the others" if merged else "has ended"
+            inside.centre(f"No batch {why} in this span of time.")
             return None
 
         pitch = 8 if inside.width >= 84 else 7
@@ -130,7 +133,7 @@ class BatchesView(View):
             visible_rows(self._selected, len(order), inside.height - 1), start=1
         ):
             line, within = inside.area(0, y, None, 1), int(order[position])
-            row = rows.start + within
+            row = rows[within]
             ink = Ink("accent", reverse=True) if position == self._selected else PLAIN
             line.fill(ink)
             line.on_click(f"select({position})")
@@ -145,24 +148,33 @@ class BatchesView(View):
                 max(len(frame.timeline.head.slide_paths), len(frame.timeline.slides)) > 1
             )
             line.text(ends[-1] + 3, 0, place + slide, ink)
-        return int(rows.start + order[self._selected])
+        return int(rows[order[self._selected]])
 
 
 def _draw_histograms(canvas: Canvas, frame: Frame, pitch: int) -> None:
-    inside = canvas.panel("Latency")
+    timeline = frame.timeline
+    durations, weights = stage_durations(timeline, *frame.axis), {}
+    described = {stage: describe(durations[stage]) for stage in _HISTOGRAMS}
+    title = "Latency"
+    if timeline.bucket_ns and timeline.is_whole(*frame.axis):
+        for stage, sketch in stage_sketches([timeline]).items():
+            durations[stage], weights[stage] = bin_values(sketch), sketch.counts
+            described[stage] = describe_sketch(sketch)
+    elif timeline.is_merged(*frame.axis):
+        title += ", but for what is rolled up"
+    inside = canvas.panel(title)
     canvas.right(canvas.width - 1, 0, " ms:  p50    p95    max ", MUTED)
-    durations = stage_durations(frame.timeline, *frame.axis)
     left, width = 12, max(1, inside.width - 12 - 21)
     longest = max(float(durations[stage].max(initial=1)) for stage in _HISTOGRAMS)
     decades = min(len(_DECADES) - 1, int(np.log10(longest)) + 1 - _LEAST_EXPONENT)
     for position, (stage, (label, colour)) in enumerate(_HISTOGRAMS.items()):
-        row, stats = inside.area(0, position * pitch, None, pitch), describe(durations[stage])
+        row, stats = inside.area(0, position * pitch, None, pitch), described[stage]
         row.text(0, pitch - 1, label, PLAIN if stats else MUTED)
         if stats is None:
             row.right(row.width - 14, pitch - 1, NA, MUTED)
             continue
         # Square roots keep a handful of slow batches visible beside thousands of usual ones.
-        heights = np.sqrt(_log_counts(durations[stage], width, decades))
+        heights = np.sqrt(_log_counts(durations[stage], weights.get(stage), width, decades))
         heights = np.where(heights > 0, np.maximum(heights / heights.max(), 1 / (8 * pitch)), 0)
         charts.area_chart(row.area(left, 0, width), heights, 1, Ink(colour))
         for end, value in ((14, stats.p50_ms), (7, stats.p95_ms), (0, stats.max_ms)):
@@ -172,6 +184,6 @@ def _draw_histograms(canvas: Canvas, frame: Frame, pitch: int) -> None:
         canvas.text(x, canvas.height - 1, name, MUTED)
 
 
-def _log_counts(milliseconds: Floats, bins: int, decades: int) -> Floats:
+def _log_counts(milliseconds: Floats, weights: list[int] | None, bins: int, decades: int) -> Floats:
     places = (np.log10(np.maximum(milliseconds, 1e-9)) - _LEAST_EXPONENT) / decades * bins
-    return np.bincount(np.clip(places, 0, bins - 1).astype(int), minlength=bins).astype(np.float64)
+    return np.bincount(np.clip(places, 0, bins - 1).astype(int), weights, bins).astype(np.float64)

@@ -56,6 +56,8 @@ def _slide_name(frame: Frame) -> str:
     if frame.timeline.head.watched:
         script = (Path(str(word)).name for word in frame.timeline.head.settings.get("command", ()))
         return Path(opened.facts.path).name if opened else shorten(" ".join(script), 30)
+    if not paths:
+        return "no slide to do"
     number = opened.slide if opened else 0
     name = Path(paths[number]).name
     return name if len(paths) == 1 else f"{number + 1}/{len(paths)} {name}"
@@ -64,9 +66,10 @@ def _slide_name(frame: Frame) -> str:
 def _details(frame: Frame) -> list[str]:
     """The most telling first, since the last are dropped on a narrow screen."""
     timeline, opened = frame.timeline, frame.snapshot.slide
-    engine, lanes = timeline.engine, timeline.running_lanes
+    engine, lanes, share = timeline.engine, timeline.running_lanes, timeline.head.share
     model = str(engine.model if engine else timeline.head.settings.get("model", UNSEEN))
-    details = [f"lane {timeline.lane} of {len(lanes)}"] * (len(lanes) > 1)
+    details = [f"rank {share.rank} of {share.count}"] if share else []
+    details += [f"lane {timeline.lane} of {len(lanes)}"] * (len(lanes) > 1)
     details += {"none": ["no model"], UNSEEN: []}.get(model, [model])
     if engine:
         details += [f"b{engine.batch_size} " * bool(engine.batch_size) + f"w{engine.workers}"]
@@ -131,8 +134,8 @@ class TabBar(Drawn):
         last = track.width - 1
         head = round(at / length * last)
         track.runs(0, 0, [("━" * head, Ink("accent")), ("─" * (track.width - head), BORDER)])
-        for stall in frame.timeline.detector.stalls:
-            track.text(round(stall.start / length * last), 0, "!", Ink("bad", bold=True))
+        for x in {round(stall.start / length * last) for stall in frame.timeline.detector.stalls}:
+            track.text(x, 0, "!", Ink("bad", bold=True))
         track.text(head, 0, "●", Ink("accent"))
         track.on_click(lambda x: f"app.seek({x * length // last})")
 
@@ -150,7 +153,7 @@ class KeyBar(Drawn):
             ("?", "help", "help"),
             ("space", "pause" if moving else "play", "toggle_play"),
             *([] if frame.following else [("end", "now", "follow")]),
-            *([("l", "lane", "next_lane")] * (len(frame.timeline.running_lanes) > 1)),
+            *([("l", "lane", "next_lane")] * (len(frame.lanes) > 1)),
             ("e", "evidence", "evidence"),
             ("←→", "step", "step(-0.05)"),
             ("+-", "zoom", "zoom(1)"),

@@ -108,7 +108,8 @@ def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
     middles = (edges[:-1] + edges[1:]) / 2
     taken = np.searchsorted(batches["t"][rows], middles)
     # While the loop waits, and past its last batch, nothing is ready for it.
-    waits_until = np.append(batches["start"][rows] + batches["loader_wait_ns"][rows], np.inf)
+    waits = batches["loader_wait_ns"][rows] * np.isnan(batches["merged"][rows])
+    waits_until = np.append(batches["start"][rows] + waits, np.inf)
     depths = np.where(middles < waits_until[taken], 0, np.append(batches["ready"][rows], 0)[taken])
     return np.where(np.isnan(lengths), np.nan, depths)
 
@@ -117,7 +118,7 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
     """Nanoseconds by state, worker and column; and the tiles that each worker finished."""
     jobs = frame.timeline.jobs
     # Jobs are filed by their end, and one that ends a little later may have begun in view.
-    rows = jobs.between(edges[0], edges[-1] + _LONGEST_JOB)
+    rows = jobs.between(edges[0], edges[-1] + max(_LONGEST_JOB, frame.timeline.bucket_ns))
     whose = jobs["worker"][rows].astype(np.int16)
     wanted = np.flatnonzero((whose >= workers.start) & (whose < workers.stop))
     order = rows.start + wanted[np.argsort(whose[wanted], kind="stable")]
@@ -126,6 +127,12 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
     queued = np.clip(np.nan_to_num(jobs["run_queue_ns"][order]), 0, lengths)
     storage = np.clip(np.nan_to_num(jobs["storage_ns"][order]), 0, lengths - queued)
     decode = np.minimum(jobs["cpu_ns"][order], lengths - queued - storage)
+
+    if bucket := frame.timeline.bucket_ns:
+        # Merged jobs are spread from the worker's previous row, since they had gaps between them.
+        before = np.where(np.diff(jobs["worker"][order], prepend=-1), 0, np.roll(ends, 1))
+        earliest = np.minimum(starts, np.maximum(before, (ends - 1) // bucket * bucket))
+        starts = np.where(jobs["merged"][order] > 1, earliest, starts)
 
     # With the lanes laid end to end in time, one pass serves every worker.
     apart = 2 * (frame.timeline.now + 1.0)

@@ -66,7 +66,10 @@ def draw_slide(
         canvas.centre(f"The slide appears once {event}.")
         return Legend()
     if opened.map is None:
-        draw_parts_read(canvas, frame, opened)
+        if frame.timeline.head.watched:
+            draw_parts_read(canvas, frame, opened)
+        else:
+            canvas.centre("A long run keeps the maps of its first, latest and slowest slides only.")
         return Legend()
     scale = min(canvas.width / opened.map.width, 2 * canvas.height / opened.map.height)
     width = max(1, round(opened.map.width * scale))
@@ -135,11 +138,14 @@ def _dimmed(pixels: Floats, palette: Palette) -> Floats:
 def _last_batch(frame: Frame, opened: SlideOpened) -> int:
     """A slide's batches run in order, so the last one done says which are."""
     batches, done = frame.timeline.batches, frame.snapshot.batches_done
-    if not done or batches["slide"][done - 1] != opened.slide:
+    planned, tally = opened.facts.batches or 0, frame.timeline.tallies.by_slide.get(opened.slide)
+    is_current = done and batches["slide"][done - 1] == opened.slide
+    # A looped run stops in the middle of a pass.
+    over = frame.snapshot.is_final or not is_current
+    if over and tally and tally.batches >= planned and tally.end <= frame.snapshot.at:
+        return planned
+    if not is_current:
         return -1
-    planned = opened.facts.batches or 0
-    if frame.snapshot.is_final and (batches["slide"][:done] == opened.slide).sum() >= planned:
-        return planned  # A looped run stops in the middle of a pass.
     return int(batches["index"][done - 1])
 
 

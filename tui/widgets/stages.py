@@ -1,7 +1,8 @@
 """Each stage's mean and p95: for the loop, and for the workers that overlap it."""
 
 from wsiprof.analysis.series import ratio
-from wsiprof.analysis.window import StageStats, pressure_some
+from wsiprof.analysis.sketches import StageStats
+from wsiprof.analysis.window import pressure_some
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame

@@ -1,6 +1,9 @@
 """Stalls as they are shown: with a cause, a message, the evidence and the stacks."""
 
 from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
 
 from wsiprof.analysis.causes.remedies import PLAIN_ADVICE
 from wsiprof.analysis.stalls import Stall
@@ -41,12 +44,21 @@ def explain(timeline: Timeline, stall: Stall, at: int) -> Alert:
     # A stall's last readings can arrive a little after its end.
     settled = not is_open and timeline.now > end + RECENT_NS
     verdict = timeline.stall_verdicts.get(stall) if settled else None
+    if isinstance(verdict, dict):  # As a roll-up kept it.
+        verdict = timeline.stall_verdicts[stall] = _parse(verdict)
     if verdict is None:
         verdict = _judge_stall(timeline, stall, end)
         if settled:
             timeline.stall_verdicts[stall] = verdict
     dumps = timeline.dumps_between(stall.start, end)
     return Alert(stall.start, end, is_open, stall.symptom, verdict, dumps)
+
+
+def _parse(verdict: dict[str, Any]) -> Verdict | None:
+    try:
+        return msgspec.convert(verdict, Verdict)
+    except msgspec.ValidationError:
+        return None
 
 
 def _judge_stall(timeline: Timeline, stall: Stall, end: int) -> Verdict:

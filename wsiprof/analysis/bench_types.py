@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from wsiprof.analysis.window import StageStats
+from wsiprof.analysis.sketches import StageStats
 from wsiprof.events import Ending
 from wsiprof.events.facts import Engine, Run, Slide
 

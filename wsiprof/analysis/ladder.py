@@ -9,10 +9,10 @@ import numpy as np
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.bench_types import GpuReadings, Pass, Rung
 from wsiprof.analysis.series import ratio, total
+from wsiprof.analysis.sketches import describe
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.verdict import suggestions
-from wsiprof.analysis.window import describe
 from wsiprof.units import MS, SECOND, number, percent
 
 # The kernel counts other processes' time in ticks, so less than this may be rounding.

@@ -1,86 +1,117 @@
-"""One summary for a run of several loops, such as torchrun's ranks."""
+"""One summary for several loops: the lanes of one session, or the ranks of one job."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median
 
-import numpy as np
-
-from wsiprof.analysis.series import Floats
+from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.summary_types import LaneSummary, Summary
-from wsiprof.analysis.window import describe
+from wsiprof.events.facts import Engine
 
-_SUMMED = ("tiles", "timed_batches", "tiles_per_second")
 _AVERAGED = (
     *("gpu_busy_fraction", "loader_wait_fraction", "data_pipeline_fraction"),
     *("forward_fraction", "read_amplification"),
 )
 
 
-def merge(lanes: dict[int, Summary], durations: list[dict[str, Floats]], slides: int) -> Summary:
-    """Counts and rates add up, shares are averaged, and the slowest lane gives the verdict."""
-    each = list(lanes.values())
-    slowest = min(lanes, key=lambda lane: lanes[lane].tiles_per_second or 0)
+def merge(parts: dict[int, Summary], noun: str, rate: float | None) -> Summary:
+    """Tiles add up, shares are weighted by time, and the slowest part gives the verdict.
 
-    def measured(name: str) -> list[float]:
-        return [value for lane in each if (value := getattr(lane, name)) is not None]
+    `rate` is theirs together. What is not named here is the slowest's.
+    """
+    timed = {number: part for number, part in parts.items() if part.tiles_per_second is not None}
+    slowest = min(timed or parts, key=lambda number: parts[number].tiles_per_second or 0)
+    verdict, own_rate = parts[slowest].verdict, parts[slowest].tiles_per_second
 
-    figures = {name: sum(values) for name in _SUMMED if (values := measured(name))}
-    figures |= {name: fmean(values) for name in _AVERAGED if (values := measured(name))}
-    verdict, rate = lanes[slowest].verdict, lanes[slowest].tiles_per_second
-    scale = figures["tiles_per_second"] / rate if rate else 0
+    def mean(values: Iterable[float | None]) -> float | None:
+        pairs = [
+            (value, _loop_seconds(part) or 1e-9)
+            for value, part in zip(values, timed.values(), strict=True)
+            if value is not None
+        ]
+        return fmean(*zip(*pairs, strict=True)) if pairs else None
 
     def for_all(predicted: float | None) -> float | None:
-        return predicted * scale if predicted and scale else None
+        return predicted * rate / own_rate if predicted and rate and own_rate else None
 
-    shares = [lane.loop_fractions for lane in each if lane.loop_fractions]
-    names = dict.fromkeys(name for lane in durations for name in lane)
-    stages = {
-        name: describe(np.concatenate([lane[name] for lane in durations if name in lane]))
-        for name in names
-    }
+    figures = {name: mean(getattr(part, name) for part in timed.values()) for name in _AVERAGED}
     return replace(
-        lanes[slowest],
+        parts[slowest],
         **figures,  # type: ignore[arg-type]
-        slides=slides,
+        tiles=sum(part.tiles for part in parts.values()),
+        timed_batches=sum(part.timed_batches for part in parts.values()),
+        tiles_per_second=rate,
+        labels=list(dict.fromkeys(label for part in parts.values() for label in part.labels)),
         loop_fractions={
-            stage: None if share is None else fmean(lane[stage] or 0 for lane in shares)
-            for stage, share in (shares[0] if shares else {}).items()
+            stage: mean((part.loop_fractions or {}).get(stage) for part in timed.values())
+            for stage in parts[slowest].loop_fractions or {}
         }
         or None,
-        stages=stages,
-        stages_seen=[name for name, stats in stages.items() if stats],
         alerts=sorted(
             (
-                replace(alert, lane=number, message=f"lane {number}: {alert.message}")
-                for number, lane in lanes.items()
-                for alert in lane.alerts
+                replace(alert, message=f"{noun} {number}: {alert.message}", **{noun: number})  # type: ignore[arg-type]
+                for number, part in parts.items()
+                for alert in part.alerts
             ),
             key=lambda alert: alert.start_s,
         ),
         verdict=replace(
             verdict,
-            evidence=[*verdict.evidence, f"That is lane {slowest}, the slowest of {len(lanes)}."],
+            evidence=[*verdict.evidence, f"That is {noun} {slowest}, the slowest of {len(parts)}."],
             predicted_tiles_per_second=for_all(verdict.predicted_tiles_per_second),
             alternatives=[
                 replace(other, predicted_tiles_per_second=for_all(other.predicted_tiles_per_second))
                 for other in verdict.alternatives
             ],
         ),
-        warnings=list({w.kind: w for lane in each for w in lane.warnings}.values()),
+        warnings=list({w.kind: w for part in parts.values() for w in part.warnings}.values()),
         workers=[
-            replace(worker, lane=number)
-            for number, lane in lanes.items()
-            for worker in lane.workers
-        ],
-        lanes=[
-            LaneSummary(
-                lane=number,
-                tiles=lane.tiles,
-                tiles_per_second=lane.tiles_per_second,
-                gpu_busy_fraction=lane.gpu_busy_fraction,
-                loader_wait_fraction=lane.loader_wait_fraction,
-                cause=lane.verdict.cause,
-            )
-            for number, lane in lanes.items()
+            replace(worker, **{noun: number})
+            for number, part in parts.items()
+            for worker in part.workers
         ],
     )
+
+
+def _loop_seconds(part: Summary) -> float:
+    return part.loop_span_s[1] - part.loop_span_s[0] if part.loop_span_s else 0
+
+
+def covered_seconds(spans: Iterable[tuple[float, float]]) -> float:
+    """The time in which at least one of them was going on."""
+    seconds, reached = 0.0, float("-inf")
+    for start, end in sorted(spans):
+        seconds += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return seconds
+
+
+def describe_lane(number: int, summary: Summary, engine: Engine | None, slides: int) -> LaneSummary:
+    return LaneSummary(
+        lane=number,
+        tiles=summary.tiles,
+        tiles_per_second=summary.tiles_per_second,
+        gpu_busy_fraction=summary.gpu_busy_fraction,
+        loader_wait_fraction=summary.loader_wait_fraction,
+        cause=summary.verdict.cause,
+        device=engine.device if engine else None,
+        slides=slides,
+        loop_seconds=_loop_seconds(summary) or None,
+    )
+
+
+def mark_stragglers(lanes: Sequence[LaneSummary]) -> list[LaneSummary]:
+    """A lane straggles if it is slower than the others, or has to work long after them."""
+    marked = []
+    for lane in lanes:
+        others = [other for other in lanes if other is not lane and other.tiles_per_second]
+        rate, seconds, why = lane.tiles_per_second, lane.loop_seconds or 0, None
+        if others and rate is not None and seconds >= limit.STRAGGLER_SECONDS:
+            usual = median(other.tiles_per_second or 0 for other in others)
+            longest = max(other.loop_seconds or 0 for other in others)
+            if rate < limit.STRAGGLER_SHARE * usual:
+                why = f"runs at {rate / usual:.0%} of the others' rate"
+            elif longest < min(limit.STRAGGLER_SHARE * seconds, seconds - limit.STRAGGLER_SECONDS):
+                why = f"works {seconds - longest:,.0f} s longer than any other"
+        marked.append(replace(lane, straggler=why))
+    return marked

@@ -12,6 +12,8 @@ def describe(event: ev.Event) -> str | None:
     match event:
         case ev.Notice() | ev.SlideFailed():
             return event.message
+        case ev.LaneEnded(status="failed"):
+            return f"lane {event.lane} ended: {event.message}"
         case ev.TilesFailed():
             x, y = event.coords[0]
             return f"{plural(len(event.coords), 'tile')} from {x},{y} failed: {event.message}"
@@ -23,6 +25,22 @@ def describe(event: ev.Event) -> str | None:
         case ev.Dropped():
             return f"{plural(event.count, 'event')} dropped while the recorder was not reading"
     return None
+
+
+def opening_lines(run: Run) -> list[str]:
+    """Why a run does other slides, or has other lanes, than its command names."""
+    lines, skipped = [], run.resume.skipped if run.resume else 0
+    if share := run.share:
+        own = len(range(share.rank, share.cohort_slides, share.count))
+        lines.append(
+            f"{share.launcher} makes this rank {share.rank} of {share.count}, which takes"
+            f" {own:,} of {plural(share.cohort_slides, 'slide')}; --share off takes all"
+        )
+    if skipped:
+        lines.append(f"--resume skips {plural(skipped, 'finished slide')}")
+    if len(run.devices) <= str(run.settings.get("device")).count(",") and run.devices:
+        lines.append(f"a lane takes whole slides, so only {', '.join(run.devices)} will work")
+    return lines
 
 
 def command_line(run: Run) -> str:

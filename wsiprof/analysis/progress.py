@@ -1,10 +1,12 @@
 """How far a run has got."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from wsiprof.events import PhaseName
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.events import Dropped, PhaseName, SlideFailed, SlideSkipped
 from wsiprof.events.facts import Run
+from wsiprof.units import SECOND
 
 PHASE_NAMES: dict[PhaseName, str] = {
     "staging": "staging slides",
@@ -27,6 +29,30 @@ class Progress:
     total: int | None
     fraction: float | None
     seconds_left: float | None
+    mean_rate: float | None = None
+
+
+def run_progress(timeline: Timeline, at: int, recent_rate: float | None = None) -> Progress:
+    """Of all the lanes. Slides differ, so a cohort's ETA goes by the rate since the start."""
+    lanes = timeline.lanes.values()
+    planned = [
+        opened.facts.tiles
+        for lane in lanes
+        for opened in lane.slides.values()
+        if opened.t <= at and opened.facts.tiles is not None
+    ]
+    told = [event for event in timeline.messages if event.t <= at]
+    planned += [0 for event in told if isinstance(event, SlideFailed | SlideSkipped)]
+    tiles = sum(event.tiles for event in told if isinstance(event, Dropped))
+    begun = [(lane.batches, done) for lane in lanes if (done := lane.batches.count_until(at))]
+    if not begun:
+        return progress(timeline.head, tiles, planned, 0, None)
+    tiles += sum(int(batches["tiles"][:done].sum()) for batches, done in begun)
+    elapsed = float(at - min(batches["compute_start"][0] for batches, _ in begun)) / SECOND
+    last = max(lane.accounted_until(at) for lane in lanes)
+    mean = tiles * SECOND / max(1, float(last - min(batches["start"][0] for batches, _ in begun)))
+    rate = recent_rate if recent_rate is not None and len(timeline.head.slide_paths) == 1 else mean
+    return replace(progress(timeline.head, tiles, planned, elapsed, rate), mean_rate=mean)
 
 
 def progress(
@@ -37,7 +63,8 @@ def progress(
     total = fraction = left = None
     if planned and not settings.get("loop"):
         total = round(sum(planned) * len(run.slide_paths) / len(planned))
-        total = min(total, settings.get("max_tiles") or total)
+        if not run.sample:
+            total = min(total, settings.get("max_tiles") or total)
         fraction = min(1.0, tiles / total) if total else None
         left = max(0, total - tiles) / rate if rate else None
     if duration := settings.get("duration"):

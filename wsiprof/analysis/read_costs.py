@@ -23,7 +23,8 @@ def job_costs(timeline: Timeline, opened: SlideOpened, grid: NDArray[np.int32], 
     """Milliseconds of reading per tile for a grid of job numbers, and NaN where none has ended."""
     jobs, count = timeline.jobs, int(grid.max()) + 1
     done = jobs.count_until(at)
-    rows = np.flatnonzero((jobs["slide"][:done] == opened.slide) & (jobs["job"][:done] < count))
+    own = (jobs["slide"][:done] == opened.slide) & np.isnan(jobs["merged"][:done])
+    rows = np.flatnonzero(own & (jobs["job"][:done] < count))
     numbers = jobs["job"][rows].astype(int)
     tiles = jobs["tiles"][rows]
     if opened.facts.reader == "blocks":

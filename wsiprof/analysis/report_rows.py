@@ -1,10 +1,12 @@
 """A summary as labelled lines, for the terminal's report and the HTML one."""
 
 from wsiprof.analysis import messages
+from wsiprof.analysis.cohort_rows import lane_name
 from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.summary_types import Cohort, SlideSummary
 from wsiprof.analysis.workload import WorkerTime
 from wsiprof.events.facts import Run
-from wsiprof.units import NA, number, percent, plural, printable, size
+from wsiprof.units import NA, clock, number, percent, plural, printable, size
 
 
 def _worker_time(workers: list[WorkerTime]) -> str:
@@ -43,12 +45,20 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
             model += ", compiled" * engine.compiled
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
+    if summary.ranks:
+        found = summary.ranks.count - len(summary.ranks.missing)
+        rows.append(("Ranks", f"{found} of {summary.ranks.count}, from {summary.ranks.launcher}"))
     for lane in summary.lanes:
         rate = f"{plural(lane.tiles, 'tile')} at {number(lane.tiles_per_second)} tiles/s"
         shares = (
             f"GPU busy {percent(lane.gpu_busy_fraction)}, wait {percent(lane.loader_wait_fraction)}"
         )
-        rows.append((f"Lane {lane.lane}", f"{rate}, {shares}: {lane.cause}"))
+        where = " ".join(filter(None, (lane.host, lane.device)))
+        if not run.watched:
+            rate = f"{where or NA}, {plural(lane.slides or 0, 'slide')}, {rate}"
+        straggler = f"; STRAGGLER: {lane.straggler}" * bool(lane.straggler)
+        name = lane_name(lane.rank, lane.lane).capitalize()
+        rows.append((name, f"{rate}, {shares}: {lane.cause}{straggler}"))
     return rows + [("Note", ", ".join(summary.labels))] * bool(summary.labels)
 
 

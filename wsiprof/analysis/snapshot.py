@@ -7,13 +7,14 @@ from wsiprof import events as ev
 from wsiprof.analysis import messages
 from wsiprof.analysis.alerts import Alert, explain
 from wsiprof.analysis.hazards import hazards
-from wsiprof.analysis.progress import Progress, progress
+from wsiprof.analysis.progress import Progress, run_progress
+from wsiprof.analysis.sketches import StageStats
+from wsiprof.analysis.stages import stage_stats
 from wsiprof.analysis.stalls import Stall
 from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.verdict import Verdict, judge
-from wsiprof.analysis.window import StageStats, Window, describe, measure, stage_durations
-from wsiprof.units import SECOND
+from wsiprof.analysis.window import Window, measure
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,18 @@ class Snapshot:
 
     @cached_property
     def window(self) -> Window | None:
-        end = self.timeline.accounted_until(self.at)
-        return measure(self.timeline, 0 if self.is_final else end - RECENT_NS, end)
+        timeline = self.timeline
+        end = timeline.accounted_until(self.at)
+        start = 0 if self.is_final else end - RECENT_NS
+        if self.is_merged:  # Merged rows cannot be split.
+            bucket = timeline.bucket_ns
+            start, end = start // bucket * bucket, -(-end // bucket) * bucket
+        return measure(timeline, start, end)
+
+    @cached_property
+    def is_merged(self) -> bool:
+        """Whether the playhead is in a stretch that was rolled up."""
+        return not self.is_final and self.timeline.is_merged(self.at - RECENT_NS, self.at - 1)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -44,8 +55,7 @@ class Snapshot:
     @cached_property
     def stages(self) -> dict[str, StageStats | None]:
         start, end = (self.window.start, self.window.end) if self.window else (0, 0)
-        durations = stage_durations(self.timeline, start, end)
-        return {stage: describe(values) for stage, values in durations.items()}
+        return stage_stats(self.timeline, start, end)
 
     @cached_property
     def batches_done(self) -> int:
@@ -62,18 +72,8 @@ class Snapshot:
 
     @cached_property
     def progress(self) -> Progress:
-        batches, done = self.timeline.batches, self.batches_done
-        planned = [
-            slide.facts.tiles
-            for slide in self.timeline.slides.values()
-            if slide.t <= self.at and slide.facts.tiles is not None
-        ]
-        planned += [0 for event in self.told if isinstance(event, ev.SlideFailed)]
-        dropped = sum(event.tiles for event in self.told if isinstance(event, ev.Dropped))
-        elapsed = (self.at - batches["compute_start"][0]) / SECOND if done else 0
         rate = self.window.tiles_per_second if self.window else None
-        tiles = int(batches["tiles"][:done].sum()) + dropped
-        return progress(self.timeline.head, tiles, planned, elapsed, rate)
+        return run_progress(self.timeline, self.at, rate)
 
     @cached_property
     def stalls(self) -> list[Stall]:

@@ -30,11 +30,20 @@ def tiles(timeline: Timeline, edges: Floats) -> Floats:
     return spread(batches["start"][rows], batches["t"][rows], batches["tiles"][rows], edges)
 
 
+def merged_ns(timeline: Timeline, column: str, edges: Floats) -> Floats:
+    """One of the times that are worked out for batches as they are merged."""
+    batches = timeline.batches
+    rows = batches.around(edges[0], edges[-1])
+    amounts = np.nan_to_num(batches[column][rows]) * (batches["merged"][rows] > 1)
+    return spread(batches["start"][rows], batches["t"][rows], amounts, edges)
+
+
 def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
     """The time that the loop spent in each stage."""
     batches = timeline.batches
     rows = batches.around(edges[0], edges[-1])
     ends = batches["t"][rows]
+    merged = batches["merged"][rows] > 1 if timeline.bucket_ns else None
     spent = {}
     for stage in reversed(LOOP_STAGES):
         lengths = batches[f"{stage}_ns"][rows]
@@ -43,8 +52,14 @@ def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
             spent[stage] = np.full(len(edges) - 1, np.nan)
             continue
         lengths = np.where(missing, 0, lengths)
-        spent[stage] = spread(ends - lengths, ends, lengths, edges)
-        ends = ends - lengths
+        starts = ends - lengths
+        if merged is None:
+            spent[stage] = spread(starts, ends, lengths, edges)
+        else:  # The stages of merged batches took turns all through their row.
+            firsts = np.where(merged, batches["start"][rows], starts)
+            lasts = np.where(merged, batches["t"][rows], ends)
+            spent[stage] = spread(firsts, lasts, lengths, edges)
+        ends = starts
 
     waits = timeline.waits
     if len(waits) and not (len(batches) and waits["t"][-1] <= batches["t"][-1]):

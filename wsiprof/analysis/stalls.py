@@ -23,6 +23,7 @@ from wsiprof.events import (
     WorkerDied,
     WorkersStarted,
 )
+from wsiprof.events.rollups import DetectorState
 from wsiprof.units import SECOND, number
 
 
@@ -70,6 +71,19 @@ class StallDetector:
         self._stopped: tuple[int, ...] = ()
         self._dead: tuple[int, ...] = ()
         self._pids: list[int] = []
+
+    @property
+    def state(self) -> DetectorState:
+        fields = {name: getattr(self, f"_{name}") for name in DetectorState.__struct_fields__}
+        fields["intervals"] = list(self._intervals)
+        return DetectorState(**fields)
+
+    def restore(self, state: DetectorState, stalls: list[Stall]) -> None:
+        for name in DetectorState.__struct_fields__:
+            setattr(self, f"_{name}", getattr(state, name))
+        self._intervals = deque(state.intervals, STALL_HISTORY)
+        self.stalls = stalls
+        self._gap_open &= bool(stalls)
 
     def add(self, event: Event) -> None:
         if isinstance(event, Batch):

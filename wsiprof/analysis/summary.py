@@ -1,21 +1,23 @@
 """The whole run in one object: what `report --json` prints."""
 
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
 
 from wsiprof import events as ev
-from wsiprof.analysis import messages
+from wsiprof.analysis import lanes, messages
 from wsiprof.analysis.alerts import Alert, alerts_until
+from wsiprof.analysis.cohort import describe_cohort, slide_rows
 from wsiprof.analysis.hazards import hazards
-from wsiprof.analysis.lanes import merge
 from wsiprof.analysis.series import ratio, total
 from wsiprof.analysis.stacks import call_tree, group_dumps, hottest, samples_between
+from wsiprof.analysis.stages import whole_run_stats
 from wsiprof.analysis.summary_types import AlertSummary, Summary
 from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.analysis.timeline import SCOPES, Timeline
 from wsiprof.analysis.verdict import judge
-from wsiprof.analysis.window import Window, describe, measure, stage_durations
+from wsiprof.analysis.window import Window, measure
 from wsiprof.analysis.workload import worker_times
 from wsiprof.units import SECOND
 
@@ -23,32 +25,65 @@ __all__ = ["AlertSummary", "Summary", "limits", "phase_seconds", "summarise"]
 
 
 def summarise(timeline: Timeline) -> Summary:
-    lanes = timeline.running_lanes
-    if len(lanes) == 1:
-        return _summarise_lane(lanes[0])
-    durations = [stage_durations(lane, 0, timeline.now) for lane in lanes]
-    each = {lane.lane: _summarise_lane(lane) for lane in lanes}
-    return merge(each, durations, len(timeline.all_slides))
+    running = timeline.running_lanes
+    each = {lane.lane: _summarise_lane(lane) for lane in running}
+    whole = _merge_lanes(timeline, each) if len(each) > 1 else each[running[0].lane]
+    stages, rows = whole_run_stats(running), slide_rows(timeline)
+    return replace(
+        whole,
+        slides=len(timeline.all_slides) + whole.failed_slides,
+        stages=stages,
+        stages_seen=[name for name, stats in stages.items() if stats],
+        per_slide=rows,
+        cohort=describe_cohort(timeline, rows),
+    )
+
+
+def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
+    loops = [part.loop_span_s for part in each.values() if part.loop_span_s]
+    rate = ratio(sum(part.tiles for part in each.values()), lanes.covered_seconds(loops))
+    if timeline.head.watched:
+        rate = total(np.array([part.tiles_per_second for part in each.values()], np.float64))
+    # A GPU is no faster for having two lanes, but CPU lanes each have their own cores.
+    ceilings: dict[object, float] = {}
+    for lane in timeline.running_lanes:
+        if lane.ceiling:
+            device = lane.gpu.uuid if lane.gpu else lane.lane
+            ceilings[device] = max(ceilings.get(device, 0), lane.ceiling.tiles_per_second)
+    described = [
+        lanes.describe_lane(n, each[n], lane.engine, len(lane.slides))
+        for lane in timeline.running_lanes
+        if (n := lane.lane) in each
+    ]
+    return replace(
+        lanes.merge(each, "lane", rate),
+        ceiling_tiles_per_second=sum(ceilings.values()) or None,
+        read_amplification_estimated=any(s.read_amplification_estimated for s in each.values()),
+        lanes=lanes.mark_stragglers(described),
+        loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
+    )
 
 
 def _summarise_lane(timeline: Timeline) -> Summary:
+    """All but the stages and the slides, which are worked out for the lanes together."""
     now, told = timeline.now, timeline.messages
     window = measure(timeline, 0, now)
     shares = window.shares if window else {}
     dropped = [event for event in told if isinstance(event, ev.Dropped)]
-    tiles = int(timeline.batches["tiles"].sum()) + sum(event.tiles for event in dropped)
+    tiles = int(timeline.batches["tiles"].sum()) + sum(
+        e.tiles for e in dropped if e.lane == timeline.lane
+    )
     failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
     slides = [opened.facts for opened in timeline.slides.values()]
     pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
     lines = [(messages.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
     rss = timeline.system["rss_bytes"]
-    stages = {name: describe(ms) for name, ms in stage_durations(timeline, 0, now).items()}
     return Summary(
         status=timeline.status,
         message=timeline.end.message if timeline.end else None,
         labels=messages.labels(timeline.engine, any(slide.synthetic for slide in slides)),
         tiles=tiles,
-        timed_batches=len(timeline.batches),
+        timed_batches=timeline.batches.count(),
         slides=len(slides) + failed_slides,
         failed_slides=failed_slides,
         failed_tiles=sum(len(e.coords) for e in told if isinstance(e, ev.TilesFailed)),
@@ -66,8 +101,8 @@ def _summarise_lane(timeline: Timeline) -> Summary:
         read_amplification_estimated=any(slide.reader != "blocks" for slide in slides),
         cores_used=window.cores_used if window else None,
         peak_rss_bytes=None if np.isnan(rss).all() else int(np.nanmax(rss)),
-        stages=stages,
-        stages_seen=[name for name, stats in stages.items() if stats],
+        stages={},
+        loop_span_s=(window.start / SECOND, window.end / SECOND) if window else None,
         exit_code=timeline.end.exit_code if timeline.end else None,
         pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
         alerts=[_summarise_alert(alert) for alert in alerts_until(timeline, now)],
@@ -127,6 +162,11 @@ def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
     rate = (window.tiles_per_second or 0) if window else 0
     if timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
         recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
+    if timeline.bucket_ns:
+        recorded["detail"] = (
+            f"earlier quiet stretches are rolled up to {timeline.bucket_ns // SECOND} s; totals are"
+            " exact, and percentiles within 1%"
+        )
     if timeline.head.watched and timeline.engine:
         recorded["ceiling"] = "a watched model is never run alone"
         if not timeline.engine.has_model:

@@ -1,12 +1,13 @@
 """The shape of what `report --json` prints."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from wsiprof import events as ev
 from wsiprof.analysis.hazards import Hazard
+from wsiprof.analysis.sketches import StageStats
 from wsiprof.analysis.stacks import DumpedStack
 from wsiprof.analysis.verdict import Alternative, Verdict
-from wsiprof.analysis.window import StageStats
 from wsiprof.analysis.workload import WorkerTime
 from wsiprof.events.facts import KernelTrace
 
@@ -28,16 +29,94 @@ class AlertSummary:
     alternatives: list[Alternative] = field(default_factory=list)
     stacks: list[DumpedStack] = field(default_factory=list)
     lane: int = 0
+    rank: int | None = None
 
 
 @dataclass(frozen=True)
 class LaneSummary:
+    """`straggler` says how it holds the others up, if it does."""
+
     lane: int
     tiles: int
     tiles_per_second: float | None
     gpu_busy_fraction: float | None
     loader_wait_fraction: float | None
     cause: str
+    device: str | None = None
+    slides: int | None = None
+    loop_seconds: float | None = None
+    straggler: str | None = None
+    rank: int | None = None
+    host: str | None = None
+
+
+SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
+
+
+@dataclass(slots=True)
+class SlideSummary:
+    """`number` indexes its session's `slide_paths`. `seconds` are the loop's, waits included."""
+
+    number: int
+    id: str
+    lane: int
+    status: SlideStatus
+    tiles: int = 0
+    tiles_planned: int | None = None
+    failed_tiles: int = 0
+    seconds: float | None = None
+    tiles_per_second: float | None = None
+    loader_wait_fraction: float | None = None
+    vendor: str | None = None
+    block: tuple[int, int] | None = None
+    reader: str | None = None
+    level: int | None = None
+    read_size: int | None = None
+    cause: str | None = None
+    outlier: bool = False
+    message: str | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The whole cohort on the same lanes, from `sampled` of its `slides`, less start-up.
+
+    `sampling_error_seconds` is half a 95% interval, for the choice of slides alone.
+    """
+
+    sampled: int
+    slides: int
+    tiles: int
+    seconds: float
+    sampling_error_seconds: float | None
+    gpu_hours: float | None
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`gpu_hours` counts each GPU from the run's start to its end, busy or not."""
+
+    slides: int
+    done: int
+    failed: int
+    skipped: int
+    left: int
+    median_tiles_per_second: float | None
+    outliers: list[str]
+    eta_seconds: float | None
+    gpu_hours: float | None
+    gpu_hours_left: float | None
+    projection: Projection | None
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The job whose sessions were merged. No session was found for those `missing`."""
+
+    count: int
+    launcher: str
+    missing: list[int]
 
 
 @dataclass(frozen=True)
@@ -82,3 +161,7 @@ class Summary:
     lanes: list[LaneSummary] = field(default_factory=list)
     exit_code: int | None = None
     gpu_decode_error: dict[str, float] | None = None
+    loop_span_s: tuple[float, float] | None = None
+    per_slide: list[SlideSummary] = field(default_factory=list)
+    cohort: Cohort | None = None
+    ranks: Ranks | None = None

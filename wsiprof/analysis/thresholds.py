@@ -3,7 +3,7 @@
 from wsiprof.units import MIB, MS, SECOND
 
 #: Raise this whenever the same events could give another summary. Cached ones are then redone.
-RULES_VERSION = 3
+RULES_VERSION = 4
 
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5
@@ -58,6 +58,12 @@ GPU_LOWERED_POWER = 0.90
 GROWTH_MIN_NS = 10 * SECOND
 GROWTH_PARTS = 5
 GROWTH_BYTES = 200 * MIB
+
+#: An outlier takes this many times as long as it would at the median slide's rate.
+OUTLIER_TIMES = 2
+OUTLIER_LOST_SECONDS = 0.5
+STRAGGLER_SHARE = 0.75
+STRAGGLER_SECONDS = 1.0
 
 WORKER_HEADROOM = 1.2
 MAX_WAITING_WORKERS = 64

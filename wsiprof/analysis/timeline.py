@@ -2,17 +2,24 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from wsiprof import events as ev
-from wsiprof.analysis.series import Series
+from wsiprof.analysis.series import Series, unpack
 from wsiprof.analysis.stalls import Stall, StallDetector
+from wsiprof.analysis.tallies import SlideTallies
+from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.events.facts import Engine, Gpu, Run
+from wsiprof.events.rollups import Sketch
 
 SCOPES = ("host", "cgroup")
+NAMED_STAGE = "stage:"
+#: What `workload.note_wait_causes` keeps of batches that are about to be merged.
+_WAIT_CAUSES = ("idle_wait_ns", "startup_wait_ns", "between_ns")
 _SYSTEM_FIELDS = (
     *("t", "cpu_ns", "rss_bytes", "minor_faults", "major_faults"),
     *("others_cpu_ns", "others_kernel_ns", "steal_ns", "quota_periods", "throttled_periods"),
@@ -21,7 +28,8 @@ _NO_PRESSURE = ev.Pressure()
 
 
 def _numeric_fields(kind: type[ev.Event]) -> tuple[str, ...]:
-    return ("t", *(name for name in kind.__struct_fields__ if name not in ("t", "lane")))
+    others = (name for name in kind.__struct_fields__ if name not in ("t", "lane", "merged"))
+    return ("t", *others)
 
 
 class Timeline:
@@ -40,6 +48,15 @@ class Timeline:
         self.lanes = {lane: self}
         self._root = self
         self._recording, self._now, self._revision = False, 0, 0
+        self._clear()
+
+    def restart(self) -> None:
+        """Forget every event, since the session has been written anew."""
+        for lane in sorted(self.lanes.values(), key=lambda lane: lane is not self):
+            lane._clear()
+            self._adopt(lane)
+
+    def _clear(self) -> None:
         self.phases: list[ev.Phase] = [ev.Phase(t=0, name="startup")]
         self.ready: ev.EngineReady | None = None
         self.ceiling: ev.Ceiling | None = None
@@ -57,9 +74,14 @@ class Timeline:
         self.stack_samples: list[ev.StackSamples] = []
         self.gil = Series(("t", "wait_ns"))
         self.gil_holders: list[str | None] = []
+        #: The longest span of a merged row, or 0 while there is none.
+        self.bucket_ns = 0
+        self.merged_stages: dict[str, Sketch] = {}
+        #: When the stalls were noticed whose readings have been merged.
+        self.blurred: set[int] = set()
 
         self._tables: dict[type[ev.Event], tuple[Series, attrgetter[Any]]] = {}
-        self.batches = self._table(ev.Batch)
+        self.batches = self._table(ev.Batch, _WAIT_CAUSES)
         self.jobs = self._table(ev.WorkerBatch)
         self.opens = self._table(ev.ReaderOpen)
         self.waits = self._table(ev.Waiting)
@@ -75,11 +97,19 @@ class Timeline:
             f"{scope}_{name}" for scope in SCOPES for name in ev.Pressure.__struct_fields__
         ]
         self.system = Series([*_SYSTEM_FIELDS, *pressures, "blocked_workers"])
+        self.tallies = SlideTallies(self.batches, self.jobs)
 
-    def _table(self, kind: type[ev.Event]) -> Series:
+    def _table(self, kind: type[ev.Event], derived: tuple[str, ...] = ()) -> Series:
         names = _numeric_fields(kind)
-        self._tables[kind] = Series(names), attrgetter(*names)
+        self._tables[kind] = Series(names, derived), attrgetter(*names)
         return self._tables[kind][0]
+
+    @property
+    def tables(self) -> dict[str, Series]:
+        """By the kind of event that fills each."""
+        tables = {ev.kind_name(kind.__name__): table for kind, (table, _) in self._tables.items()}
+        tables |= {NAMED_STAGE + name: timed for name, timed in self.named_stages.items()}
+        return tables | {"gil_probe": self.gil, "system_sample": self.system}
 
     @property
     def recording(self) -> bool:
@@ -112,9 +142,12 @@ class Timeline:
 
     def _open_lane(self, number: int) -> "Timeline":
         lane = self.lanes[number] = Timeline(self._head, number)
+        self._adopt(lane)
+        return lane
+
+    def _adopt(self, lane: "Timeline") -> None:
         lane._root, lane.lanes = self, self.lanes
         lane.system, lane.limits, lane.messages = self.system, self.limits, self.messages
-        return lane
 
     def _add_own(self, event: ev.Event) -> None:
         kind = type(event)
@@ -163,18 +196,39 @@ class Timeline:
                 self.limits[event.subject] = event.reason
             case ev.End():
                 self.end = event
+            case ev.PackedRows():
+                name = event.table.removeprefix(NAMED_STAGE)
+                table = self.tables.get(name) if name == event.table else self.named_stages[name]
+                if table is not None:
+                    table.load(unpack(event.rows, event.columns))
+            case ev.Rollup():
+                self._restore(event)
             case _:
                 self.messages.append(event)
+
+    def _restore(self, rollup: ev.Rollup) -> None:
+        self.bucket_ns, self.merged_stages = rollup.bucket_ns, dict(rollup.stages)
+        self.tallies = SlideTallies(self.batches, self.jobs, dict(rollup.slides))
+        self.gil_holders = list(rollup.gil_holders)
+        names, stalls = [field.name for field in fields(Stall)], []
+        for kept in rollup.stalls:
+            stalls.append(stall := Stall(*(getattr(kept, name) for name in names)))
+            if not kept.detailed:
+                self.blurred.add(stall.noticed)
+            if kept.verdict and (rollup.rules == RULES_VERSION or not kept.detailed):
+                self.stall_verdicts[stall] = kept.verdict
+        self.detector.restore(rollup.detector, stalls)
 
     @property
     def run(self) -> Run:
         """The run's description, with all that the events have added to it."""
         slides = [opened.facts for opened in self.all_slides]
-        libraries = (self.engine.libraries if self.engine else None) or self._head.machine.libraries
+        first = self if self.engine else self.running_lanes[0]
+        libraries = (first.engine and first.engine.libraries) or self._head.machine.libraries
         return msgspec.structs.replace(
             self._head,
-            machine=msgspec.structs.replace(self._head.machine, gpu=self.gpu, libraries=libraries),
-            engine=self.engine,
+            machine=msgspec.structs.replace(self._head.machine, gpu=first.gpu, libraries=libraries),
+            engine=first.engine,
             slide_paths=self._head.slide_paths or [slide.path for slide in slides],
             slides=slides,
             limits=dict(self.limits),
@@ -208,6 +262,25 @@ class Timeline:
         return "running" if self.recording else "interrupted"
 
     @property
+    def is_going(self) -> bool:
+        """Whether this lane may yet run more batches."""
+        return self.status == "running" and self.phases[-1].name not in ("trace", "finish")
+
+    @property
+    def batches_end(self) -> int:
+        return int(self.batches["t"][-1]) if len(self.batches) else 0
+
+    def is_merged(self, start: float, end: float) -> bool:
+        """Whether some of the span is known only from merged rows."""
+        if not self.bucket_ns:
+            return False
+        rows = self.batches.between(start, end)
+        return bool((self.batches["merged"][rows.start : rows.stop + 1] > 1).any())
+
+    def is_whole(self, start: int, end: int) -> bool:
+        return start <= (self.steady_start or 0) and end >= self.batches_end
+
+    @property
     def steady_start(self) -> int | None:
         return next((phase.t for phase in self.phases if phase.name == "steady"), None)
 
@@ -234,6 +307,10 @@ class Timeline:
 
     def slide_at(self, time: int) -> ev.SlideOpened | None:
         """The slide that was being encoded, or else the first that had been opened."""
+        if self.is_merged(time - 1, time - 1):
+            for number, tally in self.tallies.by_slide.items():
+                if tally.since < time <= tally.end:
+                    return self.slides.get(number)
         if done := self.batches.count_until(time):
             return self.slides.get(int(self.batches["slide"][done - 1]))
         opened = [slide for slide in self.slides.values() if slide.t <= time]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsiprof.analysis import spans
-from wsiprof.analysis.series import Floats, known, ratio, total
+from wsiprof.analysis.series import known, ratio, total
 from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.events import RESOURCES
-from wsiprof.units import MS, SECOND
+from wsiprof.units import SECOND
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,6 @@ class Window:
     gpu_busy: float | None
     cores_used: float | None
     workers: WorkerLoad
-
-
-@dataclass(frozen=True)
-class StageStats:
-    count: int
-    total_ms: float
-    mean_ms: float
-    stdev_ms: float | None
-    p50_ms: float
-    p90_ms: float
-    p95_ms: float
-    p99_ms: float
-    max_ms: float
 
 
 def measure(timeline: Timeline, start: int, end: int) -> Window | None:
@@ -103,52 +90,4 @@ def _worker_load(timeline: Timeline, start: int, end: int) -> WorkerLoad:
         read_amplification=ratio(
             total(decoded), total(jobs["pixels_covered"][rows][~np.isnan(decoded)])
         ),
-    )
-
-
-def stage_durations(timeline: Timeline, start: int, end: int) -> dict[str, Floats]:
-    """Milliseconds of each stage, for the jobs and batches that ended in the span."""
-    opens, jobs, batches = timeline.opens, timeline.jobs, timeline.batches
-    open_rows, job_rows, batch_rows = (s.between(start, end) for s in (opens, jobs, batches))
-    nanoseconds = {
-        "reader_open": opens["t"][open_rows] - opens["start"][open_rows],
-        "reader_read": jobs["read_ns"][job_rows],
-        "storage": jobs["storage_ns"][job_rows],
-        "decode": jobs["decode_ns"][job_rows],
-        "worker_batch": jobs["t"][job_rows] - jobs["start"][job_rows],
-    }
-    for stage in ("loader_wait", "ready_wait", "copy", "preprocess", "forward", "write"):
-        nanoseconds[stage] = batches[f"{stage}_ns"][batch_rows]
-    if timeline.head.watched:
-        nanoseconds["transform"] = jobs["transform_ns"][job_rows]
-        nanoseconds["collate"] = jobs["collate_ns"][job_rows]
-        later = slice(max(1, batch_rows.start), batch_rows.stop)
-        gaps = batches["compute_start"][later] - batches["start"][later]
-        nanoseconds["slide_gap"] = gaps[batches["index"][later] == 0]
-        for name, timed in [
-            ("loader_start", timeline.loader_starts),
-            *timeline.named_stages.items(),
-        ]:
-            rows = timed.between(start, end)
-            key = f"{name} (named)" if name in nanoseconds else name
-            nanoseconds[key] = timed["t"][rows] - timed["start"][rows]
-    return {stage: values[~np.isnan(values)] / MS for stage, values in nanoseconds.items()}
-
-
-def describe(milliseconds: Floats) -> StageStats | None:
-    if not len(milliseconds):
-        return None
-    ordered = np.sort(milliseconds)
-    ranks = np.array([0.5, 0.9, 0.95, 0.99]) * (len(ordered) - 1)
-    p50, p90, p95, p99 = np.interp(ranks, np.arange(len(ordered)), ordered).tolist()
-    return StageStats(
-        count=len(ordered),
-        total_ms=float(ordered.sum()),
-        mean_ms=float(ordered.mean()),
-        stdev_ms=float(ordered.std(ddof=1)) if len(ordered) > 1 else None,
-        p50_ms=p50,
-        p90_ms=p90,
-        p95_ms=p95,
-        p99_ms=p99,
-        max_ms=float(ordered[-1]),
     )

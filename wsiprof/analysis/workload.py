@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from wsiprof.analysis import spans
 from wsiprof.analysis.series import Floats, ratio, total
 from wsiprof.analysis.stalls import Stall
+from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
 
 
@@ -35,6 +36,7 @@ class WorkerTime:
     blocked_fraction: float
     idle_fraction: float
     lane: int = 0
+    rank: int | None = None
 
 
 @dataclass(frozen=True)
@@ -109,11 +111,22 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     frozen = _stall_spans([stall for stall in stalls if not stall.dead], end)
     starting = slide_changes(timeline, start, end)
     # Jobs that are still running are unknown, so the last job's length is given the benefit.
-    recent = np.array([[end - lengths.max(initial=0)], [end]])
+    recent = np.array([[end - lengths[np.isnan(jobs["merged"][rows])].max(initial=0)], [end]])
+
+    turns = timeline.batches.around(start, end)
+    merged = np.array([timeline.batches[name][turns] for name in ("start", "t")])
+    merged = merged[:, timeline.batches["merged"][turns] > 1]
 
     marks = [np.array([start, end], np.float64), began, ended, *dead, *frozen, *starting, *recent]
+    marks += [*merged]
     edges = np.unique(np.clip(np.concatenate(marks), start, end))
     waited = np.nan_to_num(spans.stage_ns(timeline, edges)["loader_wait"])
+    # Of merged batches it is known how long they waited with no job running, but not when.
+    idle = starting_up = 0.0
+    if merged.size:
+        without_jobs = spans.merged_ns(timeline, "idle_wait_ns", edges)
+        waited, idle = np.maximum(0, waited - without_jobs), without_jobs.sum() / (end - start)
+        starting_up = spans.merged_ns(timeline, "startup_wait_ns", edges).sum() / (end - start)
     left = np.ones(len(waited), bool)
 
     def claim(during: Floats) -> NDArray[np.bool_]:
@@ -122,7 +135,8 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         return taken
 
     on_dead, on_frozen = claim(dead), claim(frozen)
-    on_jobs, on_startup, on_recent = map(claim, (np.array([began, ended]), starting, recent))
+    in_jobs = np.hstack([[began, ended], merged])
+    on_jobs, on_startup, on_recent = map(claim, (in_jobs, starting, recent))
     so_far = np.concatenate([[0], np.cumsum(waited * on_jobs)])
     covered = np.interp(ended, edges, so_far) - np.interp(began, edges, so_far)
     # A job that was frozen looks blocked, and would be taken for slow storage.
@@ -156,8 +170,8 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         on_jobs=share(on_jobs | on_recent),
         on_frozen=share(on_frozen),
         on_dead=share(on_dead),
-        on_startup=share(on_startup),
-        unexplained=share(left),
+        on_startup=share(on_startup) + float(starting_up),
+        unexplained=share(left) + float(idle - starting_up),
         split=split,
         in_storage=in_storage,
         in_opens=opening,
@@ -167,11 +181,34 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     )
 
 
+def note_wait_causes(timeline: Timeline) -> None:
+    """Fill in what `explain_wait` could no longer tell of batches once they are merged."""
+    batches, jobs = timeline.batches, timeline.jobs
+    if not (new := np.isnan(batches["idle_wait_ns"])).any():
+        return
+    starts, ends = batches["start"][new], batches["t"][new]
+    rows = jobs.between(starts[0], np.inf)
+    in_jobs = np.array([jobs["start"][rows], jobs["t"][rows]])
+    edges = np.unique(np.concatenate([starts, ends, in_jobs.ravel()]))
+    if len(edges) < 2:
+        return
+    waited = np.nan_to_num(spans.stage_ns(timeline, edges)["loader_wait"])
+    so_far = np.concatenate([[0], np.cumsum(waited * (_open_count(in_jobs, edges) == 0))])
+    idle = (np.interp(ends, edges, so_far) - np.interp(starts, edges, so_far)).round()
+    staged = np.nansum([batches[f"{stage}_ns"][new] for stage in spans.LOOP_STAGES], axis=0)
+    is_first = batches["index"][new] == 0
+    # The jobs that were running during the latest batches may not have been reported yet.
+    settled = np.where(ends < timeline.now - RECENT_NS, 1, np.nan)
+    batches["idle_wait_ns"][new] = idle * settled
+    batches["startup_wait_ns"][new] = idle * is_first
+    batches["between_ns"][new] = (ends - starts - staged) * is_first
+
+
 def slide_changes(timeline: Timeline, start: int, end: int) -> Floats:
     """The starts and the ends of the loop's turns that bring a slide's first batch."""
     batches = timeline.batches
     rows = batches.around(start, end)
-    first = batches["index"][rows] == 0
+    first = (batches["index"][rows] == 0) & np.isnan(batches["merged"][rows])
     turns = np.array([batches["start"][rows][first], batches["t"][rows][first]])
     if done := batches.count_until(end):
         opened, last = timeline.slides.get(int(batches["slide"][done - 1])), batches["t"][done - 1]

@@ -13,7 +13,7 @@ from wsiprof.cli.generated import generated_slide
 from wsiprof.cli.terminal import steps
 from wsiprof.config import Settings
 from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.run.preflight import plan_run
+from wsiprof.run.preflight import plan_trials
 from wsiprof.run.recorder import EXIT_CODES
 from wsiprof.run.trials.bench import Bench, BenchPlan
 
@@ -25,12 +25,12 @@ _MAX_PASSES = 1000
 
 def run_bench(plan: BenchPlan, out: Path | None) -> int:
     _check(plan)
-    built_in = not plan.settings.slide
+    built_in = not plan.settings.slide and plan.settings.manifest is None
     if built_in:
         replace(plan.settings, slide=("built-in",)).check()
         plan = replace(plan, settings=replace(plan.settings, slide=(_built_in_slide(),)))
     for model in plan.models:
-        run, path = plan_run(replace(plan.settings, model=model), out)
+        run, path = plan_trials(replace(plan.settings, model=model), out, "bench")
     if len(run.slide_paths) > 1:
         raise InputError(
             f"bench times one slide, not {len(run.slide_paths)}; name one with --slide"

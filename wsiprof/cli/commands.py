@@ -77,6 +77,7 @@ def run(
     tui: Flag = False,
     out: Out = None,
     stacks: Flag = False,
+    keep_detail: Flag = False,
     force: Flag = False,
     theme: Theme = None,
 ) -> int:
@@ -90,23 +91,25 @@ def run(
         Watch it live. The command's output then goes to a log, which a view shows.
     stacks
         Sample Python stacks through the whole run, for the Stacks view.
+    keep_detail
+        Never roll up the quiet stretches of a long run. The session then grows without limit.
     force
         Replace an existing session.
     """
     from wsiprof.cli.run import run_command
 
-    return run_command(command, out, tui=tui, stacks=stacks, force=force, theme=theme)
+    return run_command(command, out, tui=tui, stacks=stacks, force=force, keep_detail=keep_detail, theme=theme)
 
 
-def replay(session: Path, /, *, theme: Theme = None) -> int:
-    """Replay a session, or follow one that is still being recorded."""
+def replay(*sessions: Path, theme: Theme = None) -> int:
+    """Replay a session, or those of one job's ranks; or follow them while they are recorded."""
     from wsiprof.cli.replay import run_replay
 
-    return run_replay(session, theme)
+    return run_replay(sessions, theme)
 
 
 def report(*sessions: Path, json: Flag = False) -> int:
-    """Print the summary and verdict of sessions.
+    """Print the summary and verdict of sessions. Those of one job's ranks are merged.
 
     Parameters
     ----------
@@ -139,6 +142,11 @@ class _BenchSettings(Settings):
     loop: Annotated[bool, Parameter(show=False)] = False
     stacks: Annotated[bool, Parameter(show=False)] = False
     kernel_trace: Annotated[bool, Parameter(show=False)] = False
+    manifest: Annotated[str | None, Parameter(show=False)] = None
+    resume: Annotated[bool, Parameter(show=False)] = False
+    sample: Annotated[int | None, Parameter(show=False)] = None
+    share: Annotated[str, Parameter(show=False)] = "auto"
+    keep_detail: Annotated[bool, Parameter(show=False)] = False
 
 
 _BENCH_DEFAULTS = _BenchSettings()

@@ -36,7 +36,10 @@ def run_export(
         raise InputError(
             f"{session} is a bench result, which has no timeline; give one that `record` saved"
         )
-    follower = Follower(session)
+    first, *others = load(session).parts
+    if others:
+        raise InputError(f"{session} stands for several ranks; export each, such as {first.path}")
+    follower = Follower(session := first.path)
     if redact:
         follower.timeline = RedactedTimeline(follower.timeline.head)
     try:

@@ -3,21 +3,33 @@
 import shlex
 import socket
 import sys
+from collections.abc import Sequence
+from wsiprof.errors import InputError
+from wsiprof.session import load, merge_jobs
 from pathlib import Path
 
 from wsiprof.cli.terminal import require_terminal
-from wsiprof.session import Follower
+from wsiprof.following import Follower
 from wsiprof.units import printable
 
 
-def run_replay(path: Path, theme: str | None) -> int:
-    follower = Follower(path)
+def run_replay(paths: Sequence[Path], theme: str | None) -> int:
+    if not paths:
+        raise InputError("no session was given; run `wsiprof replay SESSION.json`")
+    first, *others = merge_jobs([load(path) for path in paths])
+    if others:
+        raise InputError(
+            f"{first.path} and {others[0].path} are not ranks of one job; replay one at a time, or"
+            " use `wsiprof compare`"
+        )
+    followers = [Follower(part.path) for part in first.parts]
     require_terminal("replay", "report")
     from wsiprof.tui.app import view
 
-    view(follower, theme)
-    if follower.timeline.status == "running":
-        say_still_recording(follower)
+    view(followers, theme)
+    for follower in followers:
+        if follower.timeline.status == "running":
+            say_still_recording(follower)
     return 0
 
 

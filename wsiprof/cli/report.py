@@ -17,34 +17,48 @@ from wsiprof.cli.bench_report import print_bench
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
-from wsiprof.session import Session, load
+from wsiprof.session import Session, load, merge_jobs
+from wsiprof.analysis.bench_types import BenchResult
+from wsiprof.analysis.summary_types import SlideSummary
+from wsiprof.analysis.cohort_rows import SLIDE_HEADINGS, cohort_rows, is_cohort, notable_slides, slide_cells
 from wsiprof.units import NA, clock, number, percent, printable
 
 _MAX_LINES = 10
+_MAX_SLIDES = 20
 _HOTTEST_SHOWN = 5
 
 
 def run_report(paths: Sequence[Path], as_json: bool) -> int:
     if not paths:
         raise InputError("no session was given; run `wsiprof report SESSION.json`")
-    opened = [load_bench(path) if is_bench(path) else load(path) for path in paths]
-    for position, (path, each) in enumerate(zip(paths, opened, strict=True)):
-        print("\n" * bool(position and not as_json), end="")
+    benches = {path: load_bench(path) for path in paths if is_bench(path)}
+    sessions = {position: load(path) for position, path in enumerate(paths) if path not in benches}
+    places = {id(part): position for position, each in sessions.items() for part in each.parts}
+    results: list[tuple[int, Session | BenchResult]] = [
+        *((position, benches[path]) for position, path in enumerate(paths) if path in benches),
+        *((places[id(each.parts[0])], each) for each in merge_jobs(list(sessions.values()))),
+    ]
+    for order, (position, each) in enumerate(sorted(results, key=lambda result: result[0])):
+        print("\n" * bool(order and not as_json), end="")
         if as_json:
             plain = each.summary if isinstance(each, Session) else msgspec.to_builtins(each)
-            print(json.dumps(plain, indent=2))
+            print(_indented(plain))
         elif isinstance(each, Session):
             print_report(each)
         else:
-            print_bench(each, str(path))
+            print_bench(each, str(paths[position]))
     return 0
 
 
+def _indented(plain: object) -> str:
+    try:  # The standard library indents in Python, which takes a second for a large cohort.
+        return msgspec.json.format(json.dumps(plain))
+    except msgspec.DecodeError:  # It holds a NaN.
+        return json.dumps(plain, indent=2)
+
+
 def print_report(session: Session, stderr: bool = False) -> None:
-    try:
-        run, summary = msgspec.convert(session.run, Run), msgspec.convert(session.summary, Summary)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{session.path} has a damaged summary: {error}") from None
+    run, summary = session.typed_run, session.typed_summary
     out, verdict = console(stderr), summary.verdict
     status = summary.status + (f": {summary.message}" if summary.message else "")
     print_pairs(out, [("Session", f"{session.path} ({status})"), *work_rows(run, summary)])
@@ -56,6 +70,10 @@ def print_report(session: Session, stderr: bool = False) -> None:
         out.print(f"Warning: {printable(warning.message)}", style="bold")
     out.print()
     print_pairs(out, figure_rows(run, summary))
+    if summary.cohort and is_cohort(summary.cohort):
+        out.print()
+        print_pairs(out, cohort_rows(summary.cohort))
+        _print_slides(out, summary.per_slide)
     if summary.timed_batches:
         out.print()
         _print_stages(out, summary)
@@ -109,6 +127,21 @@ def _stacks(summary: Summary) -> list[tuple[str, str]]:
             [f"{percent(share):>4} {frame}" for frame, share in shares.items()][:_HOTTEST_SHOWN],
         )
     ]
+
+
+def _print_slides(out: Console, slides: list[SlideSummary]) -> None:
+    if not slides:
+        return
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in SLIDE_HEADINGS:
+        table.add_column(heading, justify="right" if "tiles" in heading else "left", overflow="fold")
+    table.columns[0].min_width = 13
+    for slide in notable_slides(slides, _MAX_SLIDES):
+        table.add_row(*slide_cells(slide))
+    out.print()
+    print_table(out, table)
+    if len(slides) > _MAX_SLIDES:
+        out.print(f"Those are the failed and the slowest of {len(slides):,}; --json has all.")
 
 
 def _print_stages(out: Console, summary: Summary) -> None:

@@ -11,7 +11,7 @@ from rich.table import Table
 from wsiprof.cli.terminal import console, print_pairs, print_table, steps
 from wsiprof.config import Settings
 from wsiprof.errors import InputError, RunError
-from wsiprof.run.preflight import plan_run
+from wsiprof.run.preflight import plan_trials
 from wsiprof.run.staging import staged
 from wsiprof.run.trials.driver import Driver, interruptible
 from wsiprof.run.trials.tuning import Candidate, Lossy, Tuner
@@ -27,7 +27,7 @@ def run_tune(settings: Settings, budget: float, allowed: Collection[Lossy]) -> i
         raise InputError("--cache-policy does not apply to tune, whose slide is soon cached")
     if settings.model == "none" and {"precision", "compile"}.intersection(allowed):
         raise InputError("--allow precision and --allow compile need a model; name one")
-    run, _ = plan_run(settings, None)
+    run, _ = plan_trials(settings, None, "tune")
     code = 0
     with (
         interruptible(),

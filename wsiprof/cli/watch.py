@@ -31,7 +31,7 @@ def watch_recording(
         recording.stop()
         return recording.wait()
 
-    stop = view(follower, theme, recording)
+    stop = view([follower], theme, recording)
     if recording.running and not stop and follower.catch_up().end is None:
         say_still_recording(follower)
         return 0

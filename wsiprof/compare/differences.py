@@ -19,7 +19,20 @@ _SLIDE_FACTS = {
     "coordinates": ("coords_sha256", "tiles", "level", "read_size"),
 }
 # These say where things are, or follow from the rest, or change by the minute.
-_IGNORED = ("slide", "force", "compile", "shm_queue_bytes", "batch_bytes", "shm_free_bytes")
+_IGNORED = (
+    "slide",
+    "manifest",
+    "coords",
+    "mask",
+    "resume",
+    "share",
+    "keep_detail",
+    "force",
+    "compile",
+    "shm_queue_bytes",
+    "batch_bytes",
+    "shm_free_bytes",
+)
 _WORK = {
     *(("settings", name) for name in ("model", "tile_size", "transform", "max_tiles")),
     *(("slide", name) for name in ("count", "fingerprint", "width", "height")),

@@ -17,7 +17,8 @@ from wsiprof.compare import estimates
 from wsiprof.compare.differences import Facts, facts_of
 from wsiprof.compare.estimates import Spread
 from wsiprof.events.facts import Engine
-from wsiprof.session import Follower
+from wsiprof.following import Follower
+from wsiprof.session import load
 from wsiprof.units import SECOND, plural
 
 STAGES = (*spans.LOOP_STAGES, "other")
@@ -72,14 +73,14 @@ def mean_stages(each: Sequence[Stages]) -> Stages:
 
 
 def _of_session(path: Path, name: str) -> Entry:
-    follower = Follower(path)
-    timeline = follower.catch_up()
-    summary, lanes = follower.saved_summary or summarise(timeline), timeline.running_lanes
-    run, rate = lanes[0].run, summary.tiles_per_second or None
+    session = load(path)
+    timelines = [Follower(part.path).catch_up() for part in session.parts]
+    summary, lanes = session.typed_summary, [lane for t in timelines for lane in t.running_lanes]
+    run, rate = session.typed_run, summary.tiles_per_second or None
     floor = _floor(run.engine, summary.verdict.cause == "model")
     # Lanes share a machine, so their errors do not average out.
     within = max(filter(None, map(_within_run, lanes)), default=None) if rate else None
-    problems = _ending(timeline.status, summary.message)
+    problems = _ending(summary.status, summary.message)
     if summary.failed_slides or summary.failed_tiles:
         lost = plural(summary.failed_slides, "slide"), plural(summary.failed_tiles, "tile")
         problems.append(f"could not read {' and '.join(lost)}")
@@ -90,7 +91,7 @@ def _of_session(path: Path, name: str) -> Entry:
         name=name,
         files=[str(path)],
         kind="session",
-        status=timeline.status,
+        status=summary.status,
         model=run.engine.model if run.engine else None,
         labels=summary.labels,
         facts=facts_of(run, run.engine, kind="session", lanes=len(lanes)),

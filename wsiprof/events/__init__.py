@@ -11,6 +11,8 @@ from wsiprof.events.base import Event as Event
 from wsiprof.events.base import RunClock as RunClock
 from wsiprof.events.base import kind_name as kind_name
 from wsiprof.events.facts import Engine, Gpu, KernelTrace, Slide, SlideMap
+from wsiprof.events.rollups import PackedRows as PackedRows
+from wsiprof.events.rollups import Rollup as Rollup
 from wsiprof.events.samples import GpuBusy as GpuBusy
 from wsiprof.events.samples import GpuIdentified as GpuIdentified
 from wsiprof.events.samples import GpuProcesses as GpuProcesses
@@ -84,6 +86,13 @@ class LaneStarted(Event, frozen=True, kw_only=True):
     pid: int
 
 
+class LaneEnded(Event, frozen=True, kw_only=True):
+    """One of several engines has gone. The others go on."""
+
+    status: Ending
+    message: str | None = None
+
+
 class LoaderStarted(Event, frozen=True, kw_only=True):
     """A DataLoader that was started at `start` gave its first batch."""
 
@@ -104,6 +113,12 @@ class StageTimed(Event, frozen=True, kw_only=True):
 class SlideFailed(Event, frozen=True, kw_only=True):
     slide: int
     message: str
+
+
+class SlideSkipped(Event, frozen=True, kw_only=True):
+    """With --resume, a slide turned out on opening to be finished already."""
+
+    slide: int
 
 
 class TilesFailed(Event, frozen=True, kw_only=True):
@@ -175,6 +190,7 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     collate_cpu_ns: int | None = None
     pixels_if_cached: int | None = None
     held_ns: int | None = None
+    merged: int | None = None
 
 
 class Batch(Event, frozen=True, kw_only=True):
@@ -183,6 +199,7 @@ class Batch(Event, frozen=True, kw_only=True):
     Loader wait, ready wait, preprocess, forward and write never overlap, and leave a remainder.
     The copy overlaps earlier batches; the part that delays this one is the ready wait. `ready`
     counts the batches that were waiting behind this one. `x` and `y` place its first tile.
+    Where a long run was rolled up, one event has the sums of `merged` batches, and so for jobs.
     """
 
     slide: int
@@ -200,6 +217,7 @@ class Batch(Event, frozen=True, kw_only=True):
     preprocess_ns: int | None = None
     forward_ns: int | None = None
     write_ns: int | None = None
+    merged: int | None = None
 
 
 class Waiting(Event, frozen=True, kw_only=True):
@@ -265,10 +283,12 @@ AnyEvent = (
     | SlideOpened
     | TilesRead
     | LaneStarted
+    | LaneEnded
     | LoaderStarted
     | LoaderEnded
     | StageTimed
     | SlideFailed
+    | SlideSkipped
     | TilesFailed
     | EmbeddingsSaved
     | WorkersStarted
@@ -292,5 +312,7 @@ AnyEvent = (
     | Notice
     | Output
     | Dropped
+    | PackedRows
+    | Rollup
     | End
 )

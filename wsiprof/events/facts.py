@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from wsiprof.slide_files import SlideEntry
+
 #: The model of a watched loop in which none has run.
 UNSEEN = "unseen"
 
@@ -105,7 +107,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     `reference_ns` meanwhile. `crowding` is how many times longer a decode took with every core
     decoding than alone. Of a watched slide, only what its library said is known.
     `overview_ns` is the part of `tiling_ns` that built the overview. `tiles_from` is the file of
-    coordinates or the mask that chose the tiles.
+    coordinates or the mask that chose the tiles. `tiles_available` is set where only some are run.
     """
 
     id: str
@@ -137,6 +139,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     blocks_first_job_ns: int | None = None
     overview_ns: int | None = None
     tiles_from: str | None = None
+    tiles_available: int | None = None
 
 
 class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
@@ -184,12 +187,48 @@ class KernelTrace(msgspec.Struct, frozen=True, kw_only=True):
     top_kernels: list[Kernel]
 
 
+class Share(msgspec.Struct, frozen=True, kw_only=True):
+    """This run does every `count`-th slide of a cohort, from number `rank`.
+
+    `cohort_sha256` covers the ids of all of them. `sharing` ranks use the same cores.
+    """
+
+    rank: int
+    count: int
+    launcher: str
+    job: str | None
+    cohort_slides: int
+    cohort_sha256: str
+    local_rank: int | None = None
+    sharing: int = 1
+
+
+class Sample(msgspec.Struct, frozen=True, kw_only=True):
+    """The cohort that the run's slides were drawn from."""
+
+    slides: int
+    file_bytes: int
+
+
+class Resume(msgspec.Struct, frozen=True, kw_only=True):
+    """`skipped` slides were finished, and are not among the run's.
+
+    `doubtful` numbers those that must be opened to tell. `examples` has an embeddings file for
+    each way in which the model was run.
+    """
+
+    skipped: int
+    doubtful: list[int]
+    examples: list[str]
+
+
 class Run(msgspec.Struct, frozen=True, kw_only=True):
     """A journal's header has what is known at the start; a finished session has all of it.
 
     Event times count from `started_at`, when the monotonic clock read `monotonic_origin_ns`.
     `limits` maps each thing that was not measured, or only estimated, to the reason.
-    A `watched` run is somebody's own command, which is in `settings`.
+    A `watched` run is somebody's own command, which is in `settings`. `listed` has what a slide
+    list said of each of `slide_paths`. `devices` has one for each lane of a --device list.
     """
 
     id: str
@@ -206,3 +245,8 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     slides: list[Slide] = []
     limits: dict[str, str] = {}
     watched: bool = False
+    listed: list[SlideEntry] = []
+    devices: list[str] = []
+    share: Share | None = None
+    sample: Sample | None = None
+    resume: Resume | None = None

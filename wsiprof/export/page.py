@@ -6,7 +6,7 @@ from dataclasses import asdict
 import jinja2
 
 from wsiprof import units
-from wsiprof.analysis import messages
+from wsiprof.analysis import cohort_rows, messages
 from wsiprof.analysis.report_rows import figure_rows, words, work_rows
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.timeline import Timeline
@@ -17,6 +17,7 @@ from wsiprof.themes import DARK, LIGHT, Palette
 
 _MAX_ALERTS = 30
 _MAX_LINES = 30
+_MAX_SLIDES = 100
 
 
 def html_page(timeline: Timeline) -> Iterator[str]:
@@ -33,7 +34,7 @@ def html_page(timeline: Timeline) -> Iterator[str]:
     run, summary, axis = timeline.run, summarise(timeline), charts.Axis(timeline)
     work = work_rows(run, summary)
     longest = sorted(summary.alerts, key=lambda alert: -alert.duration_s)[:_MAX_ALERTS]
-    trace = summary.kernel_trace
+    trace, cohort = summary.kernel_trace, summary.cohort
     return templates.get_template("page.html").generate(
         run=run,
         summary=summary,
@@ -53,6 +54,9 @@ def html_page(timeline: Timeline) -> Iterator[str]:
         charts=charts.draw_charts(timeline, summary, axis),
         alerts=sorted(longest, key=lambda alert: alert.start_s),
         slides=slide_maps.draw_slides(timeline),
+        cohort=cohort_rows.cohort_rows(cohort) if cohort and cohort_rows.is_cohort(cohort) else [],
+        slide_headings=cohort_rows.SLIDE_HEADINGS,
+        slide_rows=[*map(cohort_rows.slide_cells, cohort_rows.notable_slides(summary.per_slide, _MAX_SLIDES))],
         max_lines=_MAX_LINES,
     )
 

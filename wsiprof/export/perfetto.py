@@ -154,8 +154,8 @@ def _turns(lane: Timeline) -> Iterator[Slice]:
             if (length := batches[f"{stage}_ns"][row]) > 0:
                 parts.insert(0, Slice(words(stage), end - length, end))
                 end -= length
-        args = _about(lane, batches, row, "index", "tiles", "x", "y", "ready")
-        yield Slice("batch", batches["start"][row], batches["t"][row], args, parts)
+        args = _about(lane, batches, row, "index", "tiles", "x", "y", "ready", "merged")
+        yield Slice("rolled up" if "merged" in args else "batch", batches["start"][row], batches["t"][row], args, parts)
     last = batches["t"].max(initial=0)
     if len(waits) and waits["t"][-1] > last:
         yield Slice("loader wait", max(last, waits["start"][-1]), waits["t"][-1], {"open": True})
@@ -184,8 +184,8 @@ def _copies(lane: Timeline) -> Iterator[Slice]:
 def _jobs(lane: Timeline, worker: float) -> Iterator[Slice]:
     jobs = lane.jobs
     for row in _in_order(jobs, worker=worker):
-        args = _about(lane, jobs, row, "job", "tiles", "bytes_read", "pixels_decoded")
+        args = _about(lane, jobs, row, "job", "tiles", "bytes_read", "pixels_decoded", "merged")
         for name in _JOB_TIMES:
             if not math.isnan(spent := jobs[f"{name}_ns"][row]):
                 args[f"{name}_ms"] = round(float(spent) / MS, 3)
-        yield Slice("job", jobs["start"][row], jobs["t"][row], args)
+        yield Slice("rolled up" if "merged" in args else "job", jobs["start"][row], jobs["t"][row], args)

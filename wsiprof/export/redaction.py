@@ -14,14 +14,16 @@ import msgspec
 
 from wsiprof import events as ev
 from wsiprof.analysis.causes.workers import READING_FRAMES
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.timeline import NAMED_STAGE, Timeline
 from wsiprof.config import Settings
-from wsiprof.events import facts
+from wsiprof.events import facts, rollups
+from wsiprof.analysis.stages import OWN_STAGES
 
 REDACTED = "redacted"
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 
 _DEVICE = r"(cpu|cuda|mps|xpu)(:\d+)?"
+_CAUSE = r"[a-z]+(-[a-z]+)?"
 _VERSION = r"\d[\d.]*"
 _SETTINGS = frozenset(field.name for field in fields(Settings))
 
@@ -57,6 +59,19 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (facts.Run, "wsiprof_version"): _only(_VERSION),
     (facts.Run, "settings"): _settings,
     (facts.Run, "slide_paths"): lambda paths: [_slide_name(n) for n in range(len(paths))],
+    (facts.Run, "listed"): lambda _: [],
+    (facts.Run, "devices"): lambda devices: [*map(_only(_DEVICE), devices)],
+    (facts.Share, "launcher"): _only(r"(torchrun|srun|a job array|--share| and )+"),
+    (ev.PackedRows, "table"): str,
+    (ev.PackedRows, "columns"): dict,
+    (ev.Rollup, "stages"): dict,
+    (ev.Rollup, "slides"): lambda slides: {n: _scrub(tally) for n, tally in slides.items()},
+    (rollups.SlideTally, "cause"): _only(_CAUSE),
+    (rollups.KeptStall, "verdict"): lambda verdict: {
+        "cause": _only(_CAUSE)(verdict.get("cause")),
+        "evidence": [],
+        "advice": REDACTED,
+    },
     # The makers' names for their hardware.
     (facts.Machine, "cpu"): str,
     (facts.Gpu, "name"): str,
@@ -67,7 +82,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (facts.Engine, "precision"): _only(r"fp32|fp16|bf16"),
     (facts.Slide, "vendor"): _only(
         r"aperio|argos|dicom|generic-tiff|hamamatsu|huron|leica|mirax|philips|sakura|trestle"
-        r"|ventana|zeiss"
+        r"|tifffile|ventana|zeiss"
     ),
     # A number, but as good as a fingerprint.
     (facts.Slide, "file_bytes"): lambda _: None,
@@ -103,8 +118,18 @@ class RedactedTimeline(Timeline):
             return
         safe, replace = _scrub(event), msgspec.structs.replace
         if isinstance(event, ev.StageTimed):
-            unused = f"stage {len(self._stage_names) + 1}"
-            safe = replace(safe, name=self._stage_names.setdefault(event.name, unused))
+            safe = replace(safe, name=self._number(event.name))
+        elif isinstance(event, ev.PackedRows) and event.table.startswith(NAMED_STAGE):
+            name = self._number(event.table.removeprefix(NAMED_STAGE))
+            safe = replace(safe, table=NAMED_STAGE + name)
+        elif isinstance(safe, ev.Rollup):
+            stages = {
+                name if name in OWN_STAGES else self._number(name.removesuffix(" (named)")): sketch
+                for name, sketch in safe.stages.items()
+            }
+            # Where its readings are left, a stall is judged again, in words that can be shown.
+            stalls = [replace(s, verdict=None) if s.detailed else s for s in safe.stalls]
+            safe = replace(safe, stages=stages, stalls=stalls)
         elif isinstance(safe, ev.SlideOpened):
             name = _slide_name(safe.slide)
             safe = replace(safe, facts=replace(safe.facts, id=name, path=name))
@@ -112,6 +137,9 @@ class RedactedTimeline(Timeline):
             # A watched model is named for the script's own class.
             safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
         super().add(safe)
+
+    def _number(self, stage: str) -> str:
+        return self._stage_names.setdefault(stage, f"stage {len(self._stage_names) + 1}")
 
 
 def _slide_name(number: int) -> str:

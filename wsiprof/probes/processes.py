@@ -32,23 +32,39 @@ class TreeReading:
 
 
 class TreeProbe:
+    """What a root's tree had used when the root ended stays in the totals."""
+
     def __init__(self, root: int) -> None:
-        self._root = root
-        self._pids = [root]
+        self.roots = [root]
+        self._families = {root: [root]}
+        self._last: dict[int, TreeReading] = {}
         self._next_scan = 0.0
 
     def rescan(self) -> None:
         self._next_scan = time.monotonic() + _RESCAN_SECONDS
-        with suppress(psutil.Error):
-            family = psutil.Process(self._root).children(recursive=True)
-            self._pids = [self._root, *(process.pid for process in family)]
+        for root in self.roots:
+            with suppress(psutil.Error):
+                family = psutil.Process(root).children(recursive=True)
+                self._families[root] = [root, *(process.pid for process in family)]
 
     def read(self) -> TreeReading | None:
         if time.monotonic() > self._next_scan:
             self.rescan()
+        whole = TreeReading()
+        for root in self.roots:
+            if reading := self._read_family(root):
+                self._last[root] = reading
+                whole.rss_bytes += reading.rss_bytes
+                whole.states |= reading.states
+                whole.own_ns |= reading.own_ns
+        for name in ("cpu_ns", "kernel_ns", "minor_faults", "major_faults"):
+            setattr(whole, name, sum(getattr(last, name) for last in self._last.values()))
+        return whole if whole.states else None
+
+    def _read_family(self, root: int) -> TreeReading | None:
         reading = TreeReading()
         private_pages = shared_pages = 0
-        for pid in self._pids:
+        for pid in self._families.get(root, [root]):
             try:
                 stat = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
                 resident, shared = map(int, Path(f"/proc/{pid}/statm").read_bytes().split()[1:3])
@@ -65,7 +81,7 @@ class TreeProbe:
             # Every process maps the same batch buffers and libraries, so those count once.
             private_pages += resident - shared
             shared_pages = max(shared_pages, shared)
-        if reading.states.get(self._root, "Z") == "Z":
+        if reading.states.get(root, "Z") == "Z":
             return None
         reading.rss_bytes = (private_pages + shared_pages) * os.sysconf("SC_PAGE_SIZE")
         return reading

@@ -54,7 +54,8 @@ class Sampler:
         self.stacks = StackProbe(clock, self._roles)
         self._samples_stacks, self._watched = stacks, watched
         self._pids: set[int] = set()
-        self._steady = False
+        self._steady: set[int] = set()
+        self._begun: set[int] = set()
         self._ticks = 0
         self._reported: set[str] = set()
         self._news: list[ev.Event] = []
@@ -63,10 +64,23 @@ class Sampler:
     def _nvml(self) -> Nvml:
         return self._open_nvml()
 
+    def add_engine(self, pid: int) -> None:
+        """The next lane's."""
+        self._lanes[len(self._lanes)] = _Lane(pid, ThreadsProbe(pid))
+        self._tree.roots.append(pid)
+        self._list_roles()
+        if self._samples_stacks:
+            reason = "only lane 0 is sampled; stalls are dumped in every lane"
+            self._news.append(ev.Limit(t=self._clock.now(), subject="--stacks", reason=reason))
+
     def observe(self, event: ev.Event) -> None:
         """Learn from the engine what there is to watch."""
         if isinstance(event, ev.Phase):
-            self._steady = event.name == "steady"
+            self._steady.discard(event.lane)
+            if event.name == "steady":
+                self._steady.add(event.lane)
+            if event.name in ("steady", "finish"):
+                self._begun.add(event.lane)
             if not self._steady:
                 self.stacks.stop_sampling()
         elif isinstance(event, ev.LaneStarted):
@@ -120,7 +134,7 @@ class Sampler:
             events += [*self._sample_loops(), self._sample_system()]
         self._ticks += 1
         events += self.stacks.collect()
-        if self._samples_stacks and self._steady:
+        if self._samples_stacks and self._steady and (self._watched or 0 in self._steady):
             self.stacks.keep_sampling(self._root)
         return events + self._new_limits()
 
@@ -139,12 +153,12 @@ class Sampler:
         return [
             ev.LoopSample(t=self._clock.now(), lane=number, **reading)
             for number, lane in self._lanes.items()
-            if self._steady and (reading := lane.threads.read())
+            if number in self._steady and (reading := lane.threads.read())
         ]
 
     def _sample_system(self) -> ev.SystemSample:
         now, host, cgroup = self._clock.now(), self._host.read(), self._cgroup.read()
-        if not self._steady:
+        if not self._steady or len(self._begun) < len(self._tree.roots):
             # A process found late would bring all its start-up CPU time into one sample.
             self._tree.rescan()
         tree = self._tree.read()

@@ -10,8 +10,8 @@ import msgspec
 
 from wsiprof import children
 from wsiprof.events import RunClock
-from wsiprof.events.facts import Run
 from wsiprof.hooks.tracer import TRACER_VARIABLE
+from wsiprof.orders import Assignment
 from wsiprof.units import MIB
 
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "KINETO_LOG_LEVEL": "6"}
@@ -47,17 +47,19 @@ class LinePipe:
 class EngineProcess:
     """It has a process group of its own, so the terminal's Ctrl-C reaches only the recorder.
 
-    Given a pipe for `outcomes`, it does not make the run but waits for orders.
+    Given a pipe for `outcomes`, it takes no assignment but waits for orders.
     """
 
-    def __init__(self, run: Run, clock: RunClock, outcomes: LinePipe | None = None) -> None:
+    def __init__(
+        self, clock: RunClock, outcomes: LinePipe | None = None, shared_fd: int | None = None
+    ) -> None:
         self.events, self.output = LinePipe(), LinePipe()
         extra = [outcomes.write_fd] if outcomes else []
         self._process = children.spawn(
             "wsiprof.engine.trials" if outcomes else "wsiprof.engine",
             *(self.events.write_fd, clock.origin, *extra),
             env={**_QUIET, TRACER_VARIABLE: str(os.getpid())},
-            pass_fds=[self.events.write_fd, *extra],
+            pass_fds=[self.events.write_fd, *extra, *filter(None, [shared_fd])],
             stdin=subprocess.PIPE,
             stdout=self.output.write_fd,
             stderr=subprocess.STDOUT,
@@ -66,9 +68,10 @@ class EngineProcess:
         for fd in (self.events.write_fd, self.output.write_fd, *extra):
             os.close(fd)
         self.pid = self._process.pid
-        if not outcomes:
-            self.send(msgspec.json.encode((run.settings, run.slide_paths)))
-            self._close_input()
+
+    def assign(self, assignment: Assignment) -> None:
+        self.send(msgspec.json.encode(assignment))
+        self._close_input()
 
     def send(self, message: bytes) -> None:
         assert self._process.stdin is not None

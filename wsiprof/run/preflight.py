@@ -2,10 +2,10 @@
 
 import os
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ import msgspec
 
 from wsiprof import __version__
 from wsiprof.config import Settings
-from wsiprof.errors import InputError, first_line
+from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.probes.machine import describe_machine, own_commit
-from wsiprof.slide_files import EXTENSIONS, embeddings_path, find_slides
-from wsiprof.store.layout import log_path
+from wsiprof.run.selection import select_slides
+from wsiprof.slide_files import EXTENSIONS
+from wsiprof.store.layout import log_path, rank_path
 
 
 def require_linux() -> None:
@@ -30,23 +31,54 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
     """Raises `InputError` for anything wrong that shows without opening a slide or a model."""
     require_linux()
     settings.check()
-    paths = find_slides(settings.slide)
     weights = settings.weights
     if weights not in ("auto", "pretrained", "random") and not Path(weights).is_file():
         raise InputError(f"no weights file {weights}; give a file, auto, pretrained or random")
-    if settings.embeddings is not None:
-        _check_embeddings(settings.embeddings, paths, settings.force)
-    return _describe(msgspec.to_builtins(settings), paths, out, [*paths, weights])
+    chosen = select_slides(settings)
+    paths = [slide.path for slide in chosen.slides]
+    inputs = [*paths, weights, *filter(None, (settings.manifest, settings.coords, settings.mask))]
+    if (share := chosen.share) and share.job:
+        out = out or Path(f"wsiprof-{share.job}.json")
+    run, out = _describe(msgspec.to_builtins(settings), paths, out, inputs)
+    run = msgspec.structs.replace(
+        run,
+        listed=chosen.slides if settings.manifest else [],
+        devices=chosen.devices,
+        share=share,
+        sample=chosen.sample,
+        resume=chosen.resume,
+    )
+    return run, rank_path(out, share.rank) if share else out
+
+
+def plan_trials(settings: Settings, out: Path | None, verb: str) -> tuple[Run, Path]:
+    """For `bench` and `tune`, which time one slide on one device, wherever they are started."""
+    for flag, given in {
+        "--manifest": settings.manifest,
+        "--sample": settings.sample,
+        "a list of devices": settings.device == "all" or "," in (settings.device or ""),
+    }.items():
+        if given:
+            raise InputError(f"{verb} times one slide on one device, so it cannot take {flag}")
+    return plan_run(replace(settings, share="off", resume=False), out)
 
 
 def plan_watch(
-    argv: Sequence[str], out: Path | None, *, stacks: bool, force: bool, logged: bool
+    argv: Sequence[str],
+    out: Path | None,
+    *,
+    stacks: bool,
+    force: bool,
+    logged: bool,
+    keep_detail: bool = False,
 ) -> tuple[Run, Path]:
     require_linux()
     if not argv:
         raise InputError("no command was given; run `wsiprof run -- python script.py`")
     settings = {"command": list(map(_as_text, argv)), "stacks": stacks, "force": force}
-    run, out = _describe(settings | {"logged": logged}, [], out, list(argv))
+    run, out = _describe(
+        settings | {"logged": logged, "keep_detail": keep_detail}, [], out, list(argv)
+    )
     if logged and os.path.lexists(log := log_path(out)) and not force:
         raise InputError(f"{log} exists; choose another --out, or replace it with --force")
     # The command may use other libraries than ours, and says which once its model runs.
@@ -88,18 +120,4 @@ def _describe(
 
 
 def _is_one_of(path: Path, others: list[str]) -> bool:
-    return os.path.realpath(path) in map(os.path.realpath, others)
-
-
-def _check_embeddings(folder: str, paths: list[str], force: bool) -> None:
-    wanted = Path(folder).absolute()
-    nearest = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot write embeddings in {folder}: {first_line(error)}; choose another folder"
-        ) from None
-    for path in paths:
-        if (target := embeddings_path(folder, path)).exists() and not force:
-            raise InputError(f"{target} exists; choose another folder, or replace it with --force")
+    return os.path.lexists(path) and os.path.realpath(path) in map(os.path.realpath, others)

@@ -1,31 +1,32 @@
 """What every recorder does: sample beside a process, write events, and close the session."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-import msgspec
-
-from wsiprof.analysis.summary import summarise
-from wsiprof.analysis.thresholds import RULES_VERSION
-from wsiprof.events import Emit, End, Event, RunClock
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.events import End, Event, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS, Sampler
+from wsiprof.run.book import Book
 from wsiprof.run.stall_watch import StallWatch
-from wsiprof.session import Follower
 from wsiprof.store.journal import Journal
+
+Watch = Callable[[Event, Timeline], None]
 
 
 class Scribe:
-    """`watch` is shown each event as it is written."""
+    """`watch` is shown each event as it is written, and the timeline that it is now part of."""
 
     def __init__(
-        self, journal: Journal, run: Run, pid: int, watch: Emit = lambda event: None
+        self, journal: Journal, run: Run, pids: Sequence[int], watch: Watch | None = None
     ) -> None:
-        self._journal = journal
+        self._book = Book(journal, run)
         self._watch = watch
         clock = RunClock(run.monotonic_origin_ns)
-        self._sampler = Sampler(pid, clock, stacks=run.settings["stacks"], watched=run.watched)
-        self._stalls = StallWatch(self._sampler.stacks)
+        self._sampler = Sampler(pids[0], clock, stacks=run.settings["stacks"], watched=run.watched)
+        for pid in pids[1:]:
+            self._sampler.add_engine(pid)
+        self._stalls = StallWatch(self._sampler.stacks, self._book.timeline)
         self._next_tick = time.monotonic()
 
     def sample(self, last: bool) -> list[Event]:
@@ -34,11 +35,12 @@ class Scribe:
 
     def write(self, events: Iterable[Event]) -> None:
         for event in events:
-            self._journal.append(event)
+            self._book.add(event)
             self._sampler.observe(event)
             self._stalls.add(event)
-            self._watch(event)
-        self._journal.flush()
+            if self._watch:
+                self._watch(event, self._book.timeline)
+        self._book.save()
 
     def pause(self) -> None:
         now = time.monotonic()
@@ -47,6 +49,4 @@ class Scribe:
 
     def finish(self, end: End) -> None:
         self.write([end])
-        timeline = Follower(self._journal.path).catch_up()
-        summary = msgspec.to_builtins(summarise(timeline))
-        self._journal.finish(timeline.run, RULES_VERSION, summary)
+        self._book.finish()

@@ -1,5 +1,6 @@
 """`--stage`: copies of the slides on fast storage, for the length of a run."""
 
+import os
 import shutil
 import tempfile
 import time
@@ -23,7 +24,12 @@ def staged(
     if folder is None:
         yield paths, None
         return
-    files = [pair for path in paths for pair in _files_of(Path(path))]
+    # Each has a folder of its own, since a slide list may give different ids to one name.
+    files = [
+        (file, str(number) / name)
+        for number, path in enumerate(paths)
+        for file, name in _files_of(Path(path))
+    ]
     try:
         needed, free = sum(file.stat().st_size for file, _ in files), shutil.disk_usage(folder).free
         if needed > free:
@@ -42,7 +48,7 @@ def staged(
         except OSError as error:
             raise _refusal(folder, error) from None
         staging = Staging(folder=folder, bytes=needed, seconds=time.monotonic() - began)
-        yield [str(Path(root, Path(path).name)) for path in paths], staging
+        yield [str(Path(root, str(n), Path(path).name)) for n, path in enumerate(paths)], staging
 
 
 def _refusal(folder: str, error: OSError) -> InputError:
@@ -68,3 +74,5 @@ def _copy(source: Path, target: Path, stop: Callable[[], object]) -> None:
             if stop():
                 raise KeyboardInterrupt
             writer.write(chunk)
+    status = source.stat()  # By which --resume knows a slide.
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -1,8 +1,6 @@
 """Asks for stack dumps when a stall begins."""
 
-from collections import defaultdict
-
-from wsiprof.analysis.stalls import StallDetector
+from wsiprof.analysis.timeline import Timeline
 from wsiprof.events import Event, SystemSample
 from wsiprof.probes.stacks import StackProbe
 from wsiprof.units import SECOND
@@ -12,19 +10,17 @@ _PAUSE_PER_DUMP_NS = SECOND // 2
 
 
 class StallWatch:
-    def __init__(self, stacks: StackProbe) -> None:
+    def __init__(self, stacks: StackProbe, timeline: Timeline) -> None:
         self._stacks = stacks
-        self._detectors: dict[int, StallDetector] = defaultdict(StallDetector)
+        self._timeline = timeline
         self._dumped: dict[int, int] = {}
         self._dumps = self._not_before = 0
 
     def add(self, event: Event) -> None:
         if not isinstance(event, SystemSample):
-            self._detectors[event.lane].add(event)
             return
-        for lane, detector in self._detectors.items():
-            detector.add(event)
-            stall = detector.stalls[-1] if detector.stalls else None
+        for lane, timeline in self._timeline.lanes.items():
+            stall = timeline.detector.stalls[-1] if timeline.detector.stalls else None
             is_new = stall and stall.end is None and stall.noticed != self._dumped.get(lane)
             if stall and is_new and event.t >= self._not_before:
                 self._dumped[lane] = stall.noticed

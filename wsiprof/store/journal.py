@@ -4,15 +4,16 @@ import fcntl
 import os
 import stat
 import threading
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from wsiprof.errors import InputError, first_line
 from wsiprof.events import Event, codec
 from wsiprof.events.facts import Run
+from wsiprof.events.rollups import Sketch
 from wsiprof.store import layout
 from wsiprof.whole_file import written_whole
 
@@ -31,17 +32,27 @@ def is_locked(fd: int) -> bool | None:
     return False
 
 
+def _lock(fd: int) -> None:
+    with suppress(OSError):  # Some cluster file systems have no locks.
+        fcntl.flock(fd, fcntl.LOCK_EX)
+
+
+def _opening(format: str, generation: int) -> bytes:
+    """The generation comes first, so that a follower can tell it from the first bytes."""
+    stamp = msgspec.json.encode(layout.Stamp(format, layout.VERSION))[:-1]
+    return stamp + (b',"generation":%d,' % generation if generation else b",")
+
+
 class Journal:
     """A file that `force` replaces is only set aside until `accept`, so bad input can undo it."""
 
     def __init__(self, path: Path, run: Run, force: bool) -> None:
         self.path = path
         self._set_aside: Path | None = None
-        head = layout.Head(layout.JOURNAL_FORMAT, layout.VERSION, run)
-        self._buffer = bytearray(msgspec.json.encode(head) + b"\n")
+        self._run, self._generation = run, 0
+        self._buffer = bytearray(self._first_line(self._generation))
         self._fd = self._create(force, run.id)
-        with suppress(OSError):  # Some cluster file systems have no locks.
-            fcntl.flock(self._fd, fcntl.LOCK_EX)
+        _lock(self._fd)
         self._closed = threading.Event()
         # A slow disk must not hold up the samples or the alerts.
         self._syncer = threading.Thread(target=self._sync, name="sync", daemon=True)
@@ -51,6 +62,10 @@ class Journal:
         except OSError as error:
             self.discard()
             raise self._unwritable(error) from None
+
+    def _first_line(self, generation: int) -> bytes:
+        opening = _opening(layout.JOURNAL_FORMAT, generation)
+        return b'%b"run":%b}\n' % (opening, msgspec.json.encode(self._run))
 
     def _create(self, force: bool, run_id: str) -> int:
         try:
@@ -89,6 +104,20 @@ class Journal:
         while self._buffer:
             del self._buffer[: os.write(self._fd, self._buffer)]
 
+    def rewrite(self, events: Iterable[Event]) -> None:
+        """Swap in a journal that holds these instead, and go on writing to that."""
+        self.flush()
+        with ExitStack() as stack:
+            with written_whole(self.path) as partial:
+                file = stack.enter_context(partial.open("ab"))
+                _lock(file.fileno())
+                file.write(self._first_line(self._generation + 1))
+                file.writelines(map(codec.encode, events))
+                file.flush()
+                os.fsync(file.fileno())
+            os.dup2(file.fileno(), self._fd, inheritable=False)
+        self._generation += 1
+
     @property
     def displaces_a_file(self) -> bool:
         return self._set_aside is not None
@@ -106,7 +135,9 @@ class Journal:
             self.path.unlink(missing_ok=True)
         self.close()
 
-    def finish(self, run: Run, rules: int, summary: dict[str, Any]) -> None:
+    def finish(
+        self, run: Run, rules: int, summary: object, stages: dict[str, Sketch] | None = None
+    ) -> None:
         """Rewrite the journal as one JSON document, still an event a line, and swap it in."""
         encode = msgspec.json.encode
         with (
@@ -114,9 +145,10 @@ class Journal:
             self.path.open("rb") as journal,
             partial.open("wb") as document,
         ):
-            stamp = layout.Stamp(layout.SESSION_FORMAT, layout.VERSION)
-            document.write(b'%b,\n"run":%b,\n' % (encode(stamp)[:-1], encode(run)))
-            document.write(b'"rules":%d,"summary":%b,\n' % (rules, encode(summary)))
+            opening = _opening(layout.SESSION_FORMAT, self._generation)
+            document.write(b'%b\n"run":%b,\n' % (opening, encode(run)))
+            document.write(b'"rules":%d,"summary":%b,' % (rules, encode(summary)))
+            document.write(b'"stages":%b,\n' % encode(stages) if stages else b"\n")
             document.write(layout.EVENTS_OPEN)
             journal.readline()
             previous = journal.readline()

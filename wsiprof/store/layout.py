@@ -1,11 +1,13 @@
 """The names and heads of the two forms that a session file takes."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from wsiprof.events.facts import Run
+from wsiprof.events.rollups import Sketch
 
 SESSION_FORMAT = "wsiprof-session"
 JOURNAL_FORMAT = "wsiprof-journal"
@@ -21,6 +23,26 @@ def log_path(session: Path) -> Path:
     return session.with_name(f"{session.name}.log")
 
 
+def rank_path(session: Path, rank: int) -> Path:
+    """Where one of several ranks that were given the same `--out` writes."""
+    return session.with_name(f"{session.stem}.rank{rank}{session.suffix}")
+
+
+def common_path(rank: Path) -> Path:
+    """The reverse of `rank_path`."""
+    return rank.with_name(re.sub(r"\.rank\d+(?=(\.[^.]*)?$)", "", rank.name) or rank.name)
+
+
+def rank_paths(session: Path) -> list[Path]:
+    """Those that exist, in order."""
+    pattern = re.compile(rf"{re.escape(session.stem)}\.rank(\d+){re.escape(session.suffix)}")
+    try:
+        matches = [(pattern.fullmatch(path.name), path) for path in session.parent.iterdir()]
+    except OSError:
+        return []
+    return [path for _, path in sorted((int(match[1]), path) for match, path in matches if match)]
+
+
 class Stamp(msgspec.Struct):
     """Read before anything else, so that another format or version gets the right message."""
 
@@ -29,9 +51,15 @@ class Stamp(msgspec.Struct):
 
 
 class Head(Stamp, omit_defaults=True):
-    """All of a session but its events. `summary` is a cache, good for that version of `rules`."""
+    """All of a session but its events. `summary` is a cache, good for that version of `rules`.
+
+    So is `stages`, which a rank keeps so that its percentiles can be merged with others'.
+    `generation` counts the times that the events were rolled up and written anew.
+    """
 
     run: Run
     rules: int | None = None
     summary: dict[str, Any] | None = None
     events: list[msgspec.Raw] = []
+    generation: int = 0
+    stages: dict[str, Sketch] | None = None

@@ -19,15 +19,22 @@ from wsiprof.store.journal import is_locked
 REMOTE_SILENCE_SECONDS = 90
 _CHUNK_BYTES = 1 << 20
 _HEAD_LINES = 4
+_IDENTIFYING_BYTES = 96
 _NOT_EVENTS = (b"", layout.EVENTS_CLOSE.strip())
 _MAX_LINE_BYTES = 1 << 26
+
+
+def _identify(file: BinaryIO) -> tuple[int, bytes]:
+    """Inode numbers are used again, so the first bytes count too."""
+    return os.fstat(file.fileno()).st_ino, os.pread(file.fileno(), _IDENTIFYING_BYTES, 0)
 
 
 class SessionReader:
     """Each `read` returns the events that are new since the last one.
 
     The path is opened afresh each time. That is what makes NFS show new data, and it carries a
-    follower across the moment when the journal is swapped for the document.
+    follower across the moment when the journal is swapped for the document. If it was
+    rolled up meanwhile, `head.generation` changes and the events start again from the first.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -35,7 +42,7 @@ class SessionReader:
         self.recording = False
         self.damaged_lines = 0
         self._lines_read = 0
-        self._inode = self._offset = 0
+        self._identity, self._offset = (0, b""), 0
         try:
             with self.path.open("rb") as file:
                 self.head = self._read_head(file)
@@ -91,15 +98,17 @@ class SessionReader:
         return events
 
     def _was_swapped(self, file: BinaryIO) -> bool:
-        return os.fstat(file.fileno()).st_ino != self._inode
+        return _identify(file) != self._identity
 
     def _follow_swap(self, file: BinaryIO) -> bool:
         """Find our place in the file that took the journal's name, if it holds the same run."""
-        place = self._inode, self._offset
+        place = self._identity, self._offset
         head = self._read_head(file)
         if head.run.id != self.head.run.id:
-            self._inode, self._offset = place
+            self._identity, self._offset = place
             return False
+        if head.generation != self.head.generation:
+            self._lines_read = 0
         self.head = head
         self._offset += sum(len(file.readline()) for _ in range(self._lines_read))
         return True
@@ -107,7 +116,10 @@ class SessionReader:
     def _is_recording(self, file: BinaryIO) -> bool:
         if self.head.format != layout.JOURNAL_FORMAT:
             return False
+        # A recorder that has just swapped in another file has let go of this one.
         locked = is_locked(file.fileno())
+        if self.path.stat().st_ino != self._identity[0]:
+            return True
         if locked or (locked is False and self.head.run.machine.host == socket.gethostname()):
             return locked
         return time.time() - os.fstat(file.fileno()).st_mtime < REMOTE_SILENCE_SECONDS
@@ -125,7 +137,7 @@ class SessionReader:
             streams = lines[-1].rstrip() == layout.EVENTS_OPEN.rstrip()
             # A document that another tool has laid out differently is read whole.
             text += b"".join(lines) + (layout.EVENTS_CLOSE if streams else file.read())
-        self._inode, self._offset = os.fstat(file.fileno()).st_ino, file.tell()
+        self._identity, self._offset = _identify(file), file.tell()
         if not text.strip():
             raise self._not_a_session("it is empty")
         try:

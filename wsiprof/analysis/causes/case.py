@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wsiprof.analysis import spans
 from wsiprof.analysis import thresholds as limit
@@ -18,6 +19,7 @@ from wsiprof.events.facts import Engine, Machine, Slide
 from wsiprof.units import SECOND, percent
 
 _HOST_STAGES = ("preprocess", "forward", "write", "other")
+_EVEN_SAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Case:
     @property
     def cores(self) -> int:
         """This loop's share of them."""
-        return max(1, self.machine.usable_cores // len(self.timeline.running_lanes))
+        ranks = max(1, share.sharing) if (share := self.timeline.head.share) else 1
+        return max(1, self.machine.usable_cores // len(self.timeline.running_lanes) // ranks)
 
     @property
     def watched(self) -> bool:
@@ -118,10 +121,11 @@ class Case:
             return 0
         turns = slide_changes(self.timeline, self.window.start, self.window.end)
         edges = np.maximum.accumulate(np.clip(turns.T.ravel(), *self._edges))
-        if not len(edges):
-            return 0
-        staged = np.nansum(list(spans.stage_ns(self.timeline, edges).values()), axis=0)
-        return float((np.diff(edges) - staged)[::2].sum()) / (self.window.end - self.window.start)
+        spent = spans.merged_ns(self.timeline, "between_ns", self._edges)[0]
+        if len(edges):
+            staged = np.nansum(list(spans.stage_ns(self.timeline, edges).values()), axis=0)
+            spent += (np.diff(edges) - staged)[::2].sum()
+        return float(spent) / (self.window.end - self.window.start)
 
     @property
     def blocked_elsewhere(self) -> float:
@@ -142,6 +146,18 @@ class Case:
     def readings(self, series: Series, name: str) -> Floats:
         return series[name][series.between(self.window.start, self.window.end)]
 
+    def sample_rows(self, series: Series) -> NDArray[np.intp]:
+        """Evenly spread over time, since a roll-up leaves fewer samples than there were."""
+        rows = series.between(self.window.start, self.window.end)
+        numbers = np.arange(rows.start, rows.stop)
+        if not (series["merged"][rows] > 1).any():
+            return numbers
+        reached = np.nan_to_num(series["merged"][rows], nan=1).cumsum()
+        return numbers[reached.searchsorted(np.linspace(1, reached[-1], _EVEN_SAMPLES))]
+
+    def samples(self, series: Series, name: str) -> Floats:
+        return series[name][self.sample_rows(series)]
+
     def growth(self, series: Series, name: str) -> float | None:
         """How fast a running total grew, per nanosecond."""
         return known(spans.counter_rate(series, name, self._edges)[0])
@@ -158,10 +174,10 @@ class Case:
 
     @cached_property
     def gil(self) -> GilUse:
-        waits = self.readings(self.timeline.gil, "wait_ns")
+        waits = self.samples(self.timeline.gil, "wait_ns")
         if len(slow := waits[waits >= limit.GIL_WAIT_NS]):
-            holders = self.timeline.gil_holders
-            named = Counter(holders[self.timeline.gil.between(self.window.start, self.window.end)])
+            holders, rows = self.timeline.gil_holders, self.sample_rows(self.timeline.gil)
+            named = Counter(holders[row] for row in rows.tolist() if row < len(holders))
             holder = max(filter(None, named), key=named.__getitem__, default=None)
             return GilUse(len(slow) / len(waits), float(np.median(slow)), holder)
         if len(waits) <= 2:  # A loop that is held up cannot probe, but a dump shows the holder.

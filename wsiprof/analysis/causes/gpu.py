@@ -38,11 +38,11 @@ def throttled(case: Case) -> Finding | None:
     if (ratio(gpu.power_limit_w, gpu.default_power_limit_w) or 1) < limit.GPU_LOWERED_POWER:
         limits = f"{number(gpu.power_limit_w)} of {number(gpu.default_power_limit_w)} W"
         reasons[POWER_CAP] = f"a power limit of {limits}"
-    masks = np.nan_to_num(case.readings(samples, "clock_events")).astype(np.int64)
+    masks = np.nan_to_num(case.samples(samples, "clock_events")).astype(np.int64)
     held = (masks & sum(reasons)) > 0
     if not held.any() or held.mean() < limit.GPU_THROTTLED_SAMPLES:
         return None
-    clock = ratio(total(case.readings(samples, "sm_clock_mhz")[held]), held.sum())
+    clock = ratio(total(case.samples(samples, "sm_clock_mhz")[held]), held.sum())
     cost = (
         (case.on_device - (case.launch_gap or 0))
         * held.mean()
@@ -51,7 +51,7 @@ def throttled(case: Case) -> Finding | None:
     if cost < limit.LOOP_COST:
         return None
     why = " and ".join(name for bits, name in reasons.items() if (masks & bits).any())
-    heat = np.fmax.reduce(case.readings(samples, "temperature_c"))
+    heat = np.fmax.reduce(case.samples(samples, "temperature_c"))
     evidence = [
         f"The GPU is held to {number(clock)} of {number(gpu.max_sm_clock_mhz)} MHz by {why},"
         f" in {percent(held.mean())} of samples.",

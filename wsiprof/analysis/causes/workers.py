@@ -53,7 +53,7 @@ def _hung_read(case: Case) -> str | None:
         if place and not thread.running:
             who = "The loop" if dump.worker is None else f"Worker {dump.worker}"
             return f"{who} is blocked in {place}."
-    blocked = case.readings(case.timeline.system, "blocked_workers")
+    blocked = case.samples(case.timeline.system, "blocked_workers")
     if len(blocked) and (blocked > 0).mean() > limit.UNEXPLAINED_WAIT:
         return "A worker is in uninterruptible sleep, as when it waits for a disk."
     return None

@@ -74,7 +74,7 @@ class Driver:
 
     def _start(self) -> EngineProcess:
         self._outcomes = LinePipe()
-        self._engine = EngineProcess(self._run, self._clock, self._outcomes)
+        self._engine = EngineProcess(self._clock, self._outcomes)
         self._sampler = Sampler(self._engine.pid, self._clock)
         return self._engine
 

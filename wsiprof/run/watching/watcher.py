@@ -69,7 +69,7 @@ class Watcher:
             return Outcome(code, f"the recording stopped early ({reason}); the command went on")
 
     def _follow(self) -> int:
-        scribe = Scribe(self._journal, self._run, self._command.pid)
+        scribe = Scribe(self._journal, self._run, [self._command.pid])
         translator = Translator(self._clock.origin, self._command.pid)
         while True:
             code, now = self._command.poll(), self._clock.now()

@@ -1,0 +1,84 @@
+"""A cohort and its slides in words, for the reports and the Slides view."""
+
+from wsiprof.analysis.summary_types import Cohort, SlideSummary
+from wsiprof.units import NA, clock, number, plural, printable
+
+
+def lane_name(rank: int | None, lane: int, short: bool = False) -> str:
+    if rank is None:
+        return f"{lane}" if short else f"lane {lane}"
+    return ("r" if short else "rank ") + f"{rank}" + f".{lane}" * bool(lane)
+
+
+def is_cohort(cohort: Cohort) -> bool:
+    return cohort.slides > 1 or bool(cohort.projection or cohort.skipped)
+
+
+def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
+    counts = {"failed": cohort.failed, "skipped as finished": cohort.skipped, "left": cohort.left}
+    progress = [f"{cohort.done:,} of {plural(cohort.slides, 'slide')} done"]
+    progress += [f"{count:,} {state}" for state, count in counts.items() if count]
+    if cohort.eta_seconds is not None and cohort.left:
+        progress.append(f"ETA {clock(cohort.eta_seconds)}")
+    hours = NA if cohort.gpu_hours is None else f"{_hours(cohort.gpu_hours)} used"
+    if cohort.gpu_hours_left:
+        hours += f", about {_hours(cohort.gpu_hours_left)} to go"
+    outliers = "none"
+    if cohort.outliers:
+        outliers = f"{len(cohort.outliers):,} at under half"
+        outliers += f" the median {number(cohort.median_tiles_per_second)} tiles/s: "
+        outliers += ", ".join(cohort.outliers[:3]) + ", …" * (len(cohort.outliers) > 3)
+    rows = [("Slides", ", ".join(progress)), ("GPU-hours", hours), ("Outliers", outliers)]
+    if whole := cohort.projection:
+        error = whole.sampling_error_seconds
+        cost = clock(whole.seconds) + ("" if not error else f" ± {clock(error)}")
+        cost += "" if whole.gpu_hours is None else f", {_hours(whole.gpu_hours)} GPU-hours"
+        work = f"{plural(whole.slides, 'slide')}, about {plural(whole.tiles, 'tile')}"
+        rows[0] = ("Sample", rows[0][1])
+        rows.append(("Projected", f"{cost} for {work}"))
+    return rows
+
+
+def _hours(hours: float) -> str:
+    return number(hours) if hours >= 0.1 else f"{hours:.2g}"
+
+
+def layout(slide: SlideSummary) -> str:
+    if slide.reader is None:
+        return NA
+    if slide.block is None:
+        return slide.reader
+    width, height = slide.block
+    return f"{width if width == height else f'{width}x{height}'} px, {slide.reader}"
+
+
+def outcome(slide: SlideSummary) -> str:
+    """Its verdict, unless there is something more pressing to say."""
+    if slide.failed_tiles:
+        return f"{plural(slide.failed_tiles, 'tile')} failed"
+    if slide.status == "done" and slide.tiles_planned == 0:
+        return "0 tiles"
+    return slide.cause or (NA if slide.status == "done" else slide.status)
+
+
+def notable_slides(slides: list[SlideSummary], count: int) -> list[SlideSummary]:
+    """In their own order. If not all fit: failures and outliers, and then the slowest."""
+    by_interest = sorted(
+        range(len(slides)),
+        key=lambda n: (
+            not (slides[n].status == "failed" or slides[n].failed_tiles or slides[n].outlier),
+            slides[n].tiles_per_second or float("inf"),
+        ),
+    )
+    return [slides[n] for n in sorted(by_interest[:count])]
+
+
+SLIDE_HEADINGS = ("Slide", "tiles", "tiles/s", "layout", "verdict")
+
+
+def slide_cells(slide: SlideSummary) -> tuple[str, ...]:
+    verdict = outcome(slide) + ", outlier" * slide.outlier
+    cells = slide.id, f"{slide.tiles:,}", number(slide.tiles_per_second), layout(slide), verdict
+    return tuple(map(printable, cells))
+
+

@@ -1,0 +1,58 @@
+"""`--sample`: a whole cohort's cost, from a few tiles of a few of its slides."""
+
+import numpy as np
+
+from wsiprof.analysis.summary_types import Projection
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.events.facts import Slide
+from wsiprof.events.rollups import SlideTally
+from wsiprof.units import HOUR_SECONDS, SECOND
+
+# Student's t for 95%, by degrees of freedom.
+_T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 20: 2.09, 60: 2.0}
+
+
+def project(timeline: Timeline, gpus: int | None) -> Projection | None:
+    """What the sampled slides would cost in full, scaled up by the bytes of the cohort's files."""
+    if (cohort := timeline.head.sample) is None:
+        return None
+    each = [
+        (slide.file_bytes or 1, slide.tiles_available or slide.tiles or 0, seconds)
+        for lane in timeline.lanes.values()
+        for number, opened in lane.slides.items()
+        if (seconds := _whole_seconds(lane, slide := opened.facts, number)) is not None
+    ]
+    if not each:
+        return None
+    sizes, tiles, costs = np.array(each, np.float64).T
+    known_sizes = all(slide.facts.file_bytes for slide in timeline.all_slides)
+    scale = cohort.file_bytes / sizes.sum() if known_sizes else cohort.slides / len(each)
+    lanes, count = len(timeline.running_lanes), len(each)
+    seconds, error = scale * costs.sum() / lanes, None
+    if count > 1:
+        residuals = costs - sizes * costs.sum() / sizes.sum()
+        unseen = max(0, 1 - count / cohort.slides)
+        reach = np.interp(count - 1, list(_T_95), list(_T_95.values()))
+        error = float(reach * residuals.std(ddof=1) * np.sqrt(unseen * count) * scale / lanes)
+    return Projection(
+        sampled=count,
+        slides=cohort.slides,
+        tiles=round(scale * tiles.sum()),
+        seconds=float(seconds),
+        sampling_error_seconds=error,
+        gpu_hours=gpus and float(gpus * seconds / HOUR_SECONDS),
+    )
+
+
+def _whole_seconds(lane: Timeline, slide: Slide, number: int) -> float | None:
+    tally = lane.tallies.by_slide.get(number, SlideTally())
+    if lane.engine is None or (slide.tiles and not tally.tiles):
+        return None
+    # Workers that read ahead hide their pace from so short a run, so their own time counts too.
+    workers = lane.engine.workers
+    spent = max(tally.loop_ns - tally.first_wait_ns, tally.job_ns / max(1, workers))
+    if not workers:
+        spent = tally.loop_ns - tally.wait_ns + tally.job_ns
+    whole = spent / max(1, tally.tiles) * (slide.tiles_available or slide.tiles or 0)
+    # The next slide is tiled while this one runs, so the longer of the two counts.
+    return max(whole, slide.tiling_ns or 0) / SECOND

@@ -1,0 +1,81 @@
+"""Folding a session file into a timeline, as far as it has been written."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wsiprof.analysis.packing import as_events
+from wsiprof.analysis.ranks import RankResult, merge_ranks
+from wsiprof.analysis.stages import stage_sketches
+from wsiprof.analysis.summary import Summary, summarise
+from wsiprof.analysis.thresholds import RULES_VERSION
+from wsiprof.analysis.timeline import Timeline
+from wsiprof.errors import InputError
+from wsiprof.events import Event, Notice, PackedRows
+from wsiprof.events.facts import Run, Share
+from wsiprof.store.layout import common_path, rank_paths
+from wsiprof.store.reader import SessionReader
+
+
+class Follower:
+    """Keeps a timeline up with a file. Live viewing and replay differ only in when they call it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._reader = SessionReader(path)
+        self.path = self._reader.path
+        self.timeline = Timeline(self._reader.head.run)
+        self._damage_told = 0
+        self._cut_short = self._reader.head.summary is not None and not self._reader.whole
+
+    @cached_property
+    def saved_summary(self) -> Summary | None:
+        """The summary in a finished session's head, if it still holds."""
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(valid_cache(self._reader), Summary)
+        return None
+
+    def advance(self) -> bool:
+        """Fold in one more chunk of the file. Returns False when there was nothing new."""
+        generation, events = self._reader.head.generation, self._reader.read()
+        if self._reader.head.generation != generation:
+            # Read all at once, or a viewer would show the run half forgotten.
+            self.timeline.restart()
+            self._fold(events)
+            self.catch_up()
+            return True
+        self._fold(events)
+        self.timeline.recording = self._reader.recording
+        if damaged := self._reader.damaged_lines - self._damage_told:
+            self._damage_told += damaged
+            message = f"{damaged:,} damaged lines of the session file were skipped"
+            self.timeline.add(Notice(t=self.timeline.now, message=message))
+        if not events and self._cut_short:
+            self._cut_short = False
+            message = "the session file is cut short, so the end of the run is missing"
+            self.timeline.add(Notice(t=self.timeline.now, message=message))
+        return bool(events)
+
+    def _fold(self, events: list[Event]) -> None:
+        for event in events:
+            try:
+                self.timeline.add(event)
+            except ValueError:  # Packed rows are only found to be damaged as they are unpacked.
+                self._reader.damaged_lines += 1
+
+    def catch_up(self) -> Timeline:
+        while self.advance():
+            pass
+        return self.timeline
+
+
+def valid_cache(reader: SessionReader) -> dict[str, Any] | None:
+    return reader.head.summary if reader.whole and reader.head.rules == RULES_VERSION else None
+
+

@@ -1,0 +1,87 @@
+"""Which of the slides that were named this recording does, and on which devices."""
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from wsiprof.config import Settings
+from wsiprof.errors import InputError, first_line
+from wsiprof.events.facts import Resume, Sample, Share
+from wsiprof.probes.cuda_count import visible_gpus
+from wsiprof.run.shares import find_share
+from wsiprof.slide_files import SlideEntry
+from wsiprof.slide_list import gather_slides
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`devices` has one for each lane, or is empty where the engine is to choose."""
+
+    slides: list[SlideEntry]
+    devices: list[str]
+    share: Share | None = None
+    sample: Sample | None = None
+    resume: Resume | None = None
+
+
+def select_slides(settings: Settings) -> Selection:
+    cohort = gather_slides(settings)
+    share = find_share(settings.share, cohort)
+    slides = cohort[share.rank :: share.count] if share else cohort
+    sample = resume = None
+    if settings.sample:
+        slides, sample = _take_sample(slides, settings.sample)
+    if (folder := settings.embeddings) is not None:
+        _check_writable(folder)
+        if settings.resume:
+            from wsiprof.engine.resume import find_finished
+
+            slides, resume = find_finished(folder, slides, settings)
+        elif not settings.force:
+            _refuse_existing(folder, slides)
+    return Selection(
+        slides, _devices(settings.device)[: max(1, len(slides))], share, sample, resume
+    )
+
+
+def _devices(asked: str | None) -> list[str]:
+    if asked != "all":
+        return asked.split(",") if asked and "," in asked else []
+    if not (count := visible_gpus()):
+        raise InputError("cannot use --device all: CUDA sees no GPU; use --device cpu")
+    return [f"cuda:{number}" for number in range(count)]
+
+
+def _take_sample(slides: list[SlideEntry], count: int) -> tuple[list[SlideEntry], Sample]:
+    """Evenly spaced in order of size, so that small and large slides are both in it."""
+    sizes = dict.fromkeys(slides, 0)
+    for slide in slides:
+        with suppress(OSError):
+            sizes[slide] = Path(slide.path).stat().st_size
+    by_size = sorted(filter(sizes.get, slides), key=sizes.__getitem__) or slides
+    count = min(count, len(by_size))
+    chosen = {by_size[(2 * n + 1) * len(by_size) // (2 * count)] for n in range(count)}
+    sample = Sample(slides=len(by_size), file_bytes=sum(sizes.values()))
+    return [slide for slide in slides if slide in chosen], sample
+
+
+def _check_writable(folder: str) -> None:
+    wanted = Path(folder).absolute()
+    nearest = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write embeddings in {folder}: {first_line(error)}; choose another folder"
+        ) from None
+
+
+def _refuse_existing(folder: str, slides: list[SlideEntry]) -> None:
+    for slide in slides:
+        if (target := Path(folder, f"{slide.id}.h5")).exists():
+            raise InputError(
+                f"{target} exists; skip finished slides with --resume, replace them with --force,"
+                " or choose another folder"
+            )
