@@ -1,0 +1,43 @@
+"""`wsiprof models`: the encoder presets."""
+
+import json
+from dataclasses import asdict
+
+from rich.table import Table
+
+from wsiprof.cli.terminal import console, print_table
+from wsiprof.presets import PRESETS, Preset
+
+_NOTES = """
+* Gated: pretrained weights need access on the Hugging Face Hub, and a login.
++ Pretrained weights from the hub need wsiprof's transformers extra.
+Any preset runs offline with --weights random, or with --weights FILE.
+--model also takes a timm name, hf-hub:ID, module:factory or none."""
+
+
+def run_models(as_json: bool) -> int:
+    if as_json:
+        print(json.dumps([asdict(preset) for preset in PRESETS.values()], indent=2))
+        return 0
+    table = Table(box=None, pad_edge=False, padding=(0, 1), collapse_padding=True)
+    table.add_column("Preset", no_wrap=True)
+    table.add_column("Params", justify="right", no_wrap=True)
+    table.add_column("Output", justify="right", no_wrap=True)
+    table.add_column("Pooling", no_wrap=True)
+    table.add_column("Hub id", overflow="fold")
+    for preset in PRESETS.values():
+        table.add_row(
+            preset.name + _marks(preset),
+            f"{preset.parameters / 1e6:,.0f} M",
+            str(preset.features),
+            preset.pooling,
+            preset.hub_id,
+        )
+    out = console()
+    print_table(out, table)
+    out.print(_NOTES)
+    return 0
+
+
+def _marks(preset: Preset) -> str:
+    return ("*" if preset.gated else "") + ("+" if preset.library == "transformers" else "")
