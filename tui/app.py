@@ -131,7 +131,9 @@ class ProfilerApp(ThemedApp[bool]):
         deadline = time.monotonic() + (
             _LOAD_SECONDS if self._loading and self._drawn else _READ_SECONDS
         )
-        while (more := sum(each.advance() for each in self._followers) > 0) and time.monotonic() < deadline:
+        while (
+            more := sum(each.advance() for each in self._followers) > 0
+        ) and time.monotonic() < deadline:
             pass
         self._loading &= more
         if self._recording and self._recording.error:
@@ -274,7 +276,9 @@ class ProfilerApp(ThemedApp[bool]):
             self.exit(choice == "stop")
 
 
-def view(followers: Sequence[Follower], theme: str | None, recording: Recording | None = None) -> bool:
+def view(
+    followers: Sequence[Follower], theme: str | None, recording: Recording | None = None
+) -> bool:
     """Show a session until the user quits. Returns whether they asked to stop the recording."""
     gc.freeze()  # The libraries' objects never become garbage, and scanning them is not free.
     return bool(ProfilerApp(followers, theme, recording).run())

@@ -1,26 +1,16 @@
 """Folding a session file into a timeline, as far as it has been written."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from wsiprof.analysis.packing import as_events
-from wsiprof.analysis.ranks import RankResult, merge_ranks
-from wsiprof.analysis.stages import stage_sketches
-from wsiprof.analysis.summary import Summary, summarise
+from wsiprof.analysis.summary import Summary
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.errors import InputError
-from wsiprof.events import Event, Notice, PackedRows
-from wsiprof.events.facts import Run, Share
-from wsiprof.store.layout import common_path, rank_paths
+from wsiprof.events import Event, Notice
 from wsiprof.store.reader import SessionReader
 
 
@@ -77,5 +67,3 @@ class Follower:
 
 def valid_cache(reader: SessionReader) -> dict[str, Any] | None:
     return reader.head.summary if reader.whole and reader.head.rules == RULES_VERSION else None
-
-

@@ -15,17 +15,14 @@ from wsiprof.analysis.packing import as_events
 from wsiprof.analysis.ranks import RankResult, merge_ranks
 from wsiprof.analysis.stages import stage_sketches
 from wsiprof.analysis.summary import Summary, summarise
-from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.errors import InputError
-from wsiprof.events import Event, Notice, PackedRows
+from wsiprof.events import Event, PackedRows
 from wsiprof.events.facts import Run, Share
-from wsiprof.store.layout import common_path, rank_paths
-from wsiprof.store.reader import SessionReader
-
-
 from wsiprof.following import Follower as Follower
 from wsiprof.following import valid_cache
+from wsiprof.store.layout import common_path, rank_paths
+from wsiprof.store.reader import SessionReader
 
 
 class Session:

@@ -96,7 +96,9 @@ class BatchesView(View):
         span = batches.between(*frame.axis)
         rows = span.start + np.flatnonzero(np.isnan(batches["merged"][span]))
         merged = batches.count(span) - len(rows)
-        note = f"of {plural(len(rows), 'batch')} in view" + f", and {merged:,} rolled up" * bool(merged)
+        note = f"of {plural(len(rows), 'batch')} in view" + f", and {merged:,} rolled up" * bool(
+            merged
+        )
         inside = canvas.panel("Slowest batches, ms", note)
         canvas.footnote(
             [

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
-from wsiprof.analysis import lanes, cohort_rows
+from wsiprof.analysis import cohort_rows, lanes
 from wsiprof.analysis.cohort import describe_cohort, mark_outliers, slide_cause, slide_rows
 from wsiprof.analysis.ranks import merge_cohorts
 from wsiprof.analysis.series import ratio
@@ -155,7 +155,9 @@ _HEADINGS = ("  slide", "tiles", "tiles/s", "time", "wait", "lane", "layout", "v
 
 
 def _cells(row: SlideSummary) -> tuple[str, ...]:
-    mark = "✗" if row.failed_tiles else "!" if row.outlier else "▸" if row.status == "running" else " "
+    mark = (
+        "✗" if row.failed_tiles else "!" if row.outlier else "▸" if row.status == "running" else " "
+    )
     return (
         f"{mark} {row.id}",
         f"{row.tiles:,}",
@@ -168,7 +170,9 @@ def _cells(row: SlideSummary) -> tuple[str, ...]:
     )
 
 
-def _draw_cells(line: Canvas, name_width: int, wide: bool, cells: tuple[str, ...], ink: Ink) -> None:
+def _draw_cells(
+    line: Canvas, name_width: int, wide: bool, cells: tuple[str, ...], ink: Ink
+) -> None:
     name, tiles, rate, seconds, wait, lane, layout, verdict = cells
     line.area(0, 0, name_width).text(0, 0, name, ink)
     x = name_width

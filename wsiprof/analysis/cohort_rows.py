@@ -80,5 +80,3 @@ def slide_cells(slide: SlideSummary) -> tuple[str, ...]:
     verdict = outcome(slide) + ", outlier" * slide.outlier
     cells = slide.id, f"{slide.tiles:,}", number(slide.tiles_per_second), layout(slide), verdict
     return tuple(map(printable, cells))
-
-

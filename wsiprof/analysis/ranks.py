@@ -88,9 +88,7 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
 
 def _lanes_of(result: RankResult) -> list[LaneSummary]:
     summary, engine = result.summary, result.run.engine
-    own = summary.lanes or [
-        lanes.describe_lane(0, summary, engine, summary.slides)
-    ]
+    own = summary.lanes or [lanes.describe_lane(0, summary, engine, summary.slides)]
     return [replace(lane, rank=result.share.rank, host=result.run.machine.host) for lane in own]
 
 

@@ -3,10 +3,9 @@
 from wsiprof.analysis import messages
 from wsiprof.analysis.cohort_rows import lane_name
 from wsiprof.analysis.summary import Summary
-from wsiprof.analysis.summary_types import Cohort, SlideSummary
 from wsiprof.analysis.workload import WorkerTime
 from wsiprof.events.facts import Run
-from wsiprof.units import NA, clock, number, percent, plural, printable, size
+from wsiprof.units import NA, number, percent, plural, printable, size
 
 
 def _worker_time(workers: list[WorkerTime]) -> str:

@@ -98,7 +98,9 @@ def run(
     """
     from wsiprof.cli.run import run_command
 
-    return run_command(command, out, tui=tui, stacks=stacks, force=force, keep_detail=keep_detail, theme=theme)
+    return run_command(
+        command, out, tui=tui, stacks=stacks, force=force, keep_detail=keep_detail, theme=theme
+    )
 
 
 def replay(*sessions: Path, theme: Theme = None) -> int:

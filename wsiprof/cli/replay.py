@@ -4,12 +4,12 @@ import shlex
 import socket
 import sys
 from collections.abc import Sequence
-from wsiprof.errors import InputError
-from wsiprof.session import load, merge_jobs
 from pathlib import Path
 
 from wsiprof.cli.terminal import require_terminal
+from wsiprof.errors import InputError
 from wsiprof.following import Follower
+from wsiprof.session import load, merge_jobs
 from wsiprof.units import printable
 
 

@@ -9,18 +9,23 @@ from rich.console import Console
 from rich.table import Table
 
 from wsiprof.analysis import messages
+from wsiprof.analysis.bench_types import BenchResult
+from wsiprof.analysis.cohort_rows import (
+    SLIDE_HEADINGS,
+    cohort_rows,
+    is_cohort,
+    notable_slides,
+    slide_cells,
+)
 from wsiprof.analysis.report_rows import figure_rows, words, work_rows
 from wsiprof.analysis.summary import AlertSummary, Summary
+from wsiprof.analysis.summary_types import SlideSummary
 from wsiprof.analysis.verdict import suggestion, suggestions
 from wsiprof.bench_file import is_bench, load_bench
 from wsiprof.cli.bench_report import print_bench
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
-from wsiprof.events.facts import Run
 from wsiprof.session import Session, load, merge_jobs
-from wsiprof.analysis.bench_types import BenchResult
-from wsiprof.analysis.summary_types import SlideSummary
-from wsiprof.analysis.cohort_rows import SLIDE_HEADINGS, cohort_rows, is_cohort, notable_slides, slide_cells
 from wsiprof.units import NA, clock, number, percent, printable
 
 _MAX_LINES = 10
@@ -134,7 +139,9 @@ def _print_slides(out: Console, slides: list[SlideSummary]) -> None:
         return
     table = Table(box=None, pad_edge=False, header_style="bold")
     for heading in SLIDE_HEADINGS:
-        table.add_column(heading, justify="right" if "tiles" in heading else "left", overflow="fold")
+        table.add_column(
+            heading, justify="right" if "tiles" in heading else "left", overflow="fold"
+        )
     table.columns[0].min_width = 13
     for slide in notable_slides(slides, _MAX_SLIDES):
         table.add_row(*slide_cells(slide))

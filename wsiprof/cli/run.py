@@ -30,7 +30,9 @@ def run_command(
     theme: str | None,
     keep_detail: bool = False,
 ) -> int:
-    run, out = plan_watch(argv, out, stacks=stacks, force=force, logged=tui, keep_detail=keep_detail)
+    run, out = plan_watch(
+        argv, out, stacks=stacks, force=force, logged=tui, keep_detail=keep_detail
+    )
     if tui:
         require_terminal("run --tui", "run")
         return watch_recording(DetachedRecording(run, out, argv), out, theme, stderr=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from wsiprof.analysis import messages, spans
 from wsiprof.analysis.bench_types import BenchResult, Ladder
-from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.bench_file import is_bench, load_bench
 from wsiprof.compare import estimates

@@ -56,7 +56,11 @@ def html_page(timeline: Timeline) -> Iterator[str]:
         slides=slide_maps.draw_slides(timeline),
         cohort=cohort_rows.cohort_rows(cohort) if cohort and cohort_rows.is_cohort(cohort) else [],
         slide_headings=cohort_rows.SLIDE_HEADINGS,
-        slide_rows=[*map(cohort_rows.slide_cells, cohort_rows.notable_slides(summary.per_slide, _MAX_SLIDES))],
+        slide_rows=[
+            *map(
+                cohort_rows.slide_cells, cohort_rows.notable_slides(summary.per_slide, _MAX_SLIDES)
+            )
+        ],
         max_lines=_MAX_LINES,
     )
 

@@ -155,7 +155,13 @@ def _turns(lane: Timeline) -> Iterator[Slice]:
                 parts.insert(0, Slice(words(stage), end - length, end))
                 end -= length
         args = _about(lane, batches, row, "index", "tiles", "x", "y", "ready", "merged")
-        yield Slice("rolled up" if "merged" in args else "batch", batches["start"][row], batches["t"][row], args, parts)
+        yield Slice(
+            "rolled up" if "merged" in args else "batch",
+            batches["start"][row],
+            batches["t"][row],
+            args,
+            parts,
+        )
     last = batches["t"].max(initial=0)
     if len(waits) and waits["t"][-1] > last:
         yield Slice("loader wait", max(last, waits["start"][-1]), waits["t"][-1], {"open": True})
@@ -188,4 +194,6 @@ def _jobs(lane: Timeline, worker: float) -> Iterator[Slice]:
         for name in _JOB_TIMES:
             if not math.isnan(spent := jobs[f"{name}_ns"][row]):
                 args[f"{name}_ms"] = round(float(spent) / MS, 3)
-        yield Slice("rolled up" if "merged" in args else "job", jobs["start"][row], jobs["t"][row], args)
+        yield Slice(
+            "rolled up" if "merged" in args else "job", jobs["start"][row], jobs["t"][row], args
+        )

@@ -14,10 +14,10 @@ import msgspec
 
 from wsiprof import events as ev
 from wsiprof.analysis.causes.workers import READING_FRAMES
+from wsiprof.analysis.stages import OWN_STAGES
 from wsiprof.analysis.timeline import NAMED_STAGE, Timeline
 from wsiprof.config import Settings
 from wsiprof.events import facts, rollups
-from wsiprof.analysis.stages import OWN_STAGES
 
 REDACTED = "redacted"
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
