@@ -17,6 +17,7 @@ Pixels = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 WHITE = 255
+TIFFFILE_VENDOR = "tifffile"
 SYNTHETIC_MARK = "wsiprof synthetic slide"
 _FINGERPRINT_SPANS = 16
 _FINGERPRINT_SPAN_BYTES = 1 << 16
@@ -54,6 +55,11 @@ class SlideHeader:
     @property
     def name(self) -> str:
         return Path(self.path).name
+
+    @property
+    def needs_blocks(self) -> bool:
+        """Whether only the blocks reader can read the file, as OpenSlide cannot."""
+        return self.vendor == TIFFFILE_VENDOR
 
     def level(self, index: int) -> Level:
         if not 0 <= index < len(self.levels):
