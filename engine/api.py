@@ -64,6 +64,8 @@ def read_tiles(
     read_level = header.level(level)
     origins = read_level.snap(points)
     index, refusal = _index(header, read_level, stamp)
+    for notice in header.notices:
+        warnings.warn(notice, stacklevel=2)
     if refusal:
         warnings.warn(
             f"OpenSlide reads {header.name}, not the fast reader: {refusal}", stacklevel=2

@@ -1,9 +1,10 @@
 """A small picture of the whole slide, built piece by piece so that memory stays bounded."""
 
 import math
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,15 +14,16 @@ from PIL import Image
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.choose import block_index
 from wsiprof.engine.readers.job import Source
-from wsiprof.engine.readers.tiff import JPEG
+from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.scale import TOLERANCE, coarsest_level
-from wsiprof.engine.slides import Level, Pixels, SlideHeader, read_rgb
+from wsiprof.engine.slides import WHITE, Level, Pixels, SlideHeader, read_rgb
 from wsiprof.errors import InputError, first_line
 from wsiprof.units import MIB
 
 MAX_SIDE = 4096
 _PIECE = 2048
 _DECODED_PIECE = 1024
+_LARGEST_SQUARE = 6144
 # Unreadable parts are painted as stain, so that their tiles are tried and counted if they fail.
 _DAMAGE = (200, 30, 30)
 _CACHE_BYTES = 256 * MIB  # Four 4096 px blocks, which is all that one piece can touch.
@@ -54,42 +56,83 @@ def build_overview(
         math.floor(downsample / level.downsample * (1 + TOLERANCE)),
         math.ceil(max(level.width, level.height) / MAX_SIDE),
     )
-    # Each codec has its own class of error. OpenSlide then knows the format, or maps the damage.
-    with suppress(Exception):
-        if try_blocks and (pixels := _from_blocks(header, level, factor, threads)) is not None:
-            return Overview(pixels, level.downsample * factor, damaged=False, from_blocks=True)
+    if try_blocks or level.needs_blocks:
+        try:
+            return _from_blocks(header, level, factor, threads)
+        except (UnsupportedLayoutError, OSError) as error:
+            if level.needs_blocks:
+                raise _undecodable(header, error) from None
     return _from_openslide(header, level, factor)
 
 
-def _corners(level: Level, step: int) -> Iterator[tuple[int, int]]:
-    return ((x, y) for y in range(0, level.height, step) for x in range(0, level.width, step))
+def _undecodable(header: SlideHeader, error: Exception) -> InputError:
+    return InputError(f"cannot decode {header.path}: {first_line(error)}; copy the slide again")
 
 
-def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -> Pixels | None:
+def _corners(level: Level, width: int, height: int) -> Iterator[tuple[int, int]]:
+    return ((x, y) for y in range(0, level.height, height) for x in range(0, level.width, width))
+
+
+def _piece_size(level: Level, factor: int) -> tuple[int, int]:
+    """Whole cells of the overview. Pieces that also end where blocks do decode no block twice."""
+    assert level.block is not None
+    sides = []
+    for block in level.block:
+        whole = math.lcm(factor, block)
+        unit = whole if whole <= MAX_SIDE else factor
+        sides.append(-(-max(_DECODED_PIECE, block) // unit) * unit)
+    width, height = sides
+    if max(sides) <= _LARGEST_SQUARE:
+        return width, height
+    # Strips are taken a band at a time, and the reader holds the last one for the next band.
+    thin = max(1, _PIECE**2 // max(sides) // factor) * factor
+    return (width, thin) if width >= height else (thin, height)
+
+
+def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -> Overview:
     """Several times faster than OpenSlide, which converts each pixel to ARGB and back."""
-    index = block_index(header, level)
-    if index.format.compression != JPEG or level.block is None:
-        return None
-    # Pieces that end where blocks do decode no block twice.
-    whole = math.lcm(factor, *level.block)
-    unit = whole if whole <= MAX_SIDE else factor
-    step = -(-max(_DECODED_PIECE, *level.block) // unit) * unit
-    pixels = np.empty((-(-level.height // factor), -(-level.width // factor), 3), np.uint8)
+    index, block = block_index(header, level), level.block
+    assert block is not None
+    width, height = _piece_size(level, factor)
+    pixels = np.full((-(-level.height // factor), -(-level.width // factor), 3), WHITE, np.uint8)
+    own, decoded = threading.local(), threading.Event()
+    errors: list[str] = []
 
     def paint(corner: tuple[int, int]) -> None:
         x, y = corner
-        place = pixels[y // factor : (y + step) // factor, x // factor : (x + step) // factor]
-        shape = (min(step, level.height - y), min(step, level.width - x), 3)
-        piece = place if factor == 1 else np.empty(shape, np.uint8)
-        with closing(BlockReader(Source(header.path, level, step, index.format))) as reader:
-            reader.fill(piece, index, x, y)
+        size = min(width, level.width - x), min(height, level.height - y)
+        blocks = index.under(block, corner, size)
+        if not hasattr(own, "reader"):
+            reader = BlockReader(Source(header.path, level, 1, index.format))
+            own.reader = readers.enter_context(closing(reader))
+        place = pixels[y // factor : (y + height) // factor, x // factor : (x + width) // factor]
+        piece = place if factor == 1 else np.empty((*size[::-1], 3), np.uint8)
+        failures = own.reader.fill(piece, blocks, x, y, _DAMAGE)
+        errors.extend(map(first_line, failures[:1]))
+        if len(failures) < np.count_nonzero(blocks[:, 3]):
+            decoded.set()
         if factor > 1:
             place[:] = np.asarray(Image.fromarray(piece).reduce(factor))
 
-    # A large piece takes over 100 MB, so those go one at a time.
-    with ThreadPoolExecutor(threads if step <= _PIECE else 1) as pool:
-        list(pool.map(paint, _corners(level, step)))
-    return pixels
+    # A large piece or block takes over 100 MB, so those go one at a time.
+    large = max(width * height, math.prod(block)) > _PIECE**2
+    with ExitStack() as readers, ThreadPoolExecutor(1 if large else threads) as pool:
+        list(pool.map(paint, _stored_corners(level, index, width, height)))
+    if errors and not decoded.is_set():
+        raise UnsupportedLayoutError(errors[0])
+    return Overview(pixels, level.downsample * factor, bool(errors), from_blocks=True)
+
+
+def _stored_corners(
+    level: Level, index: BlockIndex, width: int, height: int
+) -> Iterator[tuple[int, int]]:
+    """Pieces with no data stay white, so a sparse slide costs only what it holds."""
+    assert level.block is not None
+    (across, down), (left, top) = level.block, index.format.shift
+    for x, y in _corners(level, width, height):
+        rows = slice((y + top) // down, -(-(y + top + height) // down))
+        if index.counts[rows, (x + left) // across : -(-(x + left + width) // across)].any():
+            yield x, y
 
 
 def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
@@ -98,7 +141,7 @@ def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
     errors = []
     slide = _open(header)
     try:
-        for x, y in _corners(level, step):
+        for x, y in _corners(level, step, step):
             try:
                 piece = _read_piece(slide, level, x, y, step)
                 image.paste(piece.reduce(factor), (x // factor, y // factor))
@@ -110,9 +153,7 @@ def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
     finally:
         slide.close()
     if errors and image.getextrema() == tuple((value, value) for value in _DAMAGE):
-        raise InputError(
-            f"cannot decode {header.path}: {first_line(errors[0])}; copy the slide again"
-        )
+        raise _undecodable(header, errors[0])
     return Overview(np.asarray(image), level.downsample * factor, bool(errors))
 
 

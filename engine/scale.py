@@ -1,6 +1,7 @@
 """Which level to read, and how many of its pixels make a tile."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from wsiprof.config import DEFAULT_MPP, Settings
 from wsiprof.engine.slides import Level, SlideHeader
@@ -38,6 +39,12 @@ class Scale:
 
 
 def choose_scale(header: SlideHeader, settings: Settings) -> Scale:
+    scale = _choose(header, settings)
+    notices = filter(None, (*header.notices, scale.notice))
+    return replace(scale, notice=". ".join(notices) or None)
+
+
+def _choose(header: SlideHeader, settings: Settings) -> Scale:
     stated = header.stated_mpp
     plausible = stated is not None and PLAUSIBLE_MPP[0] <= stated <= PLAUSIBLE_MPP[1]
     mpp = settings.slide_mpp or (stated if plausible else None)
@@ -48,6 +55,8 @@ def choose_scale(header: SlideHeader, settings: Settings) -> Scale:
     if mpp is None or mpp > target * MAX_ENLARGEMENT:
         if mpp is not None:
             problem = f"has {mpp:.5g} µm/px, too coarse for {target:g}"
+        elif stated == math.inf:
+            problem = "states a resolution of 0, which gives no spacing"
         elif stated is not None:
             problem = f"states an implausible spacing of {stated:.5g} µm/px"
         else:

@@ -10,8 +10,10 @@ from wsiprof.config import Settings
 from wsiprof.engine.defaults import GPU_BATCH_SIZE
 from wsiprof.engine.model import DEFAULT_TILE_SIZE
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest, prepare_slide
+from wsiprof.engine.readers.choose import sample_tile_cost
 from wsiprof.engine.readers.plan import touched_blocks
 from wsiprof.engine.readers.regions import DecodeModel, RegionReader
+from wsiprof.engine.scale import choose_scale
 from wsiprof.engine.slides import SlideHeader, read_header
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
 
@@ -35,7 +37,8 @@ class SlideSurvey:
 
 def survey_slide(path: str) -> SlideSurvey:
     header = read_header(path)
-    settings = Settings(reader="openslide")
+    only_blocks = choose_scale(header, Settings()).level.needs_blocks
+    settings = Settings(reader="blocks" if only_blocks else "openslide")
     workers = GPU_BATCH_SIZE // _SAMPLE_TILES  # Which makes each job that many tiles.
     request = SlideRequest(0, path, settings, DEFAULT_TILE_SIZE, GPU_BATCH_SIZE, workers, None)
     slide = prepare_slide(request)
@@ -44,9 +47,6 @@ def survey_slide(path: str) -> SlideSurvey:
         return SlideSurvey(header, slide, {})
 
     job = slide.plan.job(len(slide.plan.job_batches) // 2)
-    scratch = np.empty((GPU_BATCH_SIZE, facts.read_size, facts.read_size, 3), np.uint8)
-    with closing(RegionReader(job.source)) as reader:
-        reading = reader.read(job, [scratch, scratch])
     level, size = job.source.level, facts.read_size
     by_openslide = by_blocks = None
     if level.block:
@@ -56,6 +56,13 @@ def survey_slide(path: str) -> SlideSurvey:
         places = touched_blocks(job.source, origins)[0]
         stored = (places * level.block < (level.width, level.height)).all(axis=1).sum()
         by_openslide, by_blocks = decoded / covered, stored * math.prod(level.block) / covered
+    if only_blocks:
+        cost = ReaderCost(by_blocks, sample_tile_cost(slide.plan))
+        return SlideSurvey(header, slide, {"blocks": cost})
+
+    scratch = np.empty((GPU_BATCH_SIZE, size, size, 3), np.uint8)
+    with closing(RegionReader(job.source)) as reader:
+        reading = reader.read(job, [scratch, scratch])
     costs = {"openslide": ReaderCost(by_openslide, reading.read_ns / len(job.targets))}
     if facts.blocks_refusal is None:
         costs = {"blocks": ReaderCost(by_blocks, facts.blocks_tile_ns), **costs}

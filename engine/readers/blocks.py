@@ -5,20 +5,20 @@ workers, which can share it because the pieces never overlap.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import monotonic_ns
 
-import imagecodecs
 import numpy as np
-import tifffile
 
 from wsiprof.engine.readers.fetch import BlockFile, Stream
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
-from wsiprof.engine.readers.tiff import JPEG, BlockIndex
-from wsiprof.engine.slides import WHITE, Pixels
+from wsiprof.engine.readers.jpeg import JpegDecoder
+from wsiprof.engine.readers.segments import SegmentDecoder
+from wsiprof.engine.slides import WHITE, Ints, Pixels
 from wsiprof.errors import first_line
 
-_UNDECODED = 128
+# One stream, or one for each of the block's segments.
+Stored = Stream | list[Stream | None]
 
 
 def decode_buffer(shape: tuple[int, ...]) -> Pixels:
@@ -44,13 +44,18 @@ class BlockReader:
         fits = spare is not None and spare.shape == shape
         self.pixels = spare if spare is not None and fits else decode_buffer(shape)
         self._held: tuple[int, int] | None = None
-        self._tiff = None if self._format.compression == JPEG else tifffile.TiffFile(source.path)
+        self._jpeg = JpegDecoder(
+            self._format.jpeg_tables, self._format.ycbcr or self._format.channels == 1
+        )
+        self._segments = (
+            SegmentDecoder(source.path, self._format) if self._format.page_offsets else None
+        )
         self._file = BlockFile(source.path)
 
     def close(self) -> None:
         self._file.close()
-        if self._tiff:
-            self._tiff.close()
+        if self._segments:
+            self._segments.close()
 
     def forget(self) -> None:
         """Drop the last block decoded, which is otherwise reused if the next job starts with it."""
@@ -59,7 +64,7 @@ class BlockReader:
     def read(self, job: Job, buffers: Sequence[Pixels]) -> Reading:
         assert job.blocks is not None
         began = monotonic_ns()
-        streams, bytes_read = self._file.fetch(job.blocks, job.upcoming)
+        streams, bytes_read = self.fetch(job.blocks, job.upcoming)
         storage_ns = monotonic_ns() - began
         reading = Reading(storage_ns=storage_ns, bytes_read=bytes_read)
         decode_ns = decoded = 0
@@ -87,48 +92,64 @@ class BlockReader:
         reading.pixels_decoded = decoded * self._width * self._height
         return reading
 
-    def fill(self, region: Pixels, index: BlockIndex, left: int, top: int) -> None:
-        """Read a rectangle that lies inside the level. Raises if a block seems to be damaged."""
-        right, bottom = left + region.shape[1], top + region.shape[0]
-        rows = np.arange(top // self._height, -(-bottom // self._height))
-        columns = np.arange(left // self._width, -(-right // self._width))
-        blocks = index.locate(np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2))
-        streams, _ = self._file.fetch(blocks)
-        for group, (column, row, _, count) in enumerate(blocks.tolist()):
+    def fetch(self, blocks: Ints, upcoming: Ints | None = None) -> tuple[Mapping[int, Stored], int]:
+        """As `BlockFile.fetch`."""
+        if self._segments is None or self._segments.one_a_block:
+            return self._file.fetch(blocks, upcoming)
+        stored: dict[int, Stored] = {}
+        total = 0
+        for group in np.flatnonzero(blocks[:, 3]).tolist():
+            ranges = self._segments.ranges(*blocks[group, :2])
+            streams, count = self._file.fetch(np.pad(ranges, ((0, 0), (2, 0))), upcoming)
+            stored[group] = [streams.get(number) for number in range(len(ranges))]
+            total, upcoming = total + count, None
+        return stored, total
+
+    def fill(
+        self, region: Pixels, blocks: Ints, left: int, top: int, damage: tuple[int, int, int]
+    ) -> list[Exception]:
+        """Read a rectangle from the `blocks` under it. Unreadable ones are painted in `damage`."""
+        left, top = left + self._format.shift[0], top + self._format.shift[1]
+        missing = blocks.copy()
+        missing[(blocks[:, :2] == (self._held or -1)).all(axis=1), 3] = 0
+        # The block that is held goes first, or another would take its place.
+        streams, errors = self.fetch(missing)[0], []
+        for group in np.argsort(missing[:, 3] > 0, kind="stable").tolist():
+            column, row, _, count = blocks[group].tolist()
             x, y = column * self._width - left, row * self._height - top
             part = region[max(0, y) : y + self._height, max(0, x) : x + self._width]
             if not count:
                 part[:] = WHITE
                 continue
-            if self._held != (column, row):
-                self.decode(streams[group], column, row)
+            try:
+                if group in streams:
+                    self.decode(streams[group], column, row)
+            except Exception as error:  # Each codec has its own class.
+                errors.append(error)
+                part[:] = damage
+                continue
             part[:] = self.pixels[max(0, -y) :, max(0, -x) :][: part.shape[0], : part.shape[1]]
-            # libjpeg only warns of a stream that ends early, and leaves the rest this grey.
-            if (part[-1, -1] == _UNDECODED).all():
-                raise ValueError(f"block {column},{row} may be cut short")
+        return errors
 
-    def decode(self, stream: Stream, column: int, row: int) -> None:
+    def decode(self, stream: Stored, column: int, row: int) -> None:
         """Into `pixels`."""
         if isinstance(stream, OSError):
             raise stream
         self.forget()
-        if self._tiff is None:
-            # As in OpenSlide, the tag decides the colour space: Aperio's RGB streams do not say.
-            imagecodecs.jpeg8_decode(
-                stream,  # type: ignore[arg-type]  # It takes any buffer.
-                tables=self._format.jpeg_tables,
-                colorspace="YCbCr" if self._format.ycbcr else "RGB",
-                outcolorspace="RGB",
-                out=self.pixels,
-            )
+        if self._segments:
+            streams = stream if isinstance(stream, list) else [stream]
+            self._segments.decode(streams, column, row, self.pixels)
         else:
-            segment = self._tiff.pages[self._format.page].decode(bytes(stream), 0)[0]
-            assert segment is not None
-            self.pixels[:] = segment[0]
+            assert not isinstance(stream, list)
+            self._decode_jpeg(stream, column, row)
+        self._held = (column, row)
+
+    def _decode_jpeg(self, stream: memoryview, column: int, row: int) -> None:
+        if (shape := self._jpeg.decode(stream, self.pixels).shape) != self.pixels.shape:
+            raise ValueError(f"it holds {shape[1]} x {shape[0]} px")
         # Edge blocks are padded with anything.
         level = self._source.level
         if (height := level.height - row * self._height) < self._height:
             self.pixels[height:] = WHITE
         if (width := level.width - column * self._width) < self._width:
             self.pixels[:, width:] = WHITE
-        self._held = (column, row)

@@ -10,27 +10,35 @@ from typing import NamedTuple
 
 import numpy as np
 import openslide
+import tifffile
 
 from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Reading, Source
+from wsiprof.engine.readers.layout import JPEG2000
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError, read_block_index
-from wsiprof.engine.slides import Ints, Level, SlideHeader, read_rgb
+from wsiprof.engine.readers.pyramid import read_pyramid
+from wsiprof.engine.readers.tiff import (
+    BlockIndex,
+    UnsupportedLayoutError,
+    index_of,
+    read_block_index,
+)
+from wsiprof.engine.slides import PLAIN_TIFF_VENDORS, Ints, Level, SlideHeader, read_rgb
 from wsiprof.errors import first_line
 
-# Other vendors' TIFFs overlap, offset or pad their blocks in ways that only OpenSlide knows.
-_PLAIN_TIFF_VENDORS = ("generic-tiff", "aperio")
-_JPEG2000 = (33003, 33004, 33005, 34712)
 _CHECK_SIZE = 256
 _CHECK_TRIES = 3
 _SAMPLED_JOBS = 5
 
 
 def block_index(header: SlideHeader, level: Level) -> BlockIndex:
-    if header.vendor not in _PLAIN_TIFF_VENDORS or level.block is None:
+    if not (level.needs_blocks or header.vendor in PLAIN_TIFF_VENDORS) or level.block is None:
         raise UnsupportedLayoutError(f"it cannot decode the {header.vendor} format")
     try:
+        if level.needs_blocks:
+            with tifffile.TiffFile(header.path) as file:
+                return index_of(read_pyramid(file).levels[level.index])
         return read_block_index(header.path, level.width, level.height, header.vendor == "aperio")
     except (ValueError, OSError) as error:
         raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None
@@ -44,6 +52,8 @@ def verified_block_index(
     Given `origins`, it is one that lies under those tiles.
     """
     index = block_index(header, level)
+    if level.needs_blocks:
+        return index  # There is nothing to compare it with.
     assert level.block is not None
     if origins is None:
         places = np.argwhere(index.counts)[:, ::-1]
@@ -123,7 +133,7 @@ def _compare(source: Source, block: Ints) -> None:
     difference = actual[0] - expected
     if level.downsample.is_integer():
         error = np.abs(difference).max()
-        allowed = int(source.format.compression in _JPEG2000)
+        allowed = int(source.format.compression in JPEG2000)
     else:
         # OpenSlide resamples such a level, which moves single pixels but not the average colour.
         height, width = np.minimum(visible[::-1], size) - 1

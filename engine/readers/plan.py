@@ -8,6 +8,7 @@ import math
 import pickle
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from wsiprof.engine.readers.fetch import byte_ranges
 from wsiprof.engine.readers.job import Job, Source
 from wsiprof.engine.readers.tiff import BlockIndex
 from wsiprof.engine.slides import Ints
+from wsiprof.errors import InputError
 
 # About 25 ms of decoding: long enough to hide a job's overhead, short enough to share out well.
 _JOB_PIXELS = 1 << 22
@@ -78,8 +80,11 @@ def plan_reads(
 ) -> ReadPlan:
     """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers."""
     level = source.level
+    _check_reader(source, gpu)
     # All tiles wholly outside the slide look alike, and distant ones would overflow block numbers.
     origins = np.clip(origins, -source.size, (level.width, level.height))
+    if source.format:
+        origins = origins + source.format.shift
     job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)
     if gpu:
         job_pixels = min(_GPU_JOB_PIXELS, buffers * batch_size * source.size**2 // 4)
@@ -99,6 +104,18 @@ def plan_reads(
             middle = len(part.batches) // 2 * batch_size
             remaining += [tiles[middle:], tiles[:middle]]
     return _assemble(source, origins, parts, batch_size, lead=2 * max(1, workers))
+
+
+def _check_reader(source: Source, gpu: bool) -> None:
+    name, level = Path(source.path).name, source.level
+    if source.format is None and level.needs_blocks:
+        what = f"level {level.index} of {name}" if level.index else name
+        raise InputError(
+            f"OpenSlide cannot read {what} rightly; use --reader blocks, with none of OpenSlide's"
+            " options"
+        )
+    if gpu and source.format and (refusal := source.format.gpu_refusal):
+        raise InputError(f"the GPU cannot decode {name}, as {refusal}; use --decode cpu")
 
 
 def touched_blocks(source: Source, origins: Ints) -> tuple[Ints, Ints, Ints]:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import cycle
 from typing import Literal
 
@@ -13,12 +13,10 @@ import numpy as np
 
 from wsiprof.cgroup import usable_cores
 from wsiprof.engine.prepare import PreparedSlide
-from wsiprof.engine.readers.blocks import BlockReader
+from wsiprof.engine.readers.blocks import BlockReader, Stored
 from wsiprof.engine.readers.choose import block_index
-from wsiprof.engine.readers.fetch import BlockFile
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import touched_blocks
-from wsiprof.engine.readers.tiff import JPEG
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError
 from wsiprof.events import Emit, Notice, RunClock
@@ -29,6 +27,7 @@ _MAX_BLOCKS = 256
 _MAX_THREADS = 32
 
 Timing = tuple[Literal["cpu", "gpu"], int, int, float]
+Block = tuple[Stored, int, int]
 
 
 def time_decoding(slide: PreparedSlide, device: str, clock: RunClock, emit: Emit) -> list[Timing]:
@@ -47,27 +46,35 @@ def time_decoding(slide: PreparedSlide, device: str, clock: RunClock, emit: Emit
     timings: list[Timing] = [("cpu", n, 1, _on_cpu(source, streams, n)) for n in counts]
     if streams and device != "cpu":
         try:
-            if source.format.compression != JPEG:
-                raise InputError("the slide is not JPEG")
+            if refusal := source.format.gpu_refusal:
+                raise InputError(refusal)
             timings += _on_gpu(source, streams, device)
         except InputError as reason:
             notice(f"decoding on the GPU is not timed: {reason}")
     return timings
 
 
-def _sample(slide: PreparedSlide) -> tuple[Source, list[memoryview]]:
-    """Blocks from all over the tiles."""
+def _sample(slide: PreparedSlide) -> tuple[Source, list[Block]]:
+    """Sound blocks from all over the tiles, each with its column and row, the most usual first."""
     planned = slide.plan.job(0).source
     level = planned.level
     index = block_index(read_header(planned.path), level)
     source = Source(planned.path, level, planned.size, index.format)
-    blocks = index.locate(touched_blocks(source, level.snap(slide.coords))[0])
+    blocks = index.locate(touched_blocks(source, level.snap(slide.coords) + index.format.shift)[0])
     blocks = blocks[blocks[:, 3] > 0]
     count = min(len(blocks), _MAX_BLOCKS, max(1, _SAMPLE_PIXELS // math.prod(level.block or ())))
     chosen = ((np.arange(count) + 0.5) * len(blocks) / max(1, count)).astype(int)
-    with closing(BlockFile(source.path)) as file:
-        streams = file.fetch(blocks[chosen])[0].values()
-    return source, [stream for stream in streams if not isinstance(stream, OSError)]
+    blocks, sound = blocks[chosen], []
+    # Large blocks allow only a few calls, so those should be typical ones.
+    if 0 < count < _MAX_BLOCKS:
+        blocks = blocks[np.argsort(np.abs(blocks[:, 3] - blocks[:, 3].mean()), kind="stable")]
+    with closing(BlockReader(source)) as reader:
+        for group, stream in sorted(reader.fetch(blocks)[0].items()):
+            column, row = blocks[group, :2].tolist()
+            with suppress(Exception):  # Each codec has its own class.
+                reader.decode(stream, column, row)
+                sound.append((stream, column, row))
+    return source, sound
 
 
 def _calls_per_second(call: Callable[[], object]) -> float:
@@ -79,32 +86,29 @@ def _calls_per_second(call: Callable[[], object]) -> float:
     return calls / elapsed
 
 
-def _on_cpu(source: Source, streams: list[memoryview], threads: int) -> float:
-    # Large blocks allow only a few calls, so those should be typical ones.
-    usual = np.mean(list(map(len, streams)))
-    typical = sorted(streams, key=lambda stream: abs(len(stream) - usual))
-
+def _on_cpu(source: Source, streams: list[Block], threads: int) -> float:
     def decode(thread: int) -> float:
-        turns = cycle(
-            typical if len(streams) < _MAX_BLOCKS else streams[thread:] + streams[:thread]
-        )
+        first = thread if len(streams) == _MAX_BLOCKS else 0
+        turns = cycle(streams[first:] + streams[:first])
         with closing(BlockReader(source)) as reader:
             start.wait()
-            return _calls_per_second(lambda: reader.decode(next(turns), 0, 0))
+            return _calls_per_second(lambda: reader.decode(*next(turns)))
 
     start = threading.Barrier(threads)
     with ThreadPoolExecutor(threads) as pool:
         return sum(pool.map(decode, range(threads)))
 
 
-def _on_gpu(source: Source, streams: list[memoryview], device: str) -> Iterator[Timing]:
+def _on_gpu(source: Source, streams: list[Block], device: str) -> Iterator[Timing]:
     import torch
 
     from wsiprof.engine.gpu_decode.nvjpeg import NvJpeg
 
     layout, block = source.format, source.level.block
     assert layout is not None and block is not None
-    jpegs = list(map(layout.whole_jpeg, streams))
+    jpegs = [
+        layout.whole_jpeg(stream) for stream, _, _ in streams if isinstance(stream, memoryview)
+    ]
     decoder = NvJpeg(torch.device(device), min(8, usable_cores()))
     for at_once in sorted({1, len(jpegs)}):
         turns = cycle(jpegs)

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import psutil
 import pytest
+import tifffile
 import torch
 
 import wsiprof
@@ -66,8 +67,9 @@ def test_a_damaged_block_raises_and_names_the_tile(tmp_path):
 
 
 def test_the_fallback_to_openslide_is_announced(tmp_path):
-    path = write_slide(tmp_path / "grey.tiff", stained(128, 128)[..., 0], compression="zlib")
-    with pytest.warns(UserWarning, match="OpenSlide reads grey.tiff"):
+    path = tmp_path / "deep.tiff"
+    tifffile.imwrite(path, stained(128, 128) * np.uint16(257), tile=(64, 64))
+    with pytest.warns(UserWarning, match="OpenSlide reads deep.tiff"):
         ((_, tiles),) = wsiprof.read_tiles(path, [(5, 5)], 64, workers=0)
     assert np.array_equal(tiles.numpy(), openslide_tiles(path, [(5, 5)], 64))
 

@@ -9,11 +9,13 @@ import imagecodecs
 import numpy as np
 import pytest
 import torch
+from tiff_kinds import retag, write_kind
 
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import plan_reads
 from wsiprof.engine.slides import read_header
+from wsiprof.errors import InputError
 
 from support import (
     corrupt_block,
@@ -111,6 +113,22 @@ def test_a_decoder_that_gives_other_colours_is_not_trusted(decoder):
     _, failed, readings = read(path, [(0, 0), (70, 0)], 40, decoder)
     assert failed == {0, 1}
     assert "differ from the CPU's" in readings[-1].error
+
+
+@pytest.mark.parametrize(
+    ("kind", "tile"), [("grey jpeg", (64, 64)), ("planar jpeg", (64, 64)), ("jpeg", None)]
+)
+def test_jpeg_in_other_layouts_is_refused(decoder, kind, tile):
+    with pytest.raises(InputError, match=r"not upright tiles of interleaved RGB.*--decode cpu"):
+        read(write_kind("a.tiff", kind, tile=tile), [(0, 0)], 40, decoder)
+
+
+def test_a_false_colour_tag_does_not_reach_the_decoder(decoder):
+    honest = write_kind("honest.tiff", "jpeg", tile=(64, 64))
+    path = retag(write_kind("a.tiff", "jpeg", tile=(64, 64)), PhotometricInterpretation=2)
+    tiles, failed, _ = read(path, [(30, 30)], 90, decoder)
+    assert not failed
+    assert np.abs(tiles - openslide_tiles(honest, [(30, 30)], 90)).max() <= 3 * ON_GPU
 
 
 def test_it_is_refused_with_no_gpu_or_no_library(slide, tmp_path):

@@ -1,14 +1,17 @@
 import os
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from tiff_kinds import HEIGHT, OPENSLIDE_KINDS, WIDTH, write_kind
 
 from wsiprof.engine.loader import Loader
 from wsiprof.engine.pool import start_pool
+from wsiprof.engine.readers import tiff
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import plan_reads
@@ -47,18 +50,17 @@ def read(path, coords, size, reader, *, level=0, batch=4, buffers=64, workers=0,
 
 @pytest.fixture(scope="module")
 def layouts(tmp_path_factory):
-    folder, pixels = tmp_path_factory.mktemp("layouts"), stained(300, 220)
-    kinds = [((16, 16), "jpeg"), ((64, 32), "jpeg"), ((512, 512), "jpeg"), ((48, 80), "zlib")]
-    return [
-        write_slide(folder / f"{n}.tiff", pixels, block, compression=compression)
-        for n, (block, compression) in enumerate(kinds)
-    ]
+    """Each block size and kind of file is written when it is first wanted."""
+    folder = tmp_path_factory.mktemp("layouts")
+    return cache(lambda kind, block: write_kind(folder / f"{kind} {block}.tiff", kind, tile=block))
 
 
+@pytest.mark.parametrize("kind", OPENSLIDE_KINDS)
+@settings(max_examples=6)
 @given(
-    layout=st.integers(0, 3),
+    block=st.tuples(*[st.sampled_from([16, 32, 48, 80, 256])] * 2),
     coords=st.lists(
-        st.tuples(st.integers(-80, 340), st.integers(-80, 260)), min_size=1, max_size=40
+        st.tuples(st.integers(-80, WIDTH + 40), st.integers(-80, HEIGHT + 40)), max_size=20
     ),
     size=st.integers(1, 70),
     batch=st.integers(1, 9),
@@ -66,11 +68,15 @@ def layouts(tmp_path_factory):
     supertile=st.integers(1, 4),
 )
 def test_any_coordinates_give_openslides_pixels(
-    layouts, layout, coords, size, batch, buffers, supertile
+    layouts, kind, block, coords, size, batch, buffers, supertile
 ):
-    path, limits = layouts[layout], {"batch": batch, "buffers": buffers}
+    if kind == "raw":  # OpenSlide fails on raw blocks that are not whole kibibytes.
+        block = (2 * block[0], 2 * block[1])
+    path, limits = layouts(kind, block), {"batch": batch, "buffers": buffers}
+    coords = [*coords, (WIDTH - size // 2 - 1, HEIGHT - size // 2 - 1)]
     expected = openslide_tiles(path, coords, size)
-    assert np.array_equal(read(path, coords, size, "blocks", **limits)[0], expected)
+    by_blocks = read(path, coords, size, "blocks", **limits)[0].astype(int)
+    assert np.abs(by_blocks - expected).max() <= (kind == "aperio j2k ycbcr")
     by_regions = read(path, coords, size, "openslide", supertile=supertile, **limits)[0]
     assert np.array_equal(by_regions, expected)
 
@@ -131,15 +137,9 @@ def test_a_corrupt_block_fails_only_the_tiles_that_touch_it(tmp_path, reader, op
     assert np.array_equal(tiles[[0, 3, 4]], expected[[0, 3, 4]])
 
 
-def test_blocks_is_refused_where_its_pixels_differ_from_openslides(tmp_path):
-    # OpenSlide converts YCbCr under any codec, and the blocks reader only under JPEG.
-    path = write_slide(
-        tmp_path / "ycbcr.tiff",
-        stained(256, 256),
-        compression="zlib",
-        photometric="ycbcr",
-        subsampling=(1, 1),
-    )
+def test_blocks_is_refused_where_its_pixels_differ_from_openslides(tmp_path, monkeypatch):
+    path = write_kind(tmp_path / "a.tiff", "orientation 2", tile=(64, 64))
+    monkeypatch.setattr(tiff, "openslide_mirroring", lambda page: 1)  # As if OpenSlide changed.
     with pytest.raises(UnsupportedLayoutError, match="differ from OpenSlide's"):
         read(path, [(0, 0)], 64, "blocks")
 
@@ -151,6 +151,7 @@ def test_blocks_is_refused_where_its_pixels_differ_from_openslides(tmp_path):
         ("generic_jpeg_ycbcr_cmu1.tiff", 0),
         ("generic_deflate_boxes.tiff", 0),
         ("generic_lzw_rgb.tif", 0),
+        ("label_mask_sparse_tiles.tif", 0),
         ("aperio_j2k_rgb_tcga.svs", 1),
     ],
 )

@@ -107,4 +107,6 @@ def _slide(survey: SlideSurvey) -> Rows:
             rows.append(("", explain_amplification(read_so, cost.amplification)))
     if facts.blocks_refusal:
         rows.append(("blocks", f"{NA}: {facts.blocks_refusal}"))
+    if header.levels[facts.level].needs_blocks:
+        rows.append(("openslide", f"{NA}: it cannot read level {facts.level} of this file rightly"))
     return rows + [("Notice", notice) for notice in survey.slide.notices]

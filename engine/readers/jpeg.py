@@ -1,0 +1,87 @@
+"""JPEG blocks: which colours a stream holds, and decoding that does not pass over damage."""
+
+import re
+from collections.abc import Iterator
+
+import imagecodecs
+import numpy as np
+import simplejpeg  # type: ignore[import-untyped]
+from numpy.typing import NDArray
+
+_START = b"\xff\xd8"
+_JFIF = b"JFIF\0"
+_ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+_APP0, _APP14, _FRAMES = 0xE0, 0xEE, (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA)
+_END = b"\xff\xd9"
+_PADDING = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+
+
+def holds_ycbcr(stream: bytes, tagged: bool) -> bool | None:
+    """What the stream says of itself, or else what the TIFF's tag does. None if it is no JPEG.
+
+    Aperio's RGB streams say nothing, and Bio-Formats tags its YCbCr streams as RGB.
+    """
+    marked = None
+    for kind, body in _segments(stream):
+        if kind == _APP0 and body.startswith(_JFIF):
+            marked = True
+        elif kind == _APP14 and body.startswith(b"Adobe") and marked is None:
+            marked = body[11:12] != b"\0"
+        elif kind in _FRAMES:
+            names, sampling = body[6::3], body[7::3]
+            if names == b"RGB":
+                return False
+            return (tagged or len(set(sampling)) > 1) if marked is None else marked
+    return None
+
+
+def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
+    at = len(_START)
+    while stream.startswith(_START) and at + 4 <= len(stream) and stream[at] == 0xFF:
+        end = at + 2 + int.from_bytes(stream[at + 2 : at + 4])
+        yield stream[at + 1], stream[at + 4 : end]
+        at = end
+
+
+class JpegDecoder:
+    """libjpeg only warns of a stream that is cut short or corrupt, and goes on to give grey or
+    garbage. imagecodecs drops those warnings. simplejpeg, which is as fast, raises them.
+    """
+
+    def __init__(self, tables: bytes | None, ycbcr: bool) -> None:
+        self._ycbcr = ycbcr
+        # With no marker to say otherwise, libjpeg takes three components for YCbCr.
+        marker = b"" if ycbcr else _ADOBE_RGB
+        self._head = _START + marker + (tables or b"")[2:-2] if tables or marker else b""
+
+    def decode(self, stream: memoryview, out: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """The image, as RGB, in the memory of `out`. It may be smaller than that, but no larger."""
+        whole: bytes | memoryview = stream
+        if self._head:
+            whole = self._head + stream[2:]
+            if not self._ycbcr and whole.find(_JFIF, 0, len(self._head) + 16) >= 0:
+                whole = whole.replace(_JFIF, b"none\0", 1)  # It would overrule the marker.
+        while True:
+            try:
+                image: NDArray[np.uint8] = simplejpeg.decode_jpeg(whole, buffer=out, strict=True)
+            except ValueError as error:
+                whole = bytes(whole)
+                if "subsampling" in str(error):  # An unusual kind, which only libjpeg itself takes.
+                    return _decode_leniently(whole, out)
+                padding, end = _PADDING.search(str(error)), whole.rfind(_END)
+                if not padding or end <= int(padding[1]):
+                    raise
+                # Some encoders pad their streams. Without the padding, a sound one decodes cleanly.
+                whole = whole[: end - int(padding[1])] + _END
+            else:
+                return image
+
+
+def _decode_leniently(whole: bytes, out: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    frame = next((body for kind, body in _segments(whole) if kind in _FRAMES), b"")
+    height, width = int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5])
+    if not 0 < height * width * 3 <= out.size:
+        raise ValueError(f"it holds {width} x {height} px")
+    image = out.reshape(-1)[: height * width * 3].reshape(height, width, 3)
+    imagecodecs.jpeg8_decode(whole, outcolorspace="RGB", out=image)
+    return image
