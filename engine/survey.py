@@ -38,8 +38,8 @@ class SlideSurvey:
 def survey_slide(path: str) -> SlideSurvey:
     header = read_header(path)
     only_blocks = choose_scale(header, Settings()).level.needs_blocks
-    settings = Settings(reader="blocks" if only_blocks else "openslide")
     workers = GPU_BATCH_SIZE // _SAMPLE_TILES  # Which makes each job that many tiles.
+    settings = Settings(reader="blocks" if only_blocks else "openslide", workers=workers)
     request = SlideRequest(0, path, settings, DEFAULT_TILE_SIZE, GPU_BATCH_SIZE, workers, None)
     slide = prepare_slide(request)
     facts = slide.facts

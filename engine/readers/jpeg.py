@@ -12,6 +12,7 @@ _START = b"\xff\xd8"
 _JFIF = b"JFIF\0"
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _APP0, _APP14, _FRAMES = 0xE0, 0xEE, (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA)
+_PROGRESSIVE = 0xC2  # Where OpenSlide reads to the very end, and forgives nothing.
 _END = b"\xff\xd9"
 _PADDING = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
@@ -69,7 +70,7 @@ class JpegDecoder:
                 if "subsampling" in str(error):  # An unusual kind, which only libjpeg itself takes.
                     return _decode_leniently(whole, out)
                 padding, end = _PADDING.search(str(error)), whole.rfind(_END)
-                if not padding or end <= int(padding[1]):
+                if not padding or end <= int(padding[1]) or _PROGRESSIVE in dict(_segments(whole)):
                     raise
                 # Some encoders pad their streams. Without the padding, a sound one decodes cleanly.
                 whole = whole[: end - int(padding[1])] + _END

@@ -65,7 +65,7 @@ def _check_channels(channels: int, page: TiffPage) -> None:
 
 def _first_image(file: tifffile.TiffFile) -> tuple[list[TiffPage], int, float | None]:
     first = file.pages.first
-    alike = sum(page.shape == first.shape for page in file.pages)
+    alike = sum((page.shape, page.chunks) == (first.shape, first.chunks) for page in file.pages)
     if alike > 1 and first.samplesperpixel == 1:
         raise UnsupportedLayoutError(f"it has {alike} grey pages, as fluorescence does")
     stated = re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", first.description) if file.is_svs else None

@@ -140,6 +140,19 @@ def test_an_rgb_stream_that_says_nothing_and_shares_its_tables():
     assert np.abs(picture("a.svs") - RGB[:64, :64]).mean() < 6
 
 
+def test_aperios_jpeg_2000_with_subsampled_chroma_is_converted_once():
+    # 16 x 16 px of one colour in YCbCr 4:2:2, from opj_compress: imagecodecs cannot write that.
+    stream = bytes.fromhex(
+        "ff4fff51002f0000000000100000001000000000000000000000001000000010000000000000000000030701"
+        "01070201070201ff52000c00000001000004040001ff5c00044040ff640005000178ff90000a000000000041"
+        "0001ff93c0f846115054aff49cc1f20e14005cadd0f471400000018484bfc7d42c14005cadd6543d00000001"
+        "8484bf6b1100000309097fffd9"
+    )
+    write_streams("a.svs", [stream], (16, 16, 3), (16, 16), compression=33003, description=APERIO)
+    assert prepare("a.svs").facts.reader == "blocks"
+    assert np.abs(picture("a.svs") - (200, 80, 150)).max() <= 3
+
+
 def write_ome(path, pixels, axes, *, label=False, unit="µm", size=0.25, **options):
     metadata = {"axes": axes, "PhysicalSizeX": size, "PhysicalSizeXUnit": unit}
     halved = tuple(slice(None, None, 2 if axis in "YX" else 1) for axis in axes)
