@@ -30,7 +30,6 @@ from wsiprof.events import (
 )
 from wsiprof.events.facts import Engine
 from wsiprof.orders import Assignment
-from wsiprof.units import plural
 
 
 class Pipeline:
@@ -64,24 +63,17 @@ class Pipeline:
             engine = assembly.describe_engine(settings, model, request, first, feed.more_to_prepare)
             self.batch_size = engine.batch_size
             self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
-            complete, failed_tiles = True, 0
+            complete = True
             if first:
                 loop, loader = self._set_up(stack, model, engine, request, first, feed)
                 # The workers and the writer must be stopped in a phase of their own.
                 stack.callback(self._enter, "finish")
                 signal.signal(signal.SIGTERM, self._stop)
                 complete = loop.run(first, settings.duration, lambda: self._stopping)
-                failed_tiles = loop.failed_tiles
                 if settings.kernel_trace and not self._stopping:
                     self._trace(loader, model, engine, first)
 
-        now = self._clock.now()
-        if not complete:
-            return End(t=now, status="interrupted")
-        counts = ((len(feed.failures), "slide"), (failed_tiles, "tile"))
-        if losses := [plural(count, noun) for count, noun in counts if count]:
-            return End(t=now, status="failed", message=f"{' and '.join(losses)} could not be read")
-        return End(t=now, status="complete")
+        return End(t=self._clock.now(), status="complete" if complete else "interrupted")
 
     def _make_feed(self, request: SlideRequest, planner: Planner, model: Model) -> SlideFeed:
         settings, given = self._settings, self._assignment

@@ -16,7 +16,7 @@ from wsiprof.events.facts import Machine
 
 LIBRARIES = (
     *("torch", "timm", "numpy", "openslide-python", "openslide-bin"),
-    *("tifffile", "imagecodecs", "pillow", "h5py", "nvidia-ml-py", "py-spy"),
+    *("tifffile", "imagecodecs", "simplejpeg", "pillow", "h5py", "nvidia-ml-py", "py-spy"),
 )
 _PACKAGE = Path(__file__).parent.parent
 

@@ -10,11 +10,23 @@ import msgspec
 
 from wsiprof import children
 from wsiprof.config import Settings
-from wsiprof.events import End, Event, LaneEnded, Output, Phase, RunClock, SlideOpened, codec
+from wsiprof.events import (
+    End,
+    Event,
+    LaneEnded,
+    Output,
+    Phase,
+    RunClock,
+    SlideFailed,
+    SlideOpened,
+    TilesFailed,
+    codec,
+)
 from wsiprof.events.facts import Run
 from wsiprof.orders import Assignment
 from wsiprof.run.engine_process import EngineProcess
 from wsiprof.slide_files import SlideEntry, slide_id
+from wsiprof.units import plural
 
 # Time to end the batch in hand and save finished slides. Slurm allows 30 s by default.
 _STOP_GRACE_SECONDS = 10.0
@@ -41,6 +53,7 @@ class Engines:
         self._kill_at: float | None = None
         self._output_lines = 0
         self._lanes: list[_Lane] = []
+        self._lost = {"slide": 0, "tile": 0}
         self.began = False
         with ExitStack() as stack:
             queue = os.memfd_create("wsiprof-queue")
@@ -85,17 +98,19 @@ class Engines:
     def ending(self) -> End:
         ends = {lane.number: lane.end for lane in self._lanes if lane.end}
         now = self._clock.now()
-        if self.refused or len(ends) == 1:
+        failed = {number: end for number, end in ends.items() if end.status == "failed"}
+        if failed and (self.refused or len(ends) == 1):
             first = next((end for end in ends.values() if end.rejected), ends[0])
             return msgspec.structs.replace(first, t=now)
-        failed = {number: end for number, end in ends.items() if end.status == "failed"}
-        stopped = any(end.status == "interrupted" for end in ends.values())
-        if stopped and (self._kill_at or not failed):
+        if not failed and any(end.status == "interrupted" for end in ends.values()):
             return End(t=now, status="interrupted")
+        problems = [f"lane {number}: {end.message}" for number, end in failed.items()]
+        if losses := [plural(count, noun) for noun, count in self._lost.items() if count]:
+            problems.append(f"{' and '.join(losses)} could not be read")
         return End(
             t=now,
-            status="failed" if failed else "complete",
-            message="; ".join(f"lane {n}: {end.message}" for n, end in failed.items()) or None,
+            status="failed" if problems else "complete",
+            message="; ".join(problems) or None,
             traceback=next((end.traceback for end in failed.values() if end.traceback), None),
         )
 
@@ -109,6 +124,8 @@ class Engines:
                 yield msgspec.structs.replace(event, facts=facts)
             elif event:
                 self.began |= isinstance(event, Phase) and event.name == "steady"
+                self._lost["slide"] += isinstance(event, SlideFailed)
+                self._lost["tile"] += len(event.coords) if isinstance(event, TilesFailed) else 0
                 yield event
 
     def _printed(self, lane: _Lane) -> Iterator[Event]:
