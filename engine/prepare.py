@@ -2,9 +2,9 @@
 
 import hashlib
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from wsiprof import units
 from wsiprof.cgroup import usable_cores
@@ -12,15 +12,13 @@ from wsiprof.config import Settings
 from wsiprof.engine import ring
 from wsiprof.engine.core_speed import measure_crowding
 from wsiprof.engine.memory import MemoryShare, divide_memory, held_bytes
-from wsiprof.engine.overview import Overview, build_overview
-from wsiprof.engine.readers.choose import BlocksCost, sample_cost, verified_block_index
+from wsiprof.engine.readers.choose import BlocksCost, sample_cost
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
-from wsiprof.engine.readers.tiff import JPEG, BlockIndex, UnsupportedLayoutError
-from wsiprof.engine.scale import choose_scale
+from wsiprof.engine.readers.tiff import JPEG
+from wsiprof.engine.selection import check_plan_size, select_tiles
 from wsiprof.engine.slide_map import build_map
-from wsiprof.engine.slides import Ints, Level, SlideHeader, fingerprint, read_header
-from wsiprof.engine.tiling import CELLS_PER_TILE, first_tiles, tile_origins
+from wsiprof.engine.slides import Ints, fingerprint, read_header
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Slide, SlideMap
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
@@ -74,22 +72,17 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     began = time.monotonic_ns()
     settings = request.settings
     header = read_header(request.path)
-    scale = choose_scale(header, settings)
-    level, size = scale.level, scale.read_size(request.tile_size)
-    notices = [scale.notice] if scale.notice else []
-
-    overview, index, refusal = _open_level(request, header, level, size)
-    if overview.damaged:
-        notices.append(
-            f"{header.name} has damaged blocks; every tile on them is tried, tissue or not"
-        )
-    origins = tile_origins(level, size, settings.overlap, overview, settings.min_tissue)
-    if min(level.width, level.height) < size:
-        notices.append(f"{header.name} gives 0 tiles: it is smaller than one; lower --tile-size")
-    elif not len(origins):
-        notices.append(f"{header.name} gives 0 tiles: no stained tissue; --min-tissue 0 keeps all")
+    id = request.id or slide_id(header.path)
+    # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
+    threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
+    tiles = select_tiles(header, id, settings, request.tile_size, threads)
     if request.max_tiles is not None:
-        origins = first_tiles(origins, request.max_tiles, level)
+        tiles = tiles.first(request.max_tiles)
+    scale, coords, origins = tiles.scale, tiles.coords, tiles.origins
+    level, size = scale.level, scale.read_size(request.tile_size)
+    check_plan_size(header, level, len(origins), size)
+    index, refusal = tiles.opened.index, tiles.opened.refusal
+    notices = [scale.notice, *tiles.notices] if scale.notice else [*tiles.notices]
 
     wants_blocks = not settings.wants_openslide
     on_gpu = settings.decode == "gpu"
@@ -141,10 +134,9 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     probes = improvable and cores > 2 and not request.number and not on_gpu
     crowding = measure_crowding(cores) if probes else None
 
-    coords = level.to_level0(origins)
-    slide_map = build_map(overview, level, origins, plan)
+    slide_map = build_map(tiles.opened.overview, level, origins, plan)
     facts = Slide(
-        id=request.id or slide_id(header.path),
+        id=id,
         path=header.path,
         vendor=header.vendor,
         synthetic=header.synthetic,
@@ -171,6 +163,8 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         supertile=settings.supertile,
         openslide_cache_bytes=cache,
         tiling_ns=time.monotonic_ns() - began,
+        overview_ns=tiles.opened.overview_ns,
+        tiles_from=tiles.source and str(Path(tiles.source).absolute()),
     )
     return PreparedSlide(
         request.number, facts, slide_map, coords, plan, batch_limit, notices, share
@@ -192,21 +186,3 @@ def _memory_notices(
         limit, buffers = units.size(share.limit), units.size(share.ring_bytes)
         notices.append(f"with only {limit} of memory, batch buffers are held to {buffers}")
     return notices
-
-
-def _open_level(
-    request: SlideRequest, header: SlideHeader, level: Level, size: int
-) -> tuple[Overview, BlockIndex | None, str | None]:
-    """The overview, and either the level's block index or why the blocks reader cannot serve it."""
-    # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
-    threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
-    downsample = size * level.downsample / CELLS_PER_TILE
-    with ThreadPoolExecutor(min(2, threads)) as pool:
-        check = pool.submit(verified_block_index, header, level)
-        overview = pool.submit(build_overview, header, downsample, threads).result()
-    try:
-        return overview, check.result(), None
-    except UnsupportedLayoutError as refusal:
-        if overview.from_blocks:
-            overview = build_overview(header, downsample, try_blocks=False)
-        return overview, None, str(refusal)

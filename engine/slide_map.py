@@ -13,15 +13,13 @@ from wsiprof.events.facts import SlideMap
 
 MAX_SIDE = 192
 _SAMPLES_PER_PIXEL = 3
+_GLASS_AND_TILE = np.array([(243, 243, 243), (200, 170, 200)], np.uint8)
 
 
-def build_map(overview: Overview, level: Level, origins: Ints, plan: ReadPlan) -> SlideMap:
+def build_map(overview: Overview | None, level: Level, origins: Ints, plan: ReadPlan) -> SlideMap:
+    """With no overview, the picture shows only where the tiles are."""
     scale = MAX_SIDE / max(level.width, level.height)
     width, height = max(1, round(level.width * scale)), max(1, round(level.height * scale))
-    thumbnail = io.BytesIO()
-    skip = max(1, max(overview.pixels.shape) // (_SAMPLES_PER_PIXEL * MAX_SIDE))
-    sampled = Image.fromarray(overview.pixels[::skip, ::skip])
-    sampled.resize((width, height), Image.Resampling.BOX).save(thumbnail, "JPEG", quality=85)
 
     # Where many tiles share a pixel, one stands for all, so the cost does not grow with the slide.
     corners = np.clip(np.rint(origins * scale).astype(np.int64), 0, (width - 1, height - 1))
@@ -33,6 +31,12 @@ def build_map(overview: Overview, level: Level, origins: Ints, plan: ReadPlan) -
     chosen = chosen[(ends[chosen] - corners[chosen] > 1).any(axis=1)]
     for tile, x0, y0, x1, y1 in np.column_stack([chosen, corners[chosen], ends[chosen]]).tolist():
         tile_at[y0:y1, x0:x1] = tile
+
+    pixels = overview.pixels if overview else _GLASS_AND_TILE[(tile_at >= 0).astype(int)]
+    thumbnail = io.BytesIO()
+    skip = max(1, max(pixels.shape) // (_SAMPLES_PER_PIXEL * MAX_SIDE))
+    sampled = Image.fromarray(pixels[::skip, ::skip])
+    sampled.resize((width, height), Image.Resampling.BOX).save(thumbnail, "JPEG", quality=85)
 
     batch_of_tile = np.zeros(len(origins), np.int64)
     for number, indices in enumerate(plan.batches):

@@ -1,0 +1,26 @@
+"""Which reader a file of coordinates needs."""
+
+from pathlib import Path
+
+from wsiprof.engine.imported.arrays import read_npy
+from wsiprof.engine.imported.coordinates import Coordinates, reading
+from wsiprof.engine.imported.hs2p import read_archive, read_described
+from wsiprof.engine.imported.xy_table import read_xy_table
+
+
+def read_coordinates(path: str) -> Coordinates:
+    with reading(path, "coordinates"), Path(path).open("rb") as file:
+        start = file.read(8)
+    suffix = Path(path).suffix.lower()
+    if start.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
+        # h5py takes about as long to import as a slide takes to open.
+        from wsiprof.engine.imported.hdf5 import read_hdf5
+
+        return read_hdf5(path)
+    if start.startswith(b"\x93NUMPY") or suffix == ".npy":
+        return Coordinates(path, read_npy(path))
+    if suffix == ".npz":
+        return read_archive(path)
+    if suffix == ".json":
+        return read_described(path)
+    return Coordinates(path, read_xy_table(path))

@@ -1,0 +1,132 @@
+import os
+import struct
+import tracemalloc
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from wsiprof import InputError
+from wsiprof.engine.imported.mask import read_mask
+from wsiprof.engine.slides import Level, SlideHeader
+
+from support import shared_slide
+
+# On the 2000 x 1500 px slide: six whole tiles of 100 px, and two that are 40% covered.
+WHOLE = [[x, y] for y in (100, 200) for x in (200, 300, 400)]
+
+
+def marked(downsample=4):
+    pixels = np.zeros((1500, 2000), np.uint8)
+    pixels[100:300, 200:540] = 1
+    return pixels[::downsample, ::downsample]
+
+
+def image(pixels, name="m.png", palette=None, **options):
+    picture = Image.fromarray(pixels)
+    if palette:
+        picture.putpalette(palette)
+    picture.save(name, **options)
+    return name
+
+
+def tiff(*levels, **options):
+    with tifffile.TiffWriter("m.tif") as file:
+        for number, pixels in enumerate(levels):
+            file.write(pixels, subfiletype=int(number > 0), metadata=None, **options)
+    return "m.tif"
+
+
+def coloured(glass, tissue):
+    return np.uint8([glass, tissue])[marked()]
+
+
+def header(width, height):
+    return SlideHeader("/a.svs", "aperio", (Level(0, width, height, 1, None),), None, False, 1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: image(marked(1)),
+        lambda: image(marked(20) * 255),
+        lambda: image(marked() > 0),
+        lambda: image(marked().astype(np.uint16) * 256),
+        lambda: image(marked() * 255, "m.jpg", quality=30),
+        lambda: image(coloured((0, 0, 0), (0, 0, 1))),
+        lambda: image(coloured((0, 0, 0, 255), (9, 0, 0, 255))),
+        lambda: image(coloured((255, 255, 255, 0), (9, 0, 0, 99))),
+        lambda: image(coloured((0, 0, 0, 0), (0, 0, 0, 255))),
+        lambda: image(1 - marked(), palette=[255, 255, 255, 0, 0, 0]),
+        lambda: image(marked(), palette=[68, 1, 84, 253, 231, 37]),
+        lambda: image(1 - marked(), palette=[9, 9, 9, 255, 255, 255], transparency=1),
+        lambda: tiff(marked() > 0),
+        lambda: tiff(np.where(marked(), 0.5, np.nan), rowsperstrip=7),
+        lambda: tiff(marked(1) * 255, tile=(48, 48), compression="jpeg"),
+        lambda: tiff(marked(1), marked(2), marked(4), tile=(64, 64), compression="lzw"),
+        lambda: tiff(marked(), colormap=np.tile(np.arange(256, dtype=np.uint16)[::-1], (3, 1))),
+    ],
+)
+def test_every_kind_of_mask_gives_the_same_tiles(prepare, write):
+    path = write()
+    prepared = prepare(mask=path, min_tissue=0.45)
+    assert (prepared.coords.tolist(), prepared.notices) == (WHOLE, [])
+    assert prepared.facts.tiles_from == str(Path(path).absolute())
+    assert prepare(mask=path, min_tissue=0.01).facts.tiles == 8
+
+
+def test_shares_are_exact_where_a_masks_pixels_are_as_large_as_tiles(prepare):
+    pixels = np.zeros((12, 16), np.uint8)
+    pixels[0, 0] = 1  # 125 px a side.
+    counts = [prepare(mask=image(pixels), min_tissue=m).facts.tiles for m in (1, 0.25, 0.06, 0)]
+    assert counts == [1, 3, 4, 20 * 15]
+
+
+def test_blank_thin_and_full_masks_get_hints(prepare):
+    assert "0 tiles: m.png is blank" in prepare(mask=image(marked() * 0)).notices[0]
+    thin = image(np.eye(375, 500, dtype=np.uint8))
+    assert "lower --min-tissue" in prepare(mask=thin).notices[0]
+    assert "marks 100%" in prepare(mask=image(marked() + 1)).notices[0]
+
+
+def test_a_mask_of_another_shape_or_a_damaged_one_is_refused(prepare):
+    with pytest.raises(InputError, match=r"375 x 500 px, which is not the shape .* 2,000 x 1,500"):
+        prepare(mask=image(marked().T))
+    for path in (image(marked()), tiff(marked(), tile=(64, 64))):
+        os.truncate(path, Path(path).stat().st_size // 2)
+        with pytest.raises(InputError, match="truncated"):
+            prepare(mask=path)
+
+
+@pytest.mark.parametrize("width", [15_000, 400_000])
+def test_an_image_that_declares_a_huge_size_is_refused_unread(prepare, width):
+    data = bytearray(Path(image(marked())).read_bytes())
+    data[16:24] = struct.pack(">II", width, width * 3 // 4)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    Path("m.png").write_bytes(data)
+    with pytest.raises(InputError, match="over the limit"):
+        prepare(mask="m.png")
+
+
+def test_a_full_size_tiled_mask_is_read_in_little_memory():
+    block = zlib.compress(b"\1" * 512**2)
+    blocks = (block if number % 4 == 0 else None for number in range(32 * 32))
+    options = {"shape": (16384, 16384), "dtype": "u1", "tile": (512, 512), "compression": "zlib"}
+    tifffile.imwrite("m.tif", (block or b"" for block in blocks), **options)
+    tracemalloc.start()
+    try:
+        coverage = read_mask("m.tif", header(16384, 16384), 28)
+        assert tracemalloc.get_traced_memory()[1] < 16384**2 / 3
+    finally:
+        tracemalloc.stop()
+    assert coverage.share_of(header(16384, 16384).levels[0]) == pytest.approx(0.25)
+
+
+def test_a_real_label_mask_with_sparse_blocks():
+    path = shared_slide("label_mask_sparse_tiles.tif")
+    coverage = read_mask(str(path), header(3072 * 4, 3968 * 4), 16)
+    labelled = tifffile.imread(path, key=2) > 0
+    assert np.array_equal(coverage.shares, labelled)
