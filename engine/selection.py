@@ -3,20 +3,21 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wsiprof.config import Settings
 from wsiprof.engine import slide_map
-from wsiprof.engine.imported.fit import fit_coordinates
-from wsiprof.engine.imported.formats import read_coordinates
-from wsiprof.engine.imported.mask import read_mask
 from wsiprof.engine.opening import OpenedLevel, costly_source, open_level, overview_cost
 from wsiprof.engine.scale import Scale, choose_scale
 from wsiprof.engine.slides import Ints, Level, SlideHeader
 from wsiprof.engine.tiling import CELLS_PER_TILE, covered_origins, first_tiles, tile_origins
 from wsiprof.errors import InputError
 from wsiprof.slide_files import COORDINATES, MASK, SlideEntry, find_companion
+
+if TYPE_CHECKING:
+    from wsiprof.engine.imported.coordinates import Coordinates
 
 #: A plan holds a piece for each block that each tile touches.
 MAX_PIECES = 100_000_000
@@ -45,14 +46,12 @@ class Selection:
 def select_tiles(
     header: SlideHeader, id: str, settings: Settings, tile_size: int, threads: int
 ) -> Selection:
-    slide = SlideEntry(header.path, id)
     if settings.coords is not None:
-        path = find_companion(COORDINATES, settings.coords, slide)
-        return _from_coordinates(header, id, path, settings, tile_size, threads)
+        return _from_coordinates(header, id, settings, tile_size, threads)
     scale = choose_scale(header, settings)
     size = scale.read_size(tile_size)
     if settings.mask is not None:
-        path = find_companion(MASK, settings.mask, slide)
+        path = find_companion(MASK, settings.mask, SlideEntry(header.path, id))
         return _from_mask(header, path, settings, scale, size, threads)
     return _from_stain(header, settings, scale, size, threads)
 
@@ -61,8 +60,7 @@ def read_size(header: SlideHeader, id: str, settings: Settings, tile_size: int) 
     """What `select_tiles` will choose, without reading any of the slide's pixels."""
     if settings.coords is None:
         return choose_scale(header, settings).read_size(tile_size)
-    path = find_companion(COORDINATES, settings.coords, SlideEntry(header.path, id))
-    scale, _ = fit_coordinates(read_coordinates(path), header, id, settings, tile_size)
+    _, scale, _ = _fitted(header, id, settings, tile_size)
     return scale.read_size(tile_size)
 
 
@@ -99,6 +97,8 @@ def _from_stain(
 def _from_mask(
     header: SlideHeader, path: str, settings: Settings, scale: Scale, size: int, threads: int
 ) -> Selection:
+    from wsiprof.engine.imported.mask import read_mask
+
     level, name, notices = scale.level, Path(path).name, []
     coverage = read_mask(path, header, size * level.downsample / (2 * CELLS_PER_TILE))
     origins = covered_origins(level, size, settings.overlap, coverage, settings.min_tissue)
@@ -114,16 +114,28 @@ def _from_mask(
 
 
 def _from_coordinates(
-    header: SlideHeader, id: str, path: str, settings: Settings, tile_size: int, threads: int
+    header: SlideHeader, id: str, settings: Settings, tile_size: int, threads: int
 ) -> Selection:
-    found = read_coordinates(path)
-    scale, notices = fit_coordinates(found, header, id, settings, tile_size)
+    found, scale, notices = _fitted(header, id, settings, tile_size)
     if not len(found.points):
         name = Path(found.path).name
         notices.append(f"{header.name} gives 0 tiles: {name} lists none; drop --coords to tile it")
     opened = _open_for_thumbnail(header, scale.level, threads)
     origins = scale.level.snap(found.points)
     return Selection(scale, found.points, origins, opened, notices, found.path)
+
+
+def _fitted(
+    header: SlideHeader, id: str, settings: Settings, tile_size: int
+) -> tuple["Coordinates", Scale, list[str]]:
+    # A run that finds its own tiles need not wait for these imports.
+    from wsiprof.engine.imported.fit import fit_coordinates
+    from wsiprof.engine.imported.formats import read_coordinates
+
+    assert settings.coords is not None
+    path = find_companion(COORDINATES, settings.coords, SlideEntry(header.path, id))
+    found = read_coordinates(path)
+    return found, *fit_coordinates(found, header, id, settings, tile_size)
 
 
 def _open_for_thumbnail(header: SlideHeader, level: Level, threads: int) -> OpenedLevel:

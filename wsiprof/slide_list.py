@@ -90,7 +90,8 @@ class _Finder:
         return []
 
     def _places(self, name: str) -> list[str]:
-        spellings = dict.fromkeys([os.path.expanduser(name), name.replace("\\", "/")])
+        pasted = name.replace("\\", "/").replace("\xa0", " ")  # From Windows, or a web page.
+        spellings = dict.fromkeys([os.path.expanduser(name), pasted])
         places = (os.path.join(folder, one) for folder in self._folders for one in spellings)
         return list(dict.fromkeys(map(os.path.normpath, places)))
 
@@ -118,7 +119,7 @@ def _entries(table: Table, finder: _Finder) -> Iterator[SlideEntry]:
         if not name:
             raise table.error(line, f"{source} is empty; fill it in or remove the row")
         if any(character < " " for character in name + (mask or "")):
-            raise table.error(line, "a path holds a line break or a tab; check its quotes")
+            raise table.error(line, "a path holds a line break or a control character; remove it")
         if given_id and not _is_plain_name(given_id):
             problem = f"sample_id {given_id[:MAX_ID_BYTES]!r} cannot name a file"
             raise table.error(line, f"{problem}; use up to {MAX_ID_BYTES} bytes and no slash")

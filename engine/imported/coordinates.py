@@ -80,7 +80,7 @@ def parse_fields(path: str, values: Mapping[str, Any], fields: type[_Fields]) ->
 def check_array(path: str, shape: tuple[int, ...], dtype: np.dtype[Any], axes: int = 2) -> None:
     """Before the array is read: a few bytes can declare one that no memory holds."""
     row = (2,) * (axes - 1)
-    if shape != (0,) and (not shape or shape[1:] != row or dtype.kind not in "iuf"):
+    if dtype.kind not in "iuf" or not shape or (shape != (0,) and shape[1:] != row):
         raise InputError(
             f"{path} holds an array of shape {shape} and type {dtype.name};"
             " coordinates are numbers, an x and a y for each tile"

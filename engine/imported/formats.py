@@ -13,7 +13,7 @@ def read_coordinates(path: str) -> Coordinates:
         start = file.read(8)
     suffix = Path(path).suffix.lower()
     if start.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
-        # h5py takes about as long to import as a slide takes to open.
+        # h5py is slow to import, and only these files need it.
         from wsiprof.engine.imported.hdf5 import read_hdf5
 
         return read_hdf5(path)

@@ -55,7 +55,7 @@ def read_archive(path: str) -> Coordinates:
 
 def read_described(meta_path: str, archive: str | None = None) -> Coordinates:
     meta = _read_meta(meta_path)
-    archive = archive or meta_path.removesuffix(HS2P_META) + ".npz"
+    archive = archive or str(Path(meta_path).with_suffix("").with_suffix(".npz"))
     if os.path.lexists(archive):
         path, points = archive, read_npz(archive)[0]
     elif meta.n_tiles:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from wsiprof.units import MIB
 MAX_PIECE_PIXELS = 160_000_000
 MAX_LEVEL_PIXELS = 40_000_000_000
 _MAX_PIXEL_BYTES = 8
+_MAX_PAGES = 32
 _STRIP_PIXELS = 1 << 22
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP")
@@ -49,7 +51,7 @@ def open_mask(path: str) -> Iterator[list[MaskLevel]]:
         is_tiff = file.read(4) in _TIFF_STARTS
     if is_tiff:
         with tifffile.TiffFile(path) as tiff:
-            yield [_tiff_level(path, level.keyframe) for level in tiff.series[0].levels]
+            yield [_tiff_level(path, page) for page in _pyramid(tiff)]
         return
     with _open_image(path) as image:
         yield [_image_level(image)]
@@ -85,6 +87,19 @@ def _image_level(image: Image.Image) -> MaskLevel:
         palette = np.asarray(swatch.convert("RGBA"))[0]
     lossy = image.format in ("JPEG", "MPO", "WEBP")
     return MaskLevel(*image.size, pieces, lossy, image.mode in ("LA", "RGBA"), palette)
+
+
+def _pyramid(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:
+    """tifffile's own search for levels never ends where damage has linked the pages in a ring."""
+    levels = [tiff.pages.first]
+    for page in islice(levels[0].pages or tiff.pages, _MAX_PAGES):
+        last, other = levels[-1], page.aspage()
+        scale = other.imagewidth / last.imagewidth
+        aspect = last.imagelength / last.imagewidth
+        same_shape = abs(other.imagelength - scale * last.imagelength) <= 1 + aspect
+        if 0 < scale < 1 and same_shape and other.samplesperpixel == last.samplesperpixel:
+            levels.append(other)
+    return levels
 
 
 def _tiff_level(path: str, page: tifffile.TiffPage) -> MaskLevel:

@@ -13,6 +13,7 @@ from wsiprof.tables import DELIMITERS, Table, parse_number
 _COLUMNS = [(form.format("x"), form.format("y")) for form in ("{}", "coord_{}", "{}_coord")]
 # 1,000 and 1.000 are a thousand in some countries and one in others.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPING = re.compile(r"(?<=[0-9])[\xa0\u202f'](?=[0-9]{3}\b)")
 
 
 def read_xy_table(path: str) -> Ints:
@@ -39,7 +40,7 @@ def _position(table: Table, line: int, text: str) -> int:
     if _AMBIGUOUS.fullmatch(text):
         remedy = "write whole pixels with no separator"
         raise table.error(line, f"{text!r} may have thousands or decimals; {remedy}")
-    value = parse_number(text)
+    value = parse_number(_GROUPING.sub("", text))
     if value is None or abs(value) > MAX_POSITION or not value.is_integer():
         raise table.error(line, f"{text[:40]!r} is not a position; give whole pixels of level 0")
     return int(value)

@@ -90,6 +90,7 @@ def test_each_tools_units_are_read_and_its_points_kept(
     [
         "x,y\n300,5\n0,1024\n",
         "300,5\n0,1024",
+        "x\ty\n300\t5\n0\t1\xa0024",
         "\ufeffTiles of A\r\n\r\n;Y;X\r\n0;5,0;300,0\r\n;;\r\n1;1024;0\r\n",
         "3.000e+02 5.000e+00\n0.000e+00 1.024e+03\n",
         "# x y\n300 5\n0 1024\n",

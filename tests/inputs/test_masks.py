@@ -125,6 +125,22 @@ def test_a_full_size_tiled_mask_is_read_in_little_memory():
     assert coverage.share_of(header(16384, 16384).levels[0]) == pytest.approx(0.25)
 
 
+@pytest.mark.parametrize("subifds", [None, 1])
+def test_only_the_smallest_level_that_serves_is_read(subifds):
+    with tifffile.TiffWriter("m.tif") as file:
+        file.write(marked(1), tile=(64, 64), subifds=subifds)
+        file.write(marked(4), tile=(64, 64), subfiletype=1)
+    assert np.array_equal(read_mask("m.tif", header(2000, 1500), 6).shares, marked(4))
+
+
+def test_a_tiff_whose_pages_form_a_ring_is_still_read(prepare):
+    data = bytearray(Path(tiff(marked())).read_bytes())
+    (tags,) = struct.unpack_from("<H", data, 8)
+    struct.pack_into("<I", data, 10 + 12 * tags, 8)
+    Path("m.tif").write_bytes(data)
+    assert prepare(mask="m.tif", min_tissue=0.5).coords.tolist() == WHOLE
+
+
 def test_a_real_label_mask_with_sparse_blocks():
     path = shared_slide("label_mask_sparse_tiles.tif")
     coverage = read_mask(str(path), header(3072 * 4, 3968 * 4), 16)

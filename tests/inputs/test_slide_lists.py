@@ -42,7 +42,7 @@ def test_a_list_picks_from_a_folder_with_or_without_extensions(header):
     accent = unicodedata.normalize("NFD", "é")
     names = ["a.2.svs", "a.1.svs", "R&D, [1] (2).SVS", f"{accent}.ome.tif", "m.mrxs", "sub/c.tif"]
     touch(*(f"in/{name}" for name in [*names, "m/Data.dat", "unlisted.svs"]))
-    text = header + "a.2.svs\na.1\nR&D, [1] (2).svs\né\nm\nsub\\c.tif\na.2\n"
+    text = header + "a.2.svs\na.1\nR&D,\xa0[1] (2).svs\né\nm\nsub\\c.tif\na.2\n"
     ids = ["a.2", "a.1", "R&D, [1] (2)", accent, "m", "c"]
     expected = [(id, f"in/{name}", None) for id, name in zip(ids, names, strict=True)]
     assert listed(text, slide=("in",)) == expected
