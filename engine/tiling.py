@@ -63,7 +63,7 @@ def covered_origins(
     level: Level, size: int, overlap: float, coverage: Coverage, min_tissue: float
 ) -> Ints:
     """As `tile_origins`, by exact areas, since a mask's pixels may be as large as tiles."""
-    if level.width < size or level.height < size:
+    if min(level.width, level.height) < size:
         return np.empty((0, 2), np.int64)
     xs, ys = _grid(level, size, overlap)
     across, down = level.downsample / coverage.cell_width, level.downsample / coverage.cell_height

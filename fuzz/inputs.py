@@ -161,7 +161,7 @@ def read(writer: object, path: Path, slide: Path) -> None:
 def run_case(random: Random, folder: Path, slide: Path) -> str:
     writer = random.choice(WRITERS)
     path = writer(random, folder)
-    if writer in (table, slide_list, mask) or random.random() < 0.5:
+    if random.random() < (0.95 if writer in (table, slide_list, mask) else 0.5):
         damage(random, path)
     with warnings.catch_warnings(record=True, action="always") as warned:
         try:

@@ -11,9 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 from wsiprof.errors import InputError, first_line
-from wsiprof.units import MIB, size
 
-MAX_TABLE_BYTES = 128 * MIB
+MAX_TABLE_BYTES = 128 << 20
 MAX_LINE_CHARACTERS = 1 << 16
 #: The first is in no text, and leaves the names in a table of one column whole.
 DELIMITERS = "\x1f,;\t|"
@@ -41,7 +40,7 @@ def open_text(path: str, max_bytes: int) -> io.TextIOWrapper:
     except OSError as error:
         raise InputError(f"cannot open {path}: {first_line(error)}; check the path") from None
     if data is None or len(data) > max_bytes:
-        raise InputError(f"{path} is over the limit of {size(max_bytes)}; check that it is the one")
+        raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB; check the path")
     if data.startswith(_WORKBOOKS):
         raise InputError(f"{path} is a workbook or an archive, not text; save it as CSV")
     encoding = "utf-8-sig"
@@ -73,7 +72,7 @@ class Table:
         self.path = path
         self._delimiters = delimiters
         self._text = open_text(path, MAX_TABLE_BYTES)
-        lines = sum(part.count("\n") for part in iter(lambda: self._text.read(MIB), ""))
+        lines = sum(part.count("\n") for part in iter(lambda: self._text.read(1 << 20), ""))
         if lines > max_rows + _TITLE_LINES:
             raise InputError(f"{path} has {lines:,} rows, over the limit of {max_rows:,}; split it")
 

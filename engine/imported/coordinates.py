@@ -1,5 +1,6 @@
 """What a file of coordinates says, whichever tool wrote it."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,7 +61,8 @@ class Coordinates:
 def reading(path: str, kind: str) -> Iterator[None]:
     """For calls into a file format's library, which may raise anything at a damaged file."""
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except InputError:
         raise
     except Exception as error:

@@ -1,6 +1,8 @@
 """Coordinates in HDF5, as CLAM, TRIDENT and wsiprof write them."""
 
 import math
+import os
+import signal
 from typing import Any
 
 import h5py
@@ -25,6 +27,8 @@ from wsiprof.errors import InputError
 
 # CLAM and TRIDENT store each row as a chunk, and HDF5 spends kilobytes on each chunk of a read.
 _ROWS_PER_READ = 4096
+_TRIAL_CPU_SECONDS = 1
+_TRIAL_SECONDS = 120
 
 
 class _Attributes(msgspec.Struct):
@@ -48,7 +52,8 @@ def read_hdf5(path: str) -> Coordinates:
         if not stored or not isinstance(dataset := file["coords"], h5py.Dataset):
             raise InputError(f"{path} has no dataset named coords; give CLAM's or TRIDENT's file")
         values = _read_rows(path, dataset)
-        found = _attributes(file) | _attributes(dataset)
+        _try_attributes(path, file, dataset)
+        found = _attributes(path, file) | _attributes(path, dataset)
     attributes = parse_fields(path, found, _Attributes)
     geometry = _geometry(path, attributes)
     lacking = None if geometry else "the attributes patch_size and patch_level"
@@ -68,10 +73,33 @@ def _read_rows(path: str, dataset: h5py.Dataset) -> NDArray[Any]:
     return values
 
 
-def _attributes(node: h5py.HLObject) -> dict[str, Any]:
+def _try_attributes(path: str, *nodes: h5py.HLObject) -> None:
+    """HDF5 spins for ever on damaged text, which would stall a cohort, so a child reads it first.
+
+    The child touches nothing but the file, so forking is safe even beside CUDA.
+    """
+    if not (child := os.fork()):
+        try:
+            for number in (signal.SIGPROF, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, _TRIAL_CPU_SECONDS)
+            signal.alarm(_TRIAL_SECONDS)
+            for node in nodes:
+                _attributes(path, node)
+        finally:
+            os._exit(0)
+    if os.waitpid(child, 0)[1]:
+        raise InputError(f"the attributes in {path} are damaged; copy or write the file again")
+
+
+def _attributes(path: str, node: h5py.HLObject) -> dict[str, Any]:
     found = {}
     for name in _Attributes.__struct_fields__:
         if name in node.attrs:
+            # HDF5 crashes on reading text whose type was damaged into that of a sequence.
+            dtype = node.attrs.get_id(name).dtype
+            if dtype.kind not in "iuf" and not h5py.check_string_dtype(dtype):
+                raise InputError(f"{path} has neither numbers nor text in {name}; write it again")
             value = np.asarray(node.attrs[name]).squeeze().tolist()
             found[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
     # TRIDENT stores None as text.

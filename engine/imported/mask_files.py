@@ -1,7 +1,6 @@
 """A mask's pixels, piece by piece, from a TIFF or an ordinary image."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -60,8 +59,7 @@ def open_mask(path: str) -> Iterator[list[MaskLevel]]:
 def _open_image(path: str) -> Image.Image:
     limit = f"{path} is over the limit of {MAX_PIECE_PIXELS:,} pixels; {_TOO_LARGE}"
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=_IMAGE_FORMATS)
+        image = Image.open(path, formats=_IMAGE_FORMATS)
     except Image.DecompressionBombError:
         raise InputError(limit) from None
     except UnidentifiedImageError:

@@ -184,6 +184,15 @@ def test_a_tiny_file_that_declares_a_huge_array_is_refused_unread(prepare, name)
         prepare(coords=name)
 
 
+def test_damage_that_hangs_hdf5_is_refused(prepare):
+    data = bytearray(Path(h5(CLAM)).read_bytes())
+    first_text = data.index(b"GCOL") + 16
+    data[first_text : first_text + 16] = bytes(16)
+    Path("c.h5").write_bytes(data)
+    with pytest.raises(InputError, match=r"c\.h5"):
+        prepare(coords="c.h5")
+
+
 def test_many_huge_tiles_are_refused_before_they_are_planned(prepare):
     with pytest.raises(InputError, match="times, over the limit"):
         prepare(coords=h5(CLAM, np.zeros((30_000, 2), int), patch_size=16_000))
