@@ -76,6 +76,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
     threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
     tiles = select_tiles(header, id, settings, request.tile_size, threads)
+    available = len(tiles.coords)
     if request.max_tiles is not None:
         tiles = tiles.first(request.max_tiles)
     scale, coords, origins = tiles.scale, tiles.coords, tiles.origins
@@ -165,6 +166,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         tiling_ns=time.monotonic_ns() - began,
         overview_ns=tiles.opened.overview_ns,
         tiles_from=tiles.source and str(Path(tiles.source).absolute()),
+        tiles_available=available if available > len(coords) else None,
     )
     return PreparedSlide(
         request.number, facts, slide_map, coords, plan, batch_limit, notices, share

@@ -5,6 +5,7 @@ import hashlib
 import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +18,18 @@ from wsiprof.engine.embeddings import EmbeddingWriter
 from wsiprof.engine.feed import SlideFeed
 from wsiprof.engine.loader import Loader, TileBatch
 from wsiprof.engine.loop import Batches, Loop
-from wsiprof.engine.model import Model, load_model
+from wsiprof.engine.model import DEFAULT_TILE_SIZE, Model, load_model
 from wsiprof.engine.prepare import PreparedSlide, prepare_slide
 from wsiprof.engine.ring import Ring, batch_bytes
 from wsiprof.engine.runner import Features, Runner
-from wsiprof.engine.scale import choose_scale
+from wsiprof.engine.selection import read_size
 from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.engine.slides import read_header
 from wsiprof.engine.trials.decoding import time_decoding
 from wsiprof.engine.trials.stand_ins import HeldBatches, KeptFeatures, Planned
 from wsiprof.errors import InputError, RunError
 from wsiprof.orders import Order, Outcome
-from wsiprof.slide_files import SlideEntry
+from wsiprof.slide_files import SlideEntry, slide_id
 from wsiprof.units import SECOND, plural, size
 
 #: Relative and absolute alike. Half precision gets about ten of its own rounding steps.
@@ -57,14 +58,16 @@ class Rig:
 
     def get_ready(self, order: Order) -> Outcome:
         settings = order.settings
-        scale = choose_scale(read_header(order.path), settings)
+        # A bad slide is refused before the model is loaded.
+        size_read = partial(read_size, read_header(order.path), slide_id(order.path), settings)
+        size_read(settings.tile_size or DEFAULT_TILE_SIZE)
         names = ("model", "weights", "device", "precision", "compile", "decode", "tile_size")
         if self._changed("model", [getattr(settings, name) for name in names]):
             self._load(settings)
         model = self._model
         request = assembly.slide_request(settings, model, order.path)
         if order.seconds is None and settings.max_tiles is None:
-            each = batch_bytes(1, scale.read_size(request.tile_size))
+            each = batch_bytes(1, size_read(request.tile_size))
             fit = min(usable_memory() // 4 // each, model.runner.inputs_that_fit() or 1 << 30)
             if settings.wants_openslide:
                 fit = min(fit, _OPENSLIDE_TILES)

@@ -340,8 +340,9 @@ rank or os.wait()
     assert DetachedRecording(run, out, argv).wait() == 0
     async with ProfilerApp(Follower(out)).run_test(size=(120, 30)) as pilot:
         viewer = Viewer(pilot, [0])
-        assert re.search(r"tissue.tiff +lane 0 of 2 .* 10 tiles", await viewer.press("1"))
-        assert re.search(r"lane 1 of 2 .* 20 tiles", await viewer.press("l"))
+        assert re.search(r"tissue.tiff +lane 0 of 2 .* 30 tiles", await viewer.press("1"))
+        assert "lane 1 of 2" in await viewer.press("l")
+        assert re.search(r"0 .* 1 slide.*\n.*1 .* 1 slide", await viewer.press("9"))
         assert re.search(r"Parts read.*\n.*████", await viewer.press("2"))
         for key in "34567e":
             assert "lane 1" in viewer.text

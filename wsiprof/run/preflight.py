@@ -17,7 +17,7 @@ from wsiprof.config import Settings
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.probes.machine import describe_machine, own_commit
-from wsiprof.run.selection import select_slides
+from wsiprof.run.roster import draw_up
 from wsiprof.slide_files import EXTENSIONS
 from wsiprof.store.layout import log_path, rank_path
 
@@ -34,7 +34,7 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
     weights = settings.weights
     if weights not in ("auto", "pretrained", "random") and not Path(weights).is_file():
         raise InputError(f"no weights file {weights}; give a file, auto, pretrained or random")
-    chosen = select_slides(settings)
+    chosen = draw_up(settings)
     paths = [slide.path for slide in chosen.slides]
     inputs = [*paths, weights, *filter(None, (settings.manifest, settings.coords, settings.mask))]
     if (share := chosen.share) and share.job:

@@ -14,9 +14,12 @@ from wsiprof.run.shares import find_share
 from wsiprof.slide_files import SlideEntry
 from wsiprof.slide_list import gather_slides
 
+#: Each takes a kilobyte of the session's head, which is read whole.
+MAX_SLIDES = 50_000
+
 
 @dataclass(frozen=True)
-class Selection:
+class Roster:
     """`devices` has one for each lane, or is empty where the engine is to choose."""
 
     slides: list[SlideEntry]
@@ -26,7 +29,7 @@ class Selection:
     resume: Resume | None = None
 
 
-def select_slides(settings: Settings) -> Selection:
+def draw_up(settings: Settings) -> Roster:
     cohort = gather_slides(settings)
     share = find_share(settings.share, cohort)
     slides = cohort[share.rank :: share.count] if share else cohort
@@ -35,15 +38,19 @@ def select_slides(settings: Settings) -> Selection:
         slides, sample = _take_sample(slides, settings.sample)
     if (folder := settings.embeddings) is not None:
         _check_writable(folder)
+        _keep_off_coordinates(folder, settings.coords, slides)
         if settings.resume:
             from wsiprof.engine.resume import find_finished
 
             slides, resume = find_finished(folder, slides, settings)
         elif not settings.force:
             _refuse_existing(folder, slides)
-    return Selection(
-        slides, _devices(settings.device)[: max(1, len(slides))], share, sample, resume
-    )
+    if len(slides) > MAX_SLIDES:
+        raise InputError(
+            f"{len(slides):,} slides are over the limit of {MAX_SLIDES:,} for one session; divide"
+            " them with --share or a job array"
+        )
+    return Roster(slides, _devices(settings.device)[: max(1, len(slides))], share, sample, resume)
 
 
 def _devices(asked: str | None) -> list[str]:
@@ -76,6 +83,16 @@ def _check_writable(folder: str) -> None:
         raise InputError(
             f"cannot write embeddings in {folder}: {first_line(error)}; choose another folder"
         ) from None
+
+
+def _keep_off_coordinates(folder: str, coords: str | None, slides: list[SlideEntry]) -> None:
+    """CLAM names its coordinates as embeddings are named, and --force would replace them."""
+    if coords is None:
+        return
+    source, target = Path(coords).resolve(), Path(folder).resolve()
+    names = {f"{slide.id}.h5" for slide in slides}
+    if source == target or (source.parent == target and source.name in names):
+        raise InputError(f"--embeddings {folder} holds the coordinates; choose another folder")
 
 
 def _refuse_existing(folder: str, slides: list[SlideEntry]) -> None:
