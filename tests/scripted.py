@@ -9,10 +9,13 @@ import numpy as np
 from PIL import Image
 
 from wsiprof import events as ev
+from wsiprof.analysis.rollup import Budget
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.config import Settings
 from wsiprof.events import codec, facts
+from wsiprof.run.book import Book
 from wsiprof.store import layout
+from wsiprof.store.journal import Journal
 from wsiprof.units import MS, SECOND
 
 BATCH = 64
@@ -61,7 +64,7 @@ class Script:
         self.run = describe_run(name)
         self.events, self.t = [], 0
         self._gpu, self._workers, self._forward_ms = gpu, workers, forward_ms
-        self._sampled = self._index = 0
+        self._sampled = self._index = self._slide = 0
         self._steady = False
         self.utilization, self.stopped, self.dead = 0.0, (), ()
         self.gpu_readings = {"sm_clock_mhz": 1485, "clock_events": 4}
@@ -142,6 +145,10 @@ class Script:
         self.t = end
         return self
 
+    def next_slide(self, number):
+        self._slide, self._index = number, 0
+        return self
+
     def hang(self, seconds):
         """The loop waits, and no batch comes."""
         self.utilization = 0.0
@@ -169,7 +176,7 @@ class Script:
             self.add(
                 ev.WorkerBatch,
                 worker=self._index % self._workers,
-                slide=0,
+                slide=self._slide,
                 job=self._index,
                 start=self.t - length,
                 tiles=BATCH,
@@ -185,7 +192,7 @@ class Script:
             )
             self.add(
                 ev.Batch,
-                slide=0,
+                slide=self._slide,
                 index=self._index,
                 start=self._batch_start,
                 tiles=BATCH,
@@ -219,3 +226,49 @@ class Script:
     def save(self, path):
         path.write_bytes(self.journal())
         return path
+
+
+def cohort(waits_ms, first=0, more=0, **slide):
+    """Slides of 50 batches, each with its loader wait, or None to fail. `more` are not begun."""
+    script = Script(planned=50, workers=1, **slide)
+    paths = [f"/slides/s{number}.svs" for number in range(first + len(waits_ms) + more)]
+    script.run = msgspec.structs.replace(script.run, slide_paths=paths)
+    opened = next(event for event in script.events if isinstance(event, ev.SlideOpened))
+    script.events.remove(opened)
+    for number, wait in enumerate(waits_ms, first):
+        if wait is None:
+            script.add(ev.SlideFailed, slide=number, message=f"{paths[number]} is truncated")
+            continue
+        described = msgspec.structs.replace(opened.facts, id=f"s{number}", path=paths[number])
+        script.add(ev.SlideOpened, slide=number, facts=described, map=opened.map)
+        script.next_slide(number).batches(50, wait, job_ms=wait + 20 if wait else 10)
+    return script
+
+
+def rank_of(script, rank, count, minute=0):
+    slides = len(script.run.slide_paths) * count
+    share = facts.Share(
+        rank=rank, count=count, launcher="srun", job="1", cohort_slides=slides, cohort_sha256="c"
+    )
+    started = f"2026-01-01T00:{minute:02}:00.000+00:00"
+    script.run = msgspec.structs.replace(script.run, share=share, started_at=started)
+    return script
+
+
+SMALL = Budget(first=3000, every=1500, recent=300, stalls=1200, merged=300)
+
+
+def write_book(script, path, budget=SMALL, after_saving=lambda book: None):
+    """As the recorder would, but rolling up after seconds."""
+    journal = Journal(path, script.run, force=False)
+    book = Book(journal, script.run, budget)
+    for number, event in enumerate(script.events):
+        book.add(event)
+        if number % 100 == 0:
+            book.save()
+            after_saving(book)
+    book.save()
+    if book.timeline.end:
+        book.finish()
+    journal.close()
+    return book.timeline

@@ -19,7 +19,7 @@ from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
 from wsiprof.tui.app import ProfilerApp
 
-from scripted import Script
+from scripted import Script, cohort, rank_of, write_book
 
 VIEW_KEYS = "1234567"
 
@@ -349,3 +349,39 @@ rank or os.wait()
             await viewer.press(key)
         output = await viewer.press("escape", "8")
         assert (output.count("│ [b]all done"), "10%" in output) == (2, False)
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
+async def test_the_slides_view_lists_a_cohort_and_goes_to_a_slide(watch, snapshot, size):
+    async with watch(cohort([0, 0, 60, None, 0], more=3).end("interrupted"), size) as viewer:
+        assert await viewer.press("8") == snapshot
+        assert re.search(r"✗ s3 .*truncated.*\n.*! s2 .* 800 .* decode", await viewer.press("s"))
+        text = await viewer.press("down", "enter")
+        assert re.search(r"PAUSED +3/8 s2.svs", text)
+
+
+async def test_the_ranks_of_a_job_replay_as_one(tmp_path):
+    scripts = [rank_of(cohort([wait, wait]).end(), n, 2) for n, wait in enumerate((0, 40))]
+    followers = [Follower(script.save(tmp_path / f"{n}.json")) for n, script in enumerate(scripts)]
+    async with ProfilerApp(followers).run_test(size=(120, 30)) as pilot:
+        viewer = Viewer(pilot, [0])
+        assert re.search(r"rank 0 of 2(.|\n)*MODEL-BOUND", await viewer.press("1"))
+        assert re.search(r"rank 1 of 2(.|\n)*DECODE-BOUND", await viewer.press("l"))
+        text = await viewer.press("8")
+        assert "4 of 4 slides done" in text
+        assert re.search(r"r1 +cuda:0 +1,067 .* runs at 33% of the others' rate", text)
+        assert "rank 0 of 2" in await viewer.press("up", "up", "up", "enter")
+
+
+async def test_every_view_draws_a_stretch_that_was_rolled_up(tmp_path):
+    script = cohort([0] * 100).hang(2).batches(1500).end()
+    write_book(script, tmp_path / "s.json")
+    async with ProfilerApp(Follower(tmp_path / "s.json")).run_test(size=(160, 48)) as pilot:
+        viewer = Viewer(pilot, [0])
+        assert re.search(r"forward .* 20.0 +20.0 +20.0", await viewer.press("5"))
+        pilot.app.action_seek(50 * 10**9)
+        text = await viewer.press("1")
+        assert re.search(r"47/100 s46.svs(.|\n)*MODEL-BOUND .* s, rolled up", text)
+        assert re.search(r"forward +20.0 +n/a +100%", text)
+        for key in "2345678e":
+            assert "s46.svs" in await viewer.press(key)

@@ -39,9 +39,10 @@ def run_report(paths: Sequence[Path], as_json: bool) -> int:
     benches = {path: load_bench(path) for path in paths if is_bench(path)}
     sessions = {position: load(path) for position, path in enumerate(paths) if path not in benches}
     places = {id(part): position for position, each in sessions.items() for part in each.parts}
+    jobs = merge_jobs(list(sessions.values()))
     results: list[tuple[int, Session | BenchResult]] = [
         *((position, benches[path]) for position, path in enumerate(paths) if path in benches),
-        *((places[id(each.parts[0])], each) for each in merge_jobs(list(sessions.values()))),
+        *((min(places[id(part)] for part in job.parts), job) for job in jobs),
     ]
     for order, (position, each) in enumerate(sorted(results, key=lambda result: result[0])):
         print("\n" * bool(order and not as_json), end="")

@@ -1,0 +1,254 @@
+"""Many slides in one run: lanes, lists, --resume, --sample, and the ranks of a cluster."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import h5py
+import msgspec
+import numpy as np
+import pytest
+
+import wsiprof
+from wsiprof.config import Settings
+from wsiprof.engine.resume import check_model
+from wsiprof.engine.slide_queue import SlideQueue
+from wsiprof.errors import InputError
+from wsiprof.run.preflight import plan_run, plan_trials
+from wsiprof.run.shares import find_share
+from wsiprof.slide_files import SlideEntry
+
+from support import WSIPROF, needs_gpu, read_embeddings, record, run_cli, stained, write_slide
+
+NAMES = ("a.1.svs", "a.2.svs", "b & [c] é.SVS", "d.tiff", "e.tiff")
+IDS = ("a.1", "a.2", "b & [c] é", "d", "e")
+MEANS = """
+import torch
+def build(): return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+"""
+
+
+@pytest.fixture(scope="module")
+def slides(tmp_path_factory):
+    """Of 4, 6, 8, 10 and 12 tiles."""
+    folder = tmp_path_factory.mktemp("cohort")
+    for number, name in enumerate(NAMES):
+        write_slide(folder / name, stained(224 * (number + 2), 448, number))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def embedded(slides, tmp_path_factory):
+    """The cohort and a bad slide, from a list, on two lanes."""
+    folder = tmp_path_factory.mktemp("embedded")
+    shutil.copytree(slides, folder / "slides")
+    (folder / "slides/bad.svs").write_text("no slide")
+    (folder / "means.py").write_text(MEANS)
+    rows = [f"{name};slides/{file}" for name, file in zip(IDS[:4], NAMES, strict=False)]
+    rows += ["bad;slides/bad.svs", "007;slides/e.tiff"]
+    (folder / "list.csv").write_text("\r\n".join(["Sample_ID;image_path", *rows]), "utf-8-sig")
+    flags = ["--manifest", "list.csv", "--model", "means:build", "--embeddings", "features"]
+    session = record(folder / "s.json", *flags, "--device", "cpu,cpu", code=1, cwd=folder)
+    return folder, flags, session
+
+
+def test_lanes_do_each_slide_once_and_a_bad_one_stops_no_other(embedded):
+    folder, _, session = embedded
+    summary = session.summary
+    assert summary["message"] == "1 slide could not be read"
+    assert [(s["id"], s["status"], s["tiles"]) for s in summary["per_slide"]] == [
+        *zip(IDS[:4], ["done"] * 4, (4, 6, 8, 10), strict=True),
+        ("bad", "failed", 0),
+        ("007", "done", 12),
+    ]
+    assert [lane["tiles"] > 0 for lane in summary["lanes"]] == [True, True]
+    assert (summary["tiles"], summary["slides"], summary["failed_slides"]) == (40, 6, 1)
+    files = {path.stem for path in (folder / "features").iterdir()}
+    assert files == {*IDS[:4], "007"}
+    assert len(read_embeddings(folder / "features/007.h5")[0]) == 12
+
+
+@pytest.fixture
+def resumable(embedded, tmp_path):
+    shutil.copytree(embedded[0], tmp_path, dirs_exist_ok=True)
+    return Settings(manifest="list.csv", model="means:build", embeddings="features", resume=True)
+
+
+def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embedded, tmp_path):
+    features = tmp_path / "features"
+    (features / "a.1.h5").unlink()
+    with h5py.File(features / "a.2.h5", "r+") as file:
+        file.attrs["complete"] = False
+    with h5py.File(features / "d.h5", "r+") as file:  # As the first release wrote them.
+        for name in ("complete", "tiling", "inputs"):
+            del file.attrs[name]
+    write_slide(tmp_path / "slides/e.tiff", stained(448, 448, 9))
+    before = {path.name: path.read_bytes() for path in features.iterdir()}
+
+    summary = record("again.json", *embedded[1], "--resume", code=1).summary
+    assert {s["id"]: s["status"] for s in summary["per_slide"]} == {
+        "a.1": "done",
+        "a.2": "done",
+        "d": "skipped",
+        "bad": "failed",
+        "007": "failed",
+    }
+    assert "was made from another file" in summary["failures"][1]
+    assert (summary["cohort"]["slides"], summary["cohort"]["skipped"]) == (6, 2)
+    changed = [name for name, old in before.items() if (features / name).read_bytes() != old]
+    assert changed == ["a.2.h5"]
+    old, new = (read_embeddings(each / "features/a.1.h5") for each in (embedded[0], tmp_path))
+    np.testing.assert_array_equal(old[0], new[0])
+
+
+@pytest.mark.parametrize("change", [{"mpp": 1.0}, {"overlap": 0.5}, {"min_tissue": 0.0}])
+def test_resume_refuses_other_tiling_even_for_other_slides(resumable, slides, change):
+    for named in ({}, {"manifest": None, "slide": (str(slides / "e.tiff"),)}):
+        with pytest.raises(InputError, match=r"made differently \(--[a-z-]+ was .* and is now"):
+            plan_run(replace(resumable, **change, **named, force=True), None)
+
+
+def test_resume_refuses_another_model_and_other_programs_files(resumable, embedded, tmp_path):
+    run, _ = plan_run(replace(resumable, mpp=0.5), None)
+    assert (run.resume.skipped, len(run.slide_paths)) == (5, 1)
+    engine = wsiprof.load(embedded[2].path).typed_run.engine
+    check_model(run.resume, engine)
+    with pytest.raises(InputError, match="precision was fp32 and is now bf16"):
+        check_model(run.resume, msgspec.structs.replace(engine, precision="bf16"))
+    h5py.File(tmp_path / "features/d.h5", "w").close()
+    with pytest.raises(InputError, match="another program wrote it"):
+        plan_run(resumable, None)
+
+
+def test_max_tiles_counts_over_all_the_lanes(slides):
+    flags = ["--slide", slides, "--model", "none", "--device", "cpu,cpu,cpu", "--max-tiles", 13]
+    assert record("s.json", *flags).summary["tiles"] == 13
+
+
+def test_a_lane_leaves_the_last_slides_to_whoever_is_free_first():
+    entries, fd = [SlideEntry(str(n), str(n)) for n in range(5)], os.memfd_create("queue")
+    first, second = (SlideQueue(entries, None, lane, 2, fd) for lane in (0, 1))
+    assert [first.take(), first.take(), first.take()] == [0, 2, 3]
+    assert (first.plentiful, second.take(), second.take(), first.take()) == (False, 1, 4, None)
+    os.close(fd)
+
+
+def test_a_sample_spans_the_sizes_and_counts_the_tiles_that_it_leaves(slides):
+    done = run_cli("record", "--slide", slides, "--model", "none", "--sample", 2, "--max-tiles", 3,
+                   "--out", "s.json")  # fmt: skip
+    summary = wsiprof.load("s.json").summary
+    assert [(s["id"], s["tiles"]) for s in summary["per_slide"]] == [("a.2", 3), ("d", 3)]
+    assert summary["cohort"]["projection"]["tiles"] == pytest.approx(40, abs=2)
+    assert "for 5 slides, about" in done.stdout
+
+
+def test_torchrun_ranks_share_the_cohort_and_a_bad_slide_stops_no_other_rank(slides, tmp_path):
+    (tmp_path / "bad.svs").write_text("no slide")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--no-python"]
+    launch += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    flags = ["--slide", "bad.svs", "--slide", slides / "d.tiff", "--model", "none"]
+    command = [
+        *launch,
+        *WSIPROF,
+        "record",
+        *flags,
+        "--loop",
+        "--duration",
+        "2",
+        "--out",
+        "run.json",
+    ]
+    assert subprocess.run(command, capture_output=True).returncode == 1
+    statuses = [wsiprof.load(f"run.rank{rank}.json").summary["status"] for rank in (0, 1)]
+    assert statuses == ["failed", "complete"]
+    merged = json.loads(run_cli("report", "run.json", "--json").stdout)
+    assert (merged["slides"], merged["failed_slides"], merged["ranks"]["count"]) == (2, 1, 2)
+
+
+def srun(rank, count, **more):
+    names = {"PROCID": rank, "LOCALID": rank, "NTASKS": count, "STEP_NUM_TASKS": count}
+    names |= {"JOB_ID": 7, "STEP_ID": 0} | more
+    return {f"SLURM_{name}": str(value) for name, value in names.items() if value is not None}
+
+
+def array(task, first, last, count, step=1):
+    names = {"TASK_ID": task, "TASK_MIN": first, "TASK_MAX": last, "TASK_COUNT": count}
+    names |= {"TASK_STEP": step, "JOB_ID": 36}
+    return {f"SLURM_ARRAY_{name}": str(value) for name, value in names.items()}
+
+
+def test_slurm_tasks_inside_array_tasks_do_each_slide_once(slides):
+    command = [*WSIPROF, "record", "--slide", slides, "--model", "none", "--workers", "0"]
+    ranks = [
+        subprocess.Popen(command, env=os.environ | array(task, 1, 3, 3) | srun(rank, 2))
+        for task in (1, 2, 3)
+        for rank in (0, 1)
+    ]
+    assert [rank.wait() for rank in ranks] == [0] * 6  # The sixth has nothing to do.
+    summary = wsiprof.load("wsiprof-36.json").summary
+    assert (summary["status"], summary["tiles"]) == ("complete", 40)
+    assert [(s["rank"], s["id"]) for s in summary["per_slide"]] == list(enumerate(IDS))
+
+
+TORCHRUN = {"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+TWO = [SlideEntry("a", "a"), SlideEntry("b", "b")]
+
+
+@pytest.mark.parametrize(
+    ("asked", "env", "expected"),
+    [
+        ("auto", {"RANK": "1"}, None),
+        ("auto", srun(0, 4, STEP_ID=None, STEP_NUM_TASKS=None), None),  # The batch script itself.
+        ("auto", srun(0, 4, STEP_ID=4294967290), None),  # salloc's shell.
+        ("auto", srun(0, 4, PTY_PORT=1), None),
+        ("auto", srun(1, 8, STEP_NUM_TASKS=2), (1, 2, 1)),
+        ("auto", srun(1, 2) | TORCHRUN, (3, 4, 1)),
+        ("auto", array(7, 1, 10, 4, step=3), (2, 4, None)),
+        ("auto", array(5, 5, 5, 1), None),
+        ("auto", array(1, 0, 1, 2) | TORCHRUN, (7, 8, 1)),
+        ("off", TORCHRUN, None),
+        ("1/3", array(5, 1, 7, 3), (1, 3, None)),
+    ],
+)
+def test_a_share_follows_the_launcher(asked, env, expected):
+    share = find_share(asked, TWO, env)
+    assert (share and (share.rank, share.count, share.local_rank)) == expected
+
+
+def test_a_share_that_cannot_be_told_is_refused_and_one_slide_a_task_is_left_alone():
+    for asked, env in [("auto", array(5, 1, 7, 3)), ("auto", srun("x", 2)), ("2/2", {})]:
+        with pytest.raises(InputError, match="--share RANK/COUNT"):
+            find_share(asked, TWO, env)
+    assert find_share("auto", TWO[:1], array(1, 0, 1, 2)) is None
+
+
+def test_bench_and_tune_take_no_share_and_no_lanes(slides, monkeypatch):
+    for name, value in TORCHRUN.items():
+        monkeypatch.setenv(name, value)
+    settings = Settings(slide=(str(slides / "d.tiff"),))
+    assert len(plan_trials(settings, None, "bench")[0].slide_paths) == 1
+    with pytest.raises(InputError, match="one device"):
+        plan_trials(replace(settings, device="cpu,cpu"), None, "tune")
+
+
+@needs_gpu
+def test_two_lanes_on_one_gpu_give_the_embeddings_of_one(slides):
+    flags = ["--slide", slides, "--model", "resnet18", "--weights", "random", "--precision", "fp32"]
+    one = record("one.json", *flags, "--device", "all", "--embeddings", "one")
+    two = record("two.json", *flags, "--device", "cuda:0,cuda:0", "--embeddings", "two").summary
+    assert one.run["devices"][0] == "cuda:0"
+    assert [lane["device"] for lane in two["lanes"]] == ["cuda:0", "cuda:0"]
+    assert two["cohort"]["gpu_hours"] == pytest.approx(two["end_to_end_seconds"] / 3600)
+    for name in IDS:
+        ours, theirs = (read_embeddings(f"{folder}/{name}.h5") for folder in ("two", "one"))
+        np.testing.assert_allclose(ours[0], theirs[0], atol=1e-4)
