@@ -19,7 +19,8 @@ class Planner:
     """One request at a time. A slide that cannot be prepared is answered with the reason."""
 
     def __init__(self) -> None:
-        self._path = ""
+        self._request: SlideRequest | None = None
+        self._retried = False
         self._start()
 
     def _start(self) -> None:
@@ -38,9 +39,12 @@ class Planner:
             self._started = True
 
     def ask(self, request: SlideRequest) -> None:
-        self._path = request.path
+        self._request, self._retried = request, False
+        self._send()
+
+    def _send(self) -> None:
         with suppress(ConnectionError):  # `answer` will find that the process has gone.
-            self._connection.send(request)
+            self._connection.send(self._request)
 
     def answer(self, timeout: float | None) -> PreparedSlide | str | None:
         """The reply, or None if it has not come within `timeout` seconds."""
@@ -54,7 +58,12 @@ class Planner:
             ending = children.describe_exit(self._process.wait())
             self.close()
             self._start()
-            return f"the process that was tiling {self._path} {ending}"
+            assert self._request
+            if self._retried:
+                return f"the process that was tiling {self._request.path} {ending}"
+            self._retried = True  # It may have been killed for no fault of this slide's.
+            self._send()
+            return self.answer(timeout)
         return reply
 
     def close(self) -> None:

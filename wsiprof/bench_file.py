@@ -1,6 +1,5 @@
 """Saving and opening bench results."""
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -9,6 +8,7 @@ import msgspec
 
 from wsiprof.analysis.bench_types import FORMAT, VERSION, BenchResult
 from wsiprof.errors import InputError, first_line
+from wsiprof.store import json_text
 from wsiprof.store.layout import Stamp
 from wsiprof.whole_file import written_whole
 
@@ -20,14 +20,15 @@ def is_bench(path: str | os.PathLike[str]) -> bool:
     """False also for a file that cannot be opened, which `wsiprof.load` will explain."""
     try:
         with Path(path).open("rb") as file:
-            return bool(_STAMP.search(file.read(_SNIFFED_BYTES)))
+            return bool(_STAMP.search(json_text.as_utf8(file.read(_SNIFFED_BYTES))))
     except OSError:
         return False
 
 
 def load_bench(path: str | os.PathLike[str]) -> BenchResult:
     try:
-        text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+        with Path(path).open("rb") as file:
+            text = json_text.read_document(file)
         stamp = msgspec.json.decode(text, type=Stamp)
         if stamp.format != FORMAT:
             raise InputError(f"{path} is not a bench result; give one that `bench` saved")
@@ -39,7 +40,7 @@ def load_bench(path: str | os.PathLike[str]) -> BenchResult:
         return msgspec.json.decode(text, type=BenchResult)
     except OSError as error:
         raise InputError(f"cannot open {path}: {first_line(error)}; check the path") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, json_text.TooLarge, MemoryError) as error:
         raise InputError(
             f"{path} is not a whole bench result ({first_line(error)}); copy or make it again"
         ) from None

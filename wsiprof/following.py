@@ -11,6 +11,7 @@ from wsiprof.analysis.summary import Summary
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.events import Event, Notice
+from wsiprof.store.layout import JOURNAL_FORMAT
 from wsiprof.store.reader import SessionReader
 
 
@@ -22,7 +23,7 @@ class Follower:
         self.path = self._reader.path
         self.timeline = Timeline(self._reader.head.run)
         self._damage_told = 0
-        self._cut_short = self._reader.head.summary is not None and not self._reader.whole
+        self._missing_end_told = False
 
     @cached_property
     def saved_summary(self) -> Summary | None:
@@ -46,11 +47,18 @@ class Follower:
             self._damage_told += damaged
             message = f"{damaged:,} damaged lines of the session file were skipped"
             self.timeline.add(Notice(t=self.timeline.now, message=message))
-        if not events and self._cut_short:
-            self._cut_short = False
-            message = "the session file is cut short, so the end of the run is missing"
+        if not (events or self._missing_end_told) and (message := self._why_no_end()):
+            self._missing_end_told = True
             self.timeline.add(Notice(t=self.timeline.now, message=message))
         return bool(events)
+
+    def _why_no_end(self) -> str | None:
+        reader = self._reader
+        if reader.recording or self.timeline.end or not self.path.exists():
+            return None
+        if reader.head.format == JOURNAL_FORMAT:
+            return "the session stops short: its recorder was killed, or could not write any more"
+        return "the session file is cut short, so the end of the run is missing"
 
     def _fold(self, events: list[Event]) -> None:
         for event in events:

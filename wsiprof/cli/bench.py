@@ -1,6 +1,5 @@
 """`wsiprof bench`: the ladder of ceilings."""
 
-import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from wsiprof.errors import InputError, RunError, first_line
 from wsiprof.run.preflight import plan_trials
 from wsiprof.run.recorder import EXIT_CODES
 from wsiprof.run.trials.bench import Bench, BenchPlan
+from wsiprof.store.claims import check_out, unwritable
 
 # Twice the demo's slide each way, so that a GPU gets some dozens of batches.
 _SCALE = 2
@@ -50,7 +50,11 @@ def run_bench(plan: BenchPlan, out: Path | None) -> int:
         )
         result = msgspec.structs.replace(result, notices=[*result.notices, word])
     try:
+        check_out(path, plan.settings.force)  # Something may have taken the name since.
         save_bench(result, path)
+    except InputError as error:
+        print_bench(result, "not saved")
+        raise RunError(str(error)) from None
     except OSError as error:
         print_bench(result, "not saved")
         raise RunError(f"cannot write {path}: {first_line(error)}") from None
@@ -73,17 +77,11 @@ def _check(plan: BenchPlan) -> None:
 
 
 def _check_out(path: Path, settings: Settings) -> None:
-    if os.path.lexists(path):
-        if not path.is_file():
-            raise InputError(f"--out {path} is not a regular file; give a file name")
-        if not settings.force:
-            raise InputError(f"{path} exists; choose another --out, or replace it with --force")
+    check_out(path, settings.force)
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {first_line(error)}; choose another --out"
-        ) from None
+        raise unwritable(path, error) from None
 
 
 def _built_in_slide() -> str:

@@ -7,13 +7,14 @@ from typing import Literal
 
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.bench_file import is_bench
-from wsiprof.errors import InputError, first_line
+from wsiprof.errors import InputError
 from wsiprof.export.batches import csv_lines
 from wsiprof.export.page import html_page
 from wsiprof.export.perfetto import trace_lines
 from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.session import Follower, load
 from wsiprof.slide_files import EXTENSIONS
+from wsiprof.store.claims import check_out, unwritable
 from wsiprof.units import printable, size
 from wsiprof.whole_file import written_whole
 
@@ -47,8 +48,9 @@ def run_export(
         with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_FORMATS[format](follower.catch_up()))
             written = file.tell()
+            check_out(out, force)  # Something may have taken the name since.
     except OSError as error:
-        raise InputError(f"cannot write {out}: {first_line(error)}; choose another --out") from None
+        raise unwritable(out, error) from None
     so_far = ", as far as the run has got" * (follower.timeline.status == "running")
     print(f"Wrote {printable(str(out))} ({size(written)}){so_far}", file=sys.stderr)
     return 0
@@ -57,16 +59,11 @@ def run_export(
 def _check_out(out: Path, session: Path, force: bool) -> None:
     if out.name.lower().endswith(EXTENSIONS):
         raise InputError(f"--out {out} is named like a slide; choose another name")
-    if not out.exists():
-        return
-    if not out.is_file():
-        raise InputError(f"--out {out} is not a regular file; name a file to write")
-    if out.samefile(session):
+    if _is_same(out, str(session)):
         raise InputError(f"--out {out} is the session itself; choose another name")
-    if any(_is_same(out, slide) for slide in load(session).run["slide_paths"]):
+    if out.exists() and any(_is_same(out, slide) for slide in load(session).run["slide_paths"]):
         raise InputError(f"--out {out} is one of the session's slides; choose another name")
-    if not force:
-        raise InputError(f"{out} exists; pass --force to replace it, or choose another --out")
+    check_out(out, force)
 
 
 def _is_same(out: Path, slide: str) -> bool:

@@ -1,7 +1,10 @@
 """`wsiprof tui` and `run --tui`: start a recording, and follow its session as `replay` would."""
 
+import shlex
+import signal
 from pathlib import Path
 
+from wsiprof.cli.guardian import guarded_terminal
 from wsiprof.cli.replay import say_still_recording
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import require_terminal
@@ -15,6 +18,7 @@ from wsiprof.session import Follower, load
 def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> int:
     run, out = plan_run(settings, out)
     require_terminal("tui", "record")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     return watch_recording(DetachedRecording(run, out), out, theme)
 
 
@@ -31,7 +35,12 @@ def watch_recording(
         recording.stop()
         return recording.wait()
 
-    stop = view([follower], theme, recording)
+    replay = shlex.join(["wsiprof", "replay", str(out)])
+    try:
+        with guarded_terminal(f"The viewer was killed, which ends no run. Watch with `{replay}`."):
+            stop = view([follower], theme, recording)
+    except KeyboardInterrupt:  # Before the screen had taken the signals over.
+        stop = True
     if recording.running and not stop and follower.catch_up().end is None:
         say_still_recording(follower)
         return 0

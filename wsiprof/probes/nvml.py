@@ -27,7 +27,7 @@ class Nvml:
             return None
         try:
             return getattr(self._library, function)(*arguments)
-        except (pynvml.NVMLError, AttributeError) as error:
+        except Exception as error:  # A driver of another version can fail in the binding itself.
             # NOT_FOUND from a sample buffer only means that nothing is new.
             idle = getattr(error, "value", None) == pynvml.NVML_ERROR_NOT_FOUND
             if not (idle and function in _SAMPLE_BUFFERS):

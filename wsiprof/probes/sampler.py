@@ -1,10 +1,12 @@
 """All the probes of one run, each at its own pace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from wsiprof import events as ev
+from wsiprof.errors import named
 from wsiprof.events.facts import Gpu
 from wsiprof.probes.cores import CoreProbe, ThreadsProbe
 from wsiprof.probes.nvml import GpuProbe, Nvml
@@ -45,8 +47,11 @@ class Sampler:
     ) -> None:
         self._root = engine_pid
         self._clock = clock
-        self._tree, self._cores = TreeProbe(engine_pid), CoreProbe()
-        self._host, self._cgroup = PressureProbe.for_host(), PressureProbe.for_cgroup()
+        self._failures: dict[str, str] = {}
+        self._tree, self._host = TreeProbe(engine_pid), PressureProbe.for_host()
+        self._cgroup = PressureProbe({})
+        with self.guarding("cgroup PSI"):
+            self._cgroup = PressureProbe.for_cgroup()
         self._open_nvml = nvml
         self._gpu_limits: dict[str, str] = {}
         self._lanes = {0: _Lane(engine_pid, ThreadsProbe(engine_pid))}
@@ -63,6 +68,18 @@ class Sampler:
     @cached_property
     def _nvml(self) -> Nvml:
         return self._open_nvml()
+
+    @cached_property
+    def _cores(self) -> CoreProbe:
+        return CoreProbe()
+
+    @contextmanager
+    def guarding(self, subject: str) -> Iterator[None]:
+        """Whatever a probe raises costs one reading, and is told once, as a limit."""
+        try:
+            yield
+        except Exception as error:
+            self._failures.setdefault(subject, f"its probe failed with {named(error)}")
 
     def add_engine(self, pid: int) -> None:
         """The next lane's."""
@@ -82,16 +99,19 @@ class Sampler:
             if event.name in ("steady", "finish"):
                 self._begun.add(event.lane)
             if not self._steady:
-                self.stacks.stop_sampling()
+                with self.guarding("stacks"):
+                    self.stacks.stop_sampling()
         elif isinstance(event, ev.LaneStarted):
             self._lanes[event.lane] = _Lane(event.pid, ThreadsProbe(event.pid))
             self._list_roles()
         elif isinstance(event, ev.WorkersStarted):
             self._lanes[event.lane].workers = event.pids
             self._list_roles()
-            self._tree.rescan()
+            with self.guarding("processes"):
+                self._tree.rescan()
         elif isinstance(event, ev.EngineReady):
-            self._note_device(event)
+            with self.guarding("GPU samples"):
+                self._note_device(event)
 
     def _note_device(self, ready: ev.EngineReady) -> None:
         if ready.gpu:
@@ -126,25 +146,33 @@ class Sampler:
         events, self._news = self._news, []
         for lane in self._lanes.values():
             if lane.gpu:
-                events += lane.gpu.read()
+                with self.guarding("GPU samples"):
+                    events += lane.gpu.read()
                 if self._ticks % _TICKS_PER_GPU_PROCESSES == 0:
                     sharing = sum(each.gpu_uuid == lane.gpu_uuid for each in self._lanes.values())
-                    events += filter(None, [lane.gpu.read_processes(self._pids, sharing)])
+                    with self.guarding("GPU processes"):
+                        events += filter(None, [lane.gpu.read_processes(self._pids, sharing)])
         if self._ticks % _TICKS_PER_SYSTEM_SAMPLE == 0:
-            events += [*self._sample_loops(), self._sample_system()]
+            with self.guarding("loop threads"):
+                events += self._sample_loops()
+            events.append(self._sample_system())
         self._ticks += 1
-        events += self.stacks.collect()
-        if self._samples_stacks and self._steady and (self._watched or 0 in self._steady):
-            self.stacks.keep_sampling(self._root)
+        with self.guarding("stacks"):
+            events += self.stacks.collect()
+            if self._samples_stacks and self._steady and (self._watched or 0 in self._steady):
+                self.stacks.keep_sampling(self._root)
         return events + self._new_limits()
 
     def close(self) -> list[ev.Event]:
         """The readings that were still being taken."""
-        return self.stacks.close() + self._new_limits()
+        events: list[ev.Event] = []
+        with self.guarding("stacks"):
+            events += self.stacks.close()
+        return events + self._new_limits()
 
     def _new_limits(self) -> list[ev.Event]:
         limits = {"host PSI": self._host.reason, "cgroup PSI": self._cgroup.reason}
-        limits |= {"stacks": self.stacks.reason, **self._gpu_limits}
+        limits |= {"stacks": self.stacks.reason, **self._gpu_limits, **self._failures}
         new = {s: reason for s, reason in limits.items() if reason and s not in self._reported}
         self._reported.update(new)
         return [ev.Limit(t=self._clock.now(), subject=s, reason=new[s]) for s in new]
@@ -157,13 +185,20 @@ class Sampler:
         ]
 
     def _sample_system(self) -> ev.SystemSample:
-        now, host, cgroup = self._clock.now(), self._host.read(), self._cgroup.read()
-        if not self._steady or len(self._begun) < len(self._tree.roots):
-            # A process found late would bring all its start-up CPU time into one sample.
-            self._tree.rescan()
-        tree = self._tree.read()
+        now, host, cgroup, tree, cores = self._clock.now(), None, None, None, {}
+        with self.guarding("host PSI"):
+            host = self._host.read()
+        with self.guarding("cgroup PSI"):
+            cgroup = self._cgroup.read()
+        with self.guarding("processes"):
+            if not self._steady or len(self._begun) < len(self._tree.roots):
+                # A process found late would bring all its start-up CPU time into one sample.
+                self._tree.rescan()
+            tree = self._tree.read()
         if tree is None:
             return ev.SystemSample(t=now, host=host, cgroup=cgroup)
+        with self.guarding("cores"):
+            cores = self._cores.read(tree, self._roles)
         self._pids = set(tree.states)
         workers = [pid for lane in self._lanes.values() for pid in lane.workers]
 
@@ -181,5 +216,5 @@ class Sampler:
             stopped_pids=in_state("Tt"),
             dead_pids=() if self._watched else in_state("ZX"),
             blocked_pids=in_state("D"),
-            **self._cores.read(tree, self._roles),
+            **cores,
         )

@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -26,7 +26,8 @@ class DetachedRecording:
 
     def __init__(self, run: Run, out: Path, argv: Sequence[str] = ()) -> None:
         self._watched = run.watched
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the recording)
+        # In memory, since what it has to say may be that the disk is full.
+        self._errors = os.fdopen(os.memfd_create("wsiprof-errors"), "w+b")
         self._process = children.spawn(
             "wsiprof.run.detached",
             stdin=subprocess.PIPE,
@@ -34,8 +35,16 @@ class DetachedRecording:
             stderr=self._errors,
             start_new_session=True,
         )
+        try:
+            self._begin(run, out, argv)
+        except KeyboardInterrupt:
+            self._process.terminate()
+            self._process.wait()
+            raise
+
+    def _begin(self, run: Run, out: Path, argv: Sequence[str]) -> None:
         assert self._process.stdin and self._process.stdout
-        with self._process.stdin as request:
+        with suppress(BrokenPipeError), self._process.stdin as request:
             environment = list(children.original_environment().items())
             request.write(
                 msgspec.json.encode((run, str(out), [*map(os.fsencode, argv)], environment))
@@ -75,8 +84,8 @@ class DetachedRecording:
 
 
 def _claimed() -> None:
-    sys.stdout.buffer.write(_CLAIMED)
-    sys.stdout.flush()
+    with suppress(BrokenPipeError):  # The viewer has gone, which never ends a run.
+        os.write(sys.stdout.fileno(), _CLAIMED)
 
 
 def main() -> int:

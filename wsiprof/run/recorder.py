@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -21,6 +22,9 @@ from wsiprof.store.journal import Journal
 from wsiprof.units import size
 
 EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 130}
+_OUTCOMES = {"complete": "went on to its end", "failed": "failed", "interrupted": "was interrupted"}
+# A scheduler signals every process of a job, and launchers, shells and the viewer pass it on.
+_ECHO_SECONDS = 5.0
 
 
 class Recorder:
@@ -29,14 +33,19 @@ class Recorder:
     def __init__(self, run: Run, out: Path) -> None:
         self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
         self._clock = RunClock(run.monotonic_origin_ns)
-        self._journal = Journal(out, run, run.settings["force"])
-        self._stop_requests = 0
+        self._stop_requests, self._first_request_at = 0, 0.0
+        with ExitStack() as stack:
+            # From before the path is claimed, so that no signal can strand a file set aside.
+            stack.enter_context(handling_signals(STOP_SIGNALS, self._request_stop))
+            self._journal = stack.enter_context(closing(Journal(out, run, run.settings["force"])))
+            self._claim = stack.pop_all()
         self._early_events: list[Event] = [Notice(t=0, message=line) for line in opening_lines(run)]
 
     def record(self, watch: Watch | None = None) -> End:
         """Raises `InputError`, leaving no trace, if the engine refuses the input."""
         journal = self._journal
-        with closing(journal), handling_signals(STOP_SIGNALS, self._request_stop):
+        claimed, end = journal.path, None
+        with self._claim:
             try:
                 with ExitStack() as stack:
                     paths = self._ready_slides(stack)
@@ -57,9 +66,13 @@ class Recorder:
                 journal.accept()
                 scribe.finish(end)
             except OSError as error:
+                outcome = "was stopped" if end is None else _OUTCOMES[end.status]
                 raise RunError(
-                    f"cannot write {journal.path}: {first_line(error)}; it holds the run so far"
+                    f"cannot write {journal.path}: {first_line(error)}; the run {outcome}, and the"
+                    " session holds as much of it as there was room for"
                 ) from None
+        if journal.path != claimed:
+            raise RunError(f"another file took the name {claimed}; the session is {journal.path}")
         return end
 
     def _ready_slides(self, stack: ExitStack) -> list[str]:
@@ -86,8 +99,11 @@ class Recorder:
         early.append(Phase(t=clock.now(), name="startup"))
         return paths
 
-    def _request_stop(self, *_: object) -> None:
-        self._stop_requests += 1
+    def _request_stop(self, number: int, _: object) -> None:
+        if not self._stop_requests:
+            self._stop_requests, self._first_request_at = 1, time.monotonic()
+        elif number == signal.SIGINT or time.monotonic() > self._first_request_at + _ECHO_SECONDS:
+            self._stop_requests += 1
 
     def _follow(self, engines: Engines, scribe: Scribe) -> None:
         while True:

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.events import End, Event, RunClock
+from wsiprof.errors import named
+from wsiprof.events import End, Event, Notice, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS, Sampler
 from wsiprof.run.book import Book
@@ -37,10 +38,19 @@ class Scribe:
         for event in events:
             self._book.add(event)
             self._sampler.observe(event)
-            self._stalls.add(event)
+            with self._sampler.guarding("stacks"):
+                self._stalls.add(event)
+            self._show(event)
+        if notices := self._book.save():
+            self.write(notices)
+
+    def _show(self, event: Event) -> None:
+        try:
             if self._watch:
                 self._watch(event, self._book.timeline)
-        self._book.save()
+        except Exception as error:
+            self._watch = None
+            self._book.add(Notice(t=event.t, message=f"showing progress failed ({named(error)})"))
 
     def pause(self) -> None:
         now = time.monotonic()

@@ -2,16 +2,16 @@
 
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from wsiprof.analysis.bench_types import Staging
 from wsiprof.errors import InputError, first_line
 from wsiprof.slide_files import MANY_FILES
 from wsiprof.units import MIB, size
+from wsiprof.whole_file import scratch_path
 
 _CHUNK_BYTES = 16 * MIB
 
@@ -30,6 +30,8 @@ def staged(
         for number, path in enumerate(paths)
         for file, name in _files_of(Path(path))
     ]
+    # Naming it first clears away the copies of a run that was killed, which may make the room.
+    root = scratch_path(Path(folder).absolute(), "stage")
     try:
         needed, free = sum(file.stat().st_size for file, _ in files), shutil.disk_usage(folder).free
         if needed > free:
@@ -37,10 +39,11 @@ def staged(
                 f"--stage {folder} has {size(free)} free, and the slides take {size(needed)};"
                 " choose another folder"
             )
-        scratch = tempfile.TemporaryDirectory(prefix="wsiprof-stage-", dir=Path(folder).absolute())
+        root.mkdir(0o700)
     except OSError as error:
         raise _refusal(folder, error) from None
-    with scratch as root:
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, root, ignore_errors=True)
         began = time.monotonic()
         try:
             for file, name in files:

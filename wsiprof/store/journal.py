@@ -1,8 +1,6 @@
 """Writing a session, so that whatever happens the path holds something that opens."""
 
-import fcntl
 import os
-import stat
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -10,31 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from wsiprof.errors import InputError, first_line
 from wsiprof.events import Event, codec
 from wsiprof.events.facts import Run
 from wsiprof.events.rollups import Sketch
-from wsiprof.store import layout
+from wsiprof.store import claims, layout
 from wsiprof.whole_file import written_whole
 
 _SYNC_SECONDS = 1.0
-
-
-def is_locked(fd: int) -> bool | None:
-    """Whether a recorder holds this file, or None if its file system cannot say."""
-    try:
-        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        return None
-    fcntl.flock(fd, fcntl.LOCK_UN)
-    return False
-
-
-def _lock(fd: int) -> None:
-    with suppress(OSError):  # Some cluster file systems have no locks.
-        fcntl.flock(fd, fcntl.LOCK_EX)
 
 
 def _opening(format: str, generation: int) -> bytes:
@@ -51,8 +31,9 @@ class Journal:
         self._set_aside: Path | None = None
         self._run, self._generation = run, 0
         self._buffer = bytearray(self._first_line(self._generation))
-        self._fd = self._create(force, run.id)
-        _lock(self._fd)
+        with claims.taking_turns(path.parent):
+            self._fd = self._create(force, run.id)
+            claims.lock(self._fd)
         self._closed = threading.Event()
         # A slow disk must not hold up the samples or the alerts.
         self._syncer = threading.Thread(target=self._sync, name="sync", daemon=True)
@@ -61,38 +42,34 @@ class Journal:
             self.flush()
         except OSError as error:
             self.discard()
-            raise self._unwritable(error) from None
+            raise claims.unwritable(path, error) from None
 
     def _first_line(self, generation: int) -> bytes:
         opening = _opening(layout.JOURNAL_FORMAT, generation)
         return b'%b"run":%b}\n' % (opening, msgspec.json.encode(self._run))
 
     def _create(self, force: bool, run_id: str) -> int:
+        claims.check_out(self.path, force)
         try:
-            if os.path.lexists(self.path):
-                self._check_replaceable(force)
+            if force and os.path.lexists(self.path):
                 self._set_aside = self.path.rename(
                     self.path.with_name(f"{self.path.name}.old-{run_id[:4]}")
                 )
-            return os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+            return os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         except OSError as error:
             if self._set_aside and not self.path.exists():
                 self._set_aside.rename(self.path)
-            raise self._unwritable(error) from None
+            raise claims.unwritable(self.path, error) from None
 
-    def _check_replaceable(self, force: bool) -> None:
-        if not stat.S_ISREG(self.path.stat().st_mode):
-            raise InputError(f"--out {self.path} is not a regular file; give a file name")
-        with self.path.open("rb") as file:
-            if is_locked(file.fileno()):
-                raise InputError(f"{self.path} is being recorded right now; choose another --out")
-        if not force:
-            raise InputError(
-                f"{self.path} exists; choose another --out, or replace it with --force"
-            )
+    def _keep_own_path(self) -> None:
+        """If another file has taken the name, as it can where there are no locks, spare it."""
+        with suppress(FileNotFoundError):
+            if not claims.is_at(self._fd, self.path):
+                self.path = self.path.with_stem(f"{self.path.stem}-{self._run.id[:8]}")
 
-    def _unwritable(self, error: OSError) -> InputError:
-        return InputError(f"cannot write {self.path}: {first_line(error)}; choose another --out")
+    @property
+    def unwritten_bytes(self) -> int:
+        return len(self._buffer)
 
     def append(self, event: Event) -> None:
         self._buffer += codec.encode(event)
@@ -106,16 +83,17 @@ class Journal:
 
     def rewrite(self, events: Iterable[Event]) -> None:
         """Swap in a journal that holds these instead, and go on writing to that."""
-        self.flush()
+        self._keep_own_path()
         with ExitStack() as stack:
             with written_whole(self.path) as partial:
-                file = stack.enter_context(partial.open("ab"))
-                _lock(file.fileno())
+                file = stack.enter_context(partial.open("a+b"))
+                claims.lock(file.fileno())
                 file.write(self._first_line(self._generation + 1))
                 file.writelines(map(codec.encode, events))
                 file.flush()
                 os.fsync(file.fileno())
             os.dup2(file.fileno(), self._fd, inheritable=False)
+        self._buffer.clear()
         self._generation += 1
 
     @property
@@ -140,9 +118,11 @@ class Journal:
     ) -> None:
         """Rewrite the journal as one JSON document, still an event a line, and swap it in."""
         encode = msgspec.json.encode
+        self._keep_own_path()
         with (
             written_whole(self.path) as partial,
-            self.path.open("rb") as journal,
+            # By its descriptor, so that a journal that was deleted meanwhile is saved all the same.
+            os.fdopen(os.dup(self._fd), "rb") as journal,
             partial.open("wb") as document,
         ):
             opening = _opening(layout.SESSION_FORMAT, self._generation)
@@ -150,6 +130,7 @@ class Journal:
             document.write(b'"rules":%d,"summary":%b,' % (rules, encode(summary)))
             document.write(b'"stages":%b,\n' % encode(stages) if stages else b"\n")
             document.write(layout.EVENTS_OPEN)
+            journal.seek(0)
             journal.readline()
             previous = journal.readline()
             for line in journal:

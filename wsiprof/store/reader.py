@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -11,9 +12,9 @@ from typing import BinaryIO
 import msgspec
 
 from wsiprof.errors import InputError, first_line
-from wsiprof.events import Event, codec
-from wsiprof.store import layout
-from wsiprof.store.journal import is_locked
+from wsiprof.events import Event, Rollup, codec
+from wsiprof.store import json_text, layout, plausible
+from wsiprof.store.claims import is_locked
 
 # Locks may not reach other machines, and those see a shared file's changes late.
 REMOTE_SILENCE_SECONDS = 90
@@ -21,12 +22,26 @@ _CHUNK_BYTES = 1 << 20
 _HEAD_LINES = 4
 _IDENTIFYING_BYTES = 96
 _NOT_EVENTS = (b"", layout.EVENTS_CLOSE.strip())
-_MAX_LINE_BYTES = 1 << 26
+_DAMAGE = (msgspec.DecodeError, ValueError, RecursionError, MemoryError)
 
 
 def _identify(file: BinaryIO) -> tuple[int, bytes]:
     """Inode numbers are used again, so the first bytes count too."""
     return os.fstat(file.fileno()).st_ino, os.pread(file.fileno(), _IDENTIFYING_BYTES, 0)
+
+
+def _streamed_head(file: BinaryIO) -> bytes | None:
+    """All but the events, if the file is laid out as it was written, so that they can follow."""
+    file.seek(0)
+    lines: list[bytes] = []
+    while len(lines) < _HEAD_LINES and (line := json_text.read_line(file)):
+        lines.append(line.removeprefix(codecs.BOM_UTF8))
+        is_journal = layout.JOURNAL_FORMAT.encode() in lines[0][:40] and line.rstrip()[-1:] == b"}"
+        if is_journal or (len(lines) == _HEAD_LINES and line.rstrip() == layout.EVENTS_OPEN[:-1]):
+            text = b"".join(lines if is_journal else [*lines, layout.EVENTS_CLOSE])
+            json_text.check_shape(text)
+            return text
+    return None
 
 
 class SessionReader:
@@ -60,6 +75,7 @@ class SessionReader:
         """Up to about a megabyte of events; none once there are no more for now."""
         if self.head.events:
             raw, self.head.events = self.head.events, []
+            self._lines_read += len(raw)
             return self._decode(raw)
         try:
             with self.path.open("rb") as file:
@@ -79,21 +95,39 @@ class SessionReader:
         return []
 
     def _next_lines(self, file: BinaryIO) -> list[bytes]:
-        chunk = file.read(_CHUNK_BYTES) + file.readline(_MAX_LINE_BYTES)
-        whole = chunk[: chunk.rfind(b"\n") + 1]
+        chunk = file.read(_CHUNK_BYTES)
+        if not (whole := chunk[: chunk.rfind(b"\n") + 1]):
+            file.seek(self._offset)
+            return self._next_line(file)
         self._offset += len(whole)
         file.seek(self._offset)
-        lines = whole.splitlines()
+        lines = whole.split(b"\n")[:-1]
         self._lines_read += len(lines)
-        return [line.removesuffix(b",") for line in lines]
+        return [line.rstrip(b",\r") for line in lines]
+
+    def _next_line(self, file: BinaryIO) -> list[bytes]:
+        """One that is long, or not yet whole."""
+        if (line := json_text.read_line(file)) is None:
+            while (rest := file.readline(_CHUNK_BYTES)) and not rest.endswith(b"\n"):
+                pass
+            line = b"too long\n"
+        if not line.endswith(b"\n"):
+            return []
+        self._offset, self._lines_read = file.tell(), self._lines_read + 1
+        return [line.rstrip(b",\r\n")]
 
     def _decode(self, lines: list[bytes] | list[msgspec.Raw]) -> list[Event]:
         events = []
         for line in lines:
             try:
+                if len(line) > _CHUNK_BYTES:
+                    json_text.check_shape(bytes(line))
                 if line not in _NOT_EVENTS and (event := codec.decode(line)):
+                    if isinstance(event, Rollup):  # Only its verdicts have no fixed shape.
+                        json_text.check_shape(bytes(line))
+                    plausible.check_event(event, self.head.run)
                     events.append(event)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            except _DAMAGE:
                 self.damaged_lines += 1
         return events
 
@@ -109,7 +143,7 @@ class SessionReader:
             return False
         if head.generation != self.head.generation:
             self._lines_read = 0
-        self.head = head
+        self.head, head.events = head, head.events[self._lines_read :]
         self._offset += sum(len(file.readline()) for _ in range(self._lines_read))
         return True
 
@@ -129,31 +163,49 @@ class SessionReader:
         return bool(self.head.events) or file.read().split()[-1:] == [layout.EVENTS_CLOSE.strip()]
 
     def _read_head(self, file: BinaryIO) -> layout.Head:
-        text = file.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
-        if not text.lstrip().startswith(b"{") and text.strip():
-            raise self._not_a_session("it is not a JSON object")
-        if layout.JOURNAL_FORMAT.encode() not in text[:40]:
-            lines = [file.readline(_MAX_LINE_BYTES) for _ in range(_HEAD_LINES - 1)]
-            streams = lines[-1].rstrip() == layout.EVENTS_OPEN.rstrip()
-            # A document that another tool has laid out differently is read whole.
-            text += b"".join(lines) + (layout.EVENTS_CLOSE if streams else file.read())
-        self._identity, self._offset = _identify(file), file.tell()
-        if not text.strip():
-            raise self._not_a_session("it is empty")
+        try:
+            start = json_text.as_utf8(file.read(_IDENTIFYING_BYTES)).strip()
+            if start and not start.startswith(b"{"):
+                raise self._not_a_session("it is not a JSON object")
+            # A file that another tool has laid out differently is read whole.
+            text = _streamed_head(file) or json_text.read_document(file)
+            self._identity, self._offset = _identify(file), file.tell()
+            if not text or text.isspace():
+                raise self._not_a_session("it is empty")
+            return self._decode_head(text)
+        except InputError:
+            raise
+        except (json_text.TooLarge, MemoryError) as error:
+            raise InputError(
+                f"{self.path} is too large to open ({first_line(error)}); give it as `record`"
+                " saved it"
+            ) from None
+        except _DAMAGE as error:
+            raise self._not_a_session(first_line(error)) from None
+
+    def _decode_head(self, text: bytes) -> layout.Head:
+        events: list[bytes] = []
         try:
             stamp = msgspec.json.decode(text, type=layout.Stamp)
-            if stamp.format == layout.BENCH_FORMAT:
-                raise InputError(f"{self.path} is a bench result; `report` and `compare` open it")
-            if stamp.format not in (layout.SESSION_FORMAT, layout.JOURNAL_FORMAT):
-                raise self._not_a_session(f"its format is {stamp.format!r}")
-            if stamp.version > layout.VERSION:
-                raise InputError(
-                    f"{self.path} has format version {stamp.version}, and this wsiprof reads up to"
-                    f" {layout.VERSION}; upgrade wsiprof"
-                )
-            return msgspec.json.decode(text, type=layout.Head)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise self._not_a_session(first_line(error)) from None
+        except msgspec.DecodeError as error:
+            if "trailing characters" not in str(error):
+                raise
+            # A journal is many values. However they are indented, each begins a line.
+            text, *events = re.split(rb"\n(?=\{)", text)
+            stamp = msgspec.json.decode(text, type=layout.Stamp)
+        if stamp.format == layout.BENCH_FORMAT:
+            raise InputError(f"{self.path} is a bench result; `report` and `compare` open it")
+        if stamp.format not in (layout.SESSION_FORMAT, layout.JOURNAL_FORMAT):
+            raise self._not_a_session(f"its format is {stamp.format[:40]!r}")
+        if stamp.version > layout.VERSION:
+            raise InputError(
+                f"{self.path} has format version {stamp.version}, and this wsiprof reads up to"
+                f" {layout.VERSION}; upgrade wsiprof"
+            )
+        head = msgspec.json.decode(text, type=layout.Head)
+        head.events = head.events or [*map(msgspec.Raw, events)]
+        plausible.check_head(head)
+        return head
 
     def _not_a_session(self, reason: str) -> InputError:
         return InputError(

@@ -1,0 +1,2 @@
+def check_head(h): pass
+def check_event(e, r): pass
