@@ -89,7 +89,8 @@ class EmbeddingWriter:
             except OSError as error:
                 self._pending.clear()
                 raise RunError(
-                    f"cannot write embeddings in {self._folder}: {first_line(error)}"
+                    f"cannot write embeddings in {self._folder}: {first_line(error)}; make room,"
+                    " then go on with --resume"
                 ) from None
             for event in events or ():
                 self._emit(event)

@@ -6,7 +6,7 @@ import signal
 import traceback
 
 from wsiprof import children
-from wsiprof.errors import InputError, RunError, named
+from wsiprof.errors import InputError, RunError
 from wsiprof.events import End, RunClock
 from wsiprof.hooks.tracer import allow_stack_dumps
 
@@ -31,7 +31,8 @@ def ending_for(error: Exception, clock: RunClock, batch_size: int | None) -> End
         rejected = isinstance(error, InputError)
         return End(t=clock.now(), status="failed", message=str(error), rejected=rejected)
     else:
-        message = f"the engine failed with {named(error)}; the session has the traceback"
+        reason = children.describe_error(error)
+        message = f"the engine failed with {reason}; the session has the traceback"
     return End(t=clock.now(), status="failed", message=message, traceback=traceback.format_exc())
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from wsiprof.analysis.bench_types import FORMAT, VERSION, BenchResult
 from wsiprof.errors import InputError, first_line
-from wsiprof.store import json_text
+from wsiprof.store import json_text, plausible
 from wsiprof.store.layout import Stamp
 from wsiprof.whole_file import written_whole
 
@@ -37,10 +37,14 @@ def load_bench(path: str | os.PathLike[str]) -> BenchResult:
                 f"{path} has format version {stamp.version}, and this wsiprof reads up to"
                 f" {VERSION}; upgrade wsiprof"
             )
-        return msgspec.json.decode(text, type=BenchResult)
+        result = msgspec.json.decode(text, type=BenchResult)
+        plausible.check_numbers(result)
+        return result
     except OSError as error:
         raise InputError(f"cannot open {path}: {first_line(error)}; check the path") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, json_text.TooLarge, MemoryError) as error:
+    except InputError:
+        raise
+    except json_text.DAMAGE as error:
         raise InputError(
             f"{path} is not a whole bench result ({first_line(error)}); copy or make it again"
         ) from None

@@ -13,6 +13,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from wsiprof.errors import first_line
 from wsiprof.hooks.tracer import allow_stack_dumps
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -58,6 +59,11 @@ def describe_exit(code: int) -> str:
         return f"exited with code {code}"
     names = {member.value: member.name for member in signal.Signals}
     return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+def describe_error(error: BaseException) -> str:
+    """For one that nobody foresaw, whose kind may say more than its text."""
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def original_environment() -> dict[bytes, bytes]:

@@ -25,8 +25,3 @@ def first_line(error: BaseException) -> str:
         return error.strerror
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
-
-
-def named(error: BaseException) -> str:
-    """For an error that nobody foresaw, whose kind may say more than its text."""
-    return f"{type(error).__name__}: {first_line(error)}"

@@ -1,14 +1,18 @@
 import os
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from wsiprof.analysis.spans import LOOP_STAGES
+from wsiprof.analysis.summary import summarise
 from wsiprof.engine.emitter import Emitter
 from wsiprof.engine.ledger import Ledger, Marks
 from wsiprof.engine.loader import TileBatch
 from wsiprof.events import Batch, Dropped, End, codec
+
+from scripted import Script
 
 BATCH = TileBatch(0, 0, np.arange(4), np.empty(0), {}, 0, 0, False)
 
@@ -44,6 +48,23 @@ def test_stages_never_exceed_the_wall_time_and_batches_leave_no_gap(turns):
         assert sum(stages) <= batch.t - batch.start
         assert batch.start == end
         end = batch.t
+
+
+@given(st.lists(st.tuples(*[st.integers(1, 50_000_000)] * 6), min_size=1, max_size=20))
+def test_the_reported_stages_add_up_to_the_wall_time(turns):
+    script = Script()
+    ledger, began = Ledger(script.t, writes=True), script.t
+    for turn in turns:
+        waited, copied, started, forward, done, end = (script.t + np.cumsum(turn)).tolist()
+        ledger.note_wait(script.t, waited)
+        marks = Marks(started, end, (forward, done), (waited, copied))
+        script.events.append(ledger.settle(BATCH, marks, 0, 0))
+        script.t = end
+    shares = summarise(script.timeline()).loop_fractions
+    stages = ("loader_wait", "ready_wait", "other", "preprocess", "forward", "write")
+    spent = np.sum(turns, axis=0) / (script.t - began)
+    assert shares == pytest.approx(dict(zip(stages, spent, strict=True)), abs=1e-9)
+    assert sum(shares.values()) == pytest.approx(1)
 
 
 def test_an_unread_pipe_drops_and_counts_instead_of_blocking():

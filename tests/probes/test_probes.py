@@ -184,3 +184,62 @@ def test_other_processes_on_the_gpu(busy, others, others_busy):
     )
     last = [e for e in sample_gpu(driver, ticks=6)[0] if isinstance(e, ev.GpuProcesses)][-1]
     assert (last.others, last.others_busy) == (others, others_busy)
+
+
+def test_a_gpu_that_falls_off_the_bus_midway_is_a_limit():
+    readings = [250_000]
+
+    def power(_):
+        if not readings:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return readings.pop()
+
+    events, limits = sample_gpu(FakeDriver(nvmlDeviceGetPowerUsage=power), ticks=3)
+    assert [e.power_w for e in events if isinstance(e, ev.GpuSample)] == [250, None, None]
+    assert "lost" in limits["GPU power"]
+
+
+def test_a_mig_slice_is_found_and_gives_what_it_has():
+    def find(uuid):
+        if uuid != "MIG-0":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return "slice"
+
+    memory = pynvml.c_nvmlMemory_t(used=7)
+    driver = FakeDriver(nvmlDeviceGetHandleByUUID=find, nvmlDeviceGetMemoryInfo=lambda _: memory)
+    events, limits = sample_gpu(driver)
+    (sample,) = [event for event in events if isinstance(event, ev.GpuSample)]
+    assert (sample.memory_bytes, sample.utilization) == (7, None)
+    assert "GPU busy" in limits
+    assert "GPU samples" not in limits
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        "TreeProbe.read",
+        "TreeProbe.rescan",
+        "CoreProbe.__init__",
+        "CoreProbe.read",
+        "ThreadsProbe.read",
+        "PressureProbe.for_cgroup",
+        "PressureProbe.read",
+        "GpuProbe.describe",
+        "GpuProbe.read",
+        "GpuProbe.read_processes",
+        "StackProbe.collect",
+        "StackProbe.stop_sampling",
+    ],
+)
+def test_a_probe_that_raises_is_one_limit_and_sampling_goes_on(monkeypatch, probe):
+    def fail(*_, **__):
+        raise KeyError("unforeseen")
+
+    monkeypatch.setattr(f"wsiprof.probes.sampler.{probe}", fail)
+    sampler = Sampler(os.getpid(), ev.RunClock(), lambda: Nvml(FakeDriver()))
+    for event in Script().events:
+        sampler.observe(event)
+    events = [event for _ in range(6) for event in sampler.tick()] + sampler.close()
+    assert sum(isinstance(event, ev.SystemSample) for event in events) == 3
+    told = [e.subject for e in events if isinstance(e, ev.Limit) and "unforeseen" in e.reason]
+    assert len(told) == len(set(told)) > 0

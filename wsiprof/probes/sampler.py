@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wsiprof import events as ev
-from wsiprof.errors import named
+from wsiprof.children import describe_error
 from wsiprof.events.facts import Gpu
 from wsiprof.probes.cores import CoreProbe, ThreadsProbe
 from wsiprof.probes.nvml import GpuProbe, Nvml
@@ -79,7 +79,7 @@ class Sampler:
         try:
             yield
         except Exception as error:
-            self._failures.setdefault(subject, f"its probe failed with {named(error)}")
+            self._failures.setdefault(subject, f"its probe failed with {describe_error(error)}")
 
     def add_engine(self, pid: int) -> None:
         """The next lane's."""

@@ -7,7 +7,8 @@ from wsiprof.analysis.stages import stage_sketches
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.errors import RunError, first_line, named
+from wsiprof.children import describe_error
+from wsiprof.errors import RunError, first_line
 from wsiprof.events import Batch, Dropped, Event, Notice
 from wsiprof.events.facts import Run
 from wsiprof.following import Follower
@@ -91,7 +92,7 @@ class Book:
     def _spoil(self, task: str, error: Exception) -> None:
         """The timeline may be half changed, so from now on only the journal is to be trusted."""
         if not self._is_spoiled:
-            self._news.append(f"{task} failed ({named(error)}), so it keeps every reading")
+            self._news.append(f"{task} failed ({describe_error(error)}), so it keeps every reading")
         self._is_spoiled, self._room = True, float("inf")
 
     def finish(self) -> None:
@@ -106,5 +107,6 @@ class Book:
             raise
         except Exception as error:
             raise RunError(
-                f"{journal.path} holds the whole run, but summing it up failed ({named(error)})"
+                f"{journal.path} holds the whole run, but summing it up failed"
+                f" ({describe_error(error)})"
             ) from None

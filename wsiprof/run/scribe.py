@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from wsiprof.analysis.timeline import Timeline
-from wsiprof.errors import named
+from wsiprof.children import describe_error
 from wsiprof.events import End, Event, Notice, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS, Sampler
@@ -50,7 +50,8 @@ class Scribe:
                 self._watch(event, self._book.timeline)
         except Exception as error:
             self._watch = None
-            self._book.add(Notice(t=event.t, message=f"showing progress failed ({named(error)})"))
+            message = f"showing progress failed ({describe_error(error)})"
+            self._book.add(Notice(t=event.t, message=message))
 
     def pause(self) -> None:
         now = time.monotonic()

@@ -5,6 +5,8 @@ import os
 import re
 from typing import BinaryIO
 
+import msgspec
+
 from wsiprof.units import MIB
 
 MAX_LINE_BYTES = 128 * MIB
@@ -13,7 +15,9 @@ MAX_DOCUMENT_BYTES = 512 * MIB
 MAX_DOCUMENT_VALUES = 40_000_000
 MAX_NESTING = 64
 
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+#: What decoding and checking may raise.
+DAMAGE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError, MemoryError)
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
@@ -42,7 +46,7 @@ def read_document(file: BinaryIO) -> bytes:
 
 
 def as_utf8(text: bytes) -> bytes:
-    if text.startswith(UTF16_MARKS):
+    if text.startswith(_UTF16_MARKS):
         return text.decode("utf-16", "replace").encode()
     return text.removeprefix(codecs.BOM_UTF8)
 

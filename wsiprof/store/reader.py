@@ -22,7 +22,6 @@ _CHUNK_BYTES = 1 << 20
 _HEAD_LINES = 4
 _IDENTIFYING_BYTES = 96
 _NOT_EVENTS = (b"", layout.EVENTS_CLOSE.strip())
-_DAMAGE = (msgspec.DecodeError, ValueError, RecursionError, MemoryError)
 
 
 def _identify(file: BinaryIO) -> tuple[int, bytes]:
@@ -125,9 +124,9 @@ class SessionReader:
                 if line not in _NOT_EVENTS and (event := codec.decode(line)):
                     if isinstance(event, Rollup):  # Only its verdicts have no fixed shape.
                         json_text.check_shape(bytes(line))
-                    plausible.check_event(event, self.head.run)
+                    plausible.check_event(event)
                     events.append(event)
-            except _DAMAGE:
+            except json_text.DAMAGE:
                 self.damaged_lines += 1
         return events
 
@@ -180,7 +179,7 @@ class SessionReader:
                 f"{self.path} is too large to open ({first_line(error)}); give it as `record`"
                 " saved it"
             ) from None
-        except _DAMAGE as error:
+        except json_text.DAMAGE as error:
             raise self._not_a_session(first_line(error)) from None
 
     def _decode_head(self, text: bytes) -> layout.Head:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from wsiprof import children
-from wsiprof.errors import InputError, first_line, named
+from wsiprof.errors import InputError, first_line
 from wsiprof.events import End, Ending, Notice, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes.sampler import TICK_SECONDS
@@ -62,7 +62,7 @@ class Watcher:
             try:
                 return Outcome(self._follow())
             except Exception as error:
-                reason = named(error)
+                reason = children.describe_error(error)
                 self._mailbox.path.unlink(missing_ok=True)  # Which tells the hooks to stop sending.
             while (code := self._command.poll()) is None:
                 time.sleep(TICK_SECONDS)
