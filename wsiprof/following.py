@@ -47,9 +47,9 @@ class Follower:
             self._damage_told += damaged
             message = f"{damaged:,} damaged lines of the session file were skipped"
             self.timeline.add(Notice(t=self.timeline.now, message=message))
-        if not (events or self._missing_end_told) and (message := self._why_no_end()):
+        if not (events or self._missing_end_told) and (reason := self._why_no_end()):
             self._missing_end_told = True
-            self.timeline.add(Notice(t=self.timeline.now, message=message))
+            self.timeline.add(Notice(t=self.timeline.now, message=reason))
         return bool(events)
 
     def _why_no_end(self) -> str | None:

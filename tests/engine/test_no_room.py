@@ -1,4 +1,4 @@
-"""What a run says when the GPU or the disk is too small. With no GPU, a model raises as it would."""
+"""A GPU or a disk that is too small. With no GPU, a model raises what torch would."""
 
 import gc
 import resource

@@ -66,13 +66,13 @@ def test_a_session_catches_up_when_room_is_made(tmp_path, monkeypatch, budget, h
     replayed = summarise(Follower(journal.path).catch_up())
     assert (replayed.status, replayed.tiles) == ("complete", TILES)
     assert not any("damaged" in notice for notice in replayed.notices)
-    assert os.listdir(tmp_path) == ["s.json"]
+    assert list(tmp_path.iterdir()) == [journal.path]
 
 
 def test_a_full_disk_ends_a_run_that_has_nothing_else_to_save(tmp_path):
-    with closing(Journal(tmp_path / "s.json", SCRIPT.run, force=False)) as journal:
-        with room_for(5000), pytest.raises(OSError, match="too large"):
-            write(books.Book(journal, SCRIPT.run), SCRIPT.events)
+    journal = Journal(tmp_path / "s.json", SCRIPT.run, force=False)
+    with closing(journal), room_for(5000), pytest.raises(OSError, match="too large"):
+        write(books.Book(journal, SCRIPT.run), SCRIPT.events)
     os.utime(journal.path, (0, 0))
     assert "stops short" in wsiprof.load(journal.path).summary["notices"][-1]
 

@@ -129,3 +129,19 @@ for name in sys.argv[1:]:
     assert "over 512 MiB" in endless
     assert "over 10,000,000 values" in many
     assert hole.startswith("complete ['1 damaged line")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        b'{"kind":"tiles_failed","t":1,"slide":0,"coords":[],"message":""}',
+        b'{"kind":"waiting","t":1,"start":1%b}' % (b"0" * 400),
+        b'{"kind":"loader_ended","t":%d}' % 2**62,
+    ],
+    ids=["no tiles", "a huge number", "centuries on"],
+)
+def test_an_impossible_event_is_skipped_as_damage(tmp_path, originals, event):
+    (tmp_path / "s.json").write_bytes(b"\n".join([HEAD, event, EVENTS]))
+    summary = wsiprof.load(tmp_path / "s.json").summary
+    assert "1 damaged line" in summary["notices"][0]
+    assert summary | {"notices": []} == wsiprof.load(originals[0]).summary

@@ -50,3 +50,5 @@ def check_event(event: ev.Event) -> None:
     check_numbers(event)
     if not (-_LONGEST_NS < event.t < _LONGEST_NS and 0 <= event.lane < _MAX_LANES):
         raise ValueError("no such time or lane")
+    if isinstance(event, ev.TilesFailed) and not event.coords:
+        raise ValueError("no tiles")
