@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from bad_days import EMBEDDING, Job
 
-from wsiprof.events import Batch, SlideOpened
+from wsiprof.events import SlideOpened
 
 from support import events_of, read_embeddings, stained, write_slide
 
@@ -49,7 +49,6 @@ def test_embeddings_outlast_a_full_session_disk_a_killed_planner_and_lost_slides
         (tmp_path / "3.tiff").unlink()
         with (tmp_path / "4.tiff").open("r+b") as file:
             file.truncate(1000)
-        job.until(lambda: events_of(job.out, Batch))
         job.processes("recorder")[0].rlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         assert job.settle()["status"] == "interrupted"
     saved = {path.name: len(read_embeddings(path)[0]) for path in (tmp_path / "out").iterdir()}

@@ -1,6 +1,7 @@
 """The `wsiprof` command. Each verb imports its own libraries only when it runs."""
 
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -23,4 +24,6 @@ def main() -> NoReturn:
     except BrokenPipeError:  # Whoever was reading, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 0
+    # A second Ctrl-C while the interpreter shuts down would print a traceback.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(code)

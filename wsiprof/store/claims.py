@@ -43,7 +43,7 @@ def check_out(path: Path, force: bool) -> None:
     except OSError as error:
         raise unwritable(path, error) from None
     if not force:
-        raise InputError(f"{path} exists; choose another --out, or replace it with --force")
+        raise InputError(f"{path} exists; pass --force to replace it, or choose another --out")
 
 
 def is_at(fd: int, path: Path) -> bool:
