@@ -40,6 +40,7 @@ RESAVES = {
     "jq compact": jq("-c"),
     "jq sorted, with tabs": jq("-S", "--tab"),
     "jq compact and sorted": jq("-cS"),
+    "an editor": lambda text: text.replace(b"}\n", b"} \n \n", 1).rstrip(),
     "Notepad": windows("utf-8"),
     "PowerShell": windows("utf-16-le"),
     "jq in PowerShell": lambda text: windows("utf-16-le")(jq()(text)),

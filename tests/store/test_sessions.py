@@ -59,7 +59,7 @@ def test_the_cached_summary_is_used_only_under_the_same_rules(tmp_path):
     assert wsiprof.load(document(tmp_path / "b.json", summary=stale, rules=0)).summary == EXPECTED
 
 
-@given(cut=st.integers(0, len(SCRIPT.journal()) - 1))
+@given(cut=st.integers(0, len(SCRIPT.journal()) - 2))
 def test_any_prefix_of_a_journal_opens_or_is_refused_cleanly(tmp_path_factory, cut):
     path = tmp_path_factory.getbasetemp() / "prefix.json"
     path.write_bytes(prefix := SCRIPT.journal()[:cut])

@@ -21,6 +21,8 @@ REMOTE_SILENCE_SECONDS = 90
 _CHUNK_BYTES = 1 << 20
 _HEAD_LINES = 4
 _IDENTIFYING_BYTES = 96
+_AFTER_EVENT = b", \t\r\n"
+_END = re.compile(rb'\{"kind":"end",.*\}')
 _NOT_EVENTS = (b"", layout.EVENTS_CLOSE.strip())
 
 
@@ -102,7 +104,7 @@ class SessionReader:
         file.seek(self._offset)
         lines = whole.split(b"\n")[:-1]
         self._lines_read += len(lines)
-        return [line.rstrip(b",\r") for line in lines]
+        return [line.rstrip(_AFTER_EVENT) for line in lines]
 
     def _next_line(self, file: BinaryIO) -> list[bytes]:
         """One that is long, or not yet whole."""
@@ -110,10 +112,11 @@ class SessionReader:
             while (rest := file.readline(_CHUNK_BYTES)) and not rest.endswith(b"\n"):
                 pass
             line = b"too long\n"
-        if not line.endswith(b"\n"):
+        # An editor may drop the last newline. After any other event, more may be on its way.
+        if not line.endswith(b"\n") and not _END.fullmatch(line):
             return []
         self._offset, self._lines_read = file.tell(), self._lines_read + 1
-        return [line.rstrip(b",\r\n")]
+        return [line.rstrip(_AFTER_EVENT)]
 
     def _decode(self, lines: list[bytes] | list[msgspec.Raw]) -> list[Event]:
         events = []
