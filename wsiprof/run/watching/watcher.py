@@ -62,7 +62,7 @@ class Watcher:
             try:
                 return Outcome(self._follow())
             except Exception as error:
-                reason = f"{type(error).__name__}: {first_line(error)}"
+                reason = children.describe_error(error)
                 self._mailbox.path.unlink(missing_ok=True)  # Which tells the hooks to stop sending.
             while (code := self._command.poll()) is None:
                 time.sleep(TICK_SECONDS)
