@@ -1,6 +1,7 @@
 """The ordinary reader: one OpenSlide region for each tile or supertile."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from time import monotonic_ns
 
 import numpy as np
@@ -22,10 +23,11 @@ class DecodeModel(BlockCache):
 class RegionReader:
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._closing = ExitStack()  # Reopening can fail, and closing a handle twice raises.
         self._open()
 
     def _open(self) -> None:
-        self._slide = openslide.OpenSlide(self._source.path)
+        self._slide = self._closing.enter_context(openslide.OpenSlide(self._source.path))
         cache = self._source.cache_bytes
         if cache is None:
             cache = OPENSLIDE_DEFAULT_CACHE
@@ -34,7 +36,7 @@ class RegionReader:
         self._model = DecodeModel(self._source.level, cache) if self._source.level.block else None
 
     def close(self) -> None:
-        self._slide.close()
+        self._closing.close()
 
     def read(self, job: Job, buffers: Sequence[Pixels]) -> Reading:
         reading = Reading(pixels_decoded=0 if self._model else None)
@@ -63,7 +65,7 @@ class RegionReader:
             region = np.asarray(read_rgb(self._slide, self._source.level, origin, width, height))
         except openslide.OpenSlideError as error:
             reading.error = f"OpenSlide cannot read them: {first_line(error)}"
-            self._slide.close()  # One bad block disables the handle.
+            self.close()  # One bad block disables the handle.
             self._open()
             return False
         finally:

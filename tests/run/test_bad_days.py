@@ -25,6 +25,7 @@ def cohort(tmp_path):
     [
         ("record", "cpu,cpu", "terminate all", "interrupted"),
         ("record", "cpu", "ctrl-c twice", "interrupted"),
+        ("record", "cpu", "kill recorder", "interrupted"),
         ("tui", "cpu", "kill recorder", "interrupted"),
         ("tui", "cpu", "kill viewer", "complete"),
     ],
@@ -33,7 +34,7 @@ def test_a_blow_leaves_a_session_and_nothing_else(tmp_path, cohort, verb, device
     seconds = 1 if status == "complete" else 100
     flags = ["--model", "none", "--workers", 0, "--loop", "--duration", seconds]
     with closing(Job(tmp_path, verb, [*cohort, *flags, "--device", devices])) as job:
-        job.until(lambda: job.out.exists() and (verb == "record" or b"\x1b[?1003h" in job.screen))
+        job.until(lambda: (b"\x1b[?1003h" if verb == "tui" else b"\x1b[?25l") in job.screen)
         job.pause(random.Random(blow).uniform(0, 1))
         job.strike(blow)
         summary = job.settle()

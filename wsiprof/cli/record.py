@@ -57,6 +57,7 @@ class _Commentary:
     def __enter__(self) -> "_Commentary":
         if not self._bar.disable:
             self._bar.start()
+            self._console.show_cursor()  # After SIGKILL nobody could bring it back.
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from wsiprof.cli.guardian import guarded_terminal
 from wsiprof.cli.terminal import require_terminal
 from wsiprof.errors import InputError
 from wsiprof.following import Follower
@@ -26,7 +27,8 @@ def run_replay(paths: Sequence[Path], theme: str | None) -> int:
     require_terminal("replay", "report")
     from wsiprof.tui.app import view
 
-    view(followers, theme)
+    with guarded_terminal():
+        view(followers, theme)
     for follower in followers:
         if follower.timeline.status == "running":
             say_still_recording(follower)

@@ -63,4 +63,5 @@ def steps(total: float, first: str = "starting") -> Iterator[Callable[..., None]
             out.print(printable(text))
 
     with bar if out.is_terminal else nullcontext():
+        out.show_cursor()  # After SIGKILL nobody could bring it back.
         yield step
