@@ -1,8 +1,10 @@
 PYTHON ?= python3
+SECONDS ?= 60
+SEED ?= 0
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint schema screenshot
+.PHONY: demo test lint fuzz schema screenshot
 
 demo: $(READY)
 	$(BIN)/wsiprof demo
@@ -16,6 +18,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: $(READY)
+	$(BIN)/python fuzz/sessions.py --seconds $(SECONDS) --seed $(SEED)
+	$(BIN)/python fuzz/inputs.py --seconds $(SECONDS) --seed $(SEED)
 
 schema: $(READY)
 	$(BIN)/python -m wsiprof.schema > docs/session.schema.json

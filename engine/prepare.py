@@ -19,6 +19,7 @@ from wsiprof.engine.readers.tiff import JPEG
 from wsiprof.engine.selection import check_plan_size, select_tiles
 from wsiprof.engine.slide_map import build_map
 from wsiprof.engine.slides import Ints, fingerprint, read_header
+from wsiprof.engine.tiling import blocks_per_tile
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Slide, SlideMap
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
@@ -76,7 +77,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
     threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
     tiles = select_tiles(header, id, settings, request.tile_size, threads)
-    available = len(tiles.coords)
+    every_origin = tiles.origins
     if request.max_tiles is not None:
         tiles = tiles.first(request.max_tiles)
     scale, coords, origins = tiles.scale, tiles.coords, tiles.origins
@@ -135,6 +136,11 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     probes = improvable and cores > 2 and not request.number and not on_gpu
     crowding = measure_crowding(cores) if probes else None
 
+    is_cut, extra_decoding = len(every_origin) > len(origins), None
+    if is_cut and settings.sample and uses_blocks:
+        ours, usual = (blocks_per_tile(each, size, level) for each in (origins, every_origin))
+        extra_decoding = ours / usual
+
     slide_map = build_map(tiles.opened.overview, level, origins, plan)
     facts = Slide(
         id=id,
@@ -166,7 +172,8 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         tiling_ns=time.monotonic_ns() - began,
         overview_ns=tiles.opened.overview_ns,
         tiles_from=tiles.source and str(Path(tiles.source).absolute()),
-        tiles_available=available if available > len(coords) else None,
+        tiles_available=len(every_origin) if is_cut else None,
+        extra_decoding=extra_decoding,
     )
     return PreparedSlide(
         request.number, facts, slide_map, coords, plan, batch_limit, notices, share

@@ -119,3 +119,10 @@ def first_tiles(origins: Ints, count: int, level: Level) -> Ints:
     """
     columns, rows = (origins[:, :2] // (level.block or (1, 1))).T
     return origins[np.sort(np.lexsort((columns, rows))[:count])]
+
+
+def blocks_per_tile(origins: Ints, size: int, level: Level) -> float:
+    """Each block counts once. For tiles many blocks wide, those under the corners stand for all."""
+    corners = origins[:, None] + [(0, 0), (0, size - 1), (size - 1, 0), (size - 1, size - 1)]
+    columns, rows = (corners.reshape(-1, 2) // (level.block or (1, 1))).T
+    return len(np.unique(rows << 32 | columns & 0xFFFFFFFF)) / len(origins)

@@ -32,8 +32,6 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
-from rolled import rolled_up  # noqa: E402
-
 import wsiprof  # noqa: E402
 from wsiprof import events as ev  # noqa: E402
 from wsiprof.analysis.snapshot import Snapshot  # noqa: E402
@@ -42,6 +40,7 @@ from wsiprof.cli.report import run_report  # noqa: E402
 from wsiprof.events import facts  # noqa: E402
 from wsiprof.following import Follower  # noqa: E402
 
+from rolled import rolled_up  # noqa: E402
 from scripted import Script  # noqa: E402
 
 ODD_NUMBERS = [0, -1, 1, 2, 7, 1000, 2**31, 2**62, -(2**62), 10**30, 10**400, 0.5, 1e300, 1e-300]

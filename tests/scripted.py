@@ -245,11 +245,15 @@ def cohort(waits_ms, first=0, more=0, **slide):
     return script
 
 
-def rank_of(script, rank, count, minute=0):
+def rank_of(script, rank, count, minute=0, gpus=8):
     slides = len(script.run.slide_paths) * count
     share = facts.Share(
         rank=rank, count=count, launcher="srun", job="1", cohort_slides=slides, cohort_sha256="c"
     )
+    for position, event in enumerate(script.events):
+        if isinstance(event, ev.EngineReady):
+            gpu = msgspec.structs.replace(GPU, uuid=str(rank % gpus))
+            script.events[position] = msgspec.structs.replace(event, gpu=gpu)
     started = f"2026-01-01T00:{minute:02}:00.000+00:00"
     script.run = msgspec.structs.replace(script.run, share=share, started_at=started)
     return script

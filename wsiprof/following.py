@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -24,13 +23,12 @@ class Follower:
         self.timeline = Timeline(self._reader.head.run)
         self._damage_told = 0
         self._missing_end_told = False
-
-    @cached_property
-    def saved_summary(self) -> Summary | None:
-        """The summary in a finished session's head, if it still holds."""
+        #: The summary in a finished session's head, if it still holds.
+        self.saved_summary: Summary | None = None
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(valid_cache(self._reader), Summary)
-        return None
+            self.saved_summary = msgspec.convert(valid_cache(self._reader), Summary)
+        # The events say all this again, and a large cohort should not be held twice.
+        self._reader.head.run, self._reader.head.summary = self.timeline.head, None
 
     def advance(self) -> bool:
         """Fold in one more chunk of the file. Returns False when there was nothing new."""

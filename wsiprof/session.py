@@ -43,7 +43,7 @@ class Session:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `wsiprof report --json` prints."""
-        return self._cache or _plain(summarise(self._timeline))
+        return self._cache or _plain(self.typed_summary)
 
     @cached_property
     def run(self) -> dict[str, Any]:
@@ -77,10 +77,12 @@ class Session:
             stages=stages or stage_sketches(self._timeline.running_lanes),
         )
 
-    @property
+    @cached_property
     def typed_summary(self) -> Summary:
+        if not self._cache:
+            return summarise(self._timeline)
         try:
-            return msgspec.convert(self.summary, Summary)
+            return msgspec.convert(self._cache, Summary)
         except msgspec.ValidationError as error:
             raise InputError(f"{self.path} has a damaged summary: {error}") from None
 
@@ -96,11 +98,12 @@ class Job(Session):
         self.path = common_path(ranks[0].path)
         by_rank = {rank.share.rank: rank for rank in ranks if rank.share}
         self.parts = [by_rank[number] for number in sorted(by_rank)]
-        self.share = None
+        self.share, self._cache = None, None
+        self.started_at = min(rank.started_at for rank in self.parts)
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        return _plain(merge_ranks([rank.as_rank() for rank in self.parts]))
+    def typed_summary(self) -> Summary:
+        return merge_ranks([rank.as_rank() for rank in self.parts])
 
     @property
     def typed_run(self) -> Run:

@@ -54,7 +54,7 @@ def test_a_slow_lane_is_a_straggler_and_the_rate_counts_the_wait_for_it():
     summary = summarise(timeline)
     assert [lane.straggler for lane in summary.lanes] == [None, "runs at 33% of the others' rate"]
     assert summary.tiles_per_second == pytest.approx(200 * BATCH / 6)
-    assert summary.ceiling_tiles_per_second == 3200  # They share one GPU.
+    assert summary.ceiling_tiles_per_second is None  # They share one GPU.
     assert summary.cohort.gpu_hours == pytest.approx(timeline.now / SECOND / 3600)
 
 
@@ -73,6 +73,15 @@ def test_ranks_merge_and_time_in_a_queue_does_not_count(tmp_path, capsys, minute
     assert merged["stages"]["forward"]["count"] == 200
     assert merged["stages"]["forward"]["p95_ms"] == pytest.approx(20, rel=0.01)
     assert wsiprof.load(first).summary["ranks"] is None
+
+
+def test_a_gpu_that_two_ranks_share_counts_once(tmp_path):
+    for rank in (0, 1):
+        rank_of(cohort([30, 30]).end(), rank, 2, gpus=1).save(tmp_path / f"run.rank{rank}.json")
+    one, both = (wsiprof.load(tmp_path / name).summary for name in ("run.rank0.json", "run.json"))
+    assert both["cohort"]["gpu_hours"] == pytest.approx(one["cohort"]["gpu_hours"])
+    assert both["gpu_busy_fraction"] == pytest.approx(2 * one["gpu_busy_fraction"])
+    assert both["ceiling_tiles_per_second"] is None
 
 
 def test_a_job_with_a_rank_missing_is_not_complete(tmp_path):

@@ -6,10 +6,10 @@ import shutil
 from contextlib import closing
 
 import pytest
-from bad_days import EMBEDDING, Job
 
 from wsiprof.events import SlideOpened
 
+from bad_days import EMBEDDING, Job
 from support import events_of, read_embeddings, stained, write_slide
 
 

@@ -88,7 +88,7 @@ def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embed
     write_slide(tmp_path / "slides/e.tiff", stained(448, 448, 9))
     before = {path.name: path.read_bytes() for path in features.iterdir()}
 
-    summary = record("again.json", *embedded[1], "--resume", code=1).summary
+    summary = record("again.json", *embedded[1], "--device", "cpu", "--resume", code=1).summary
     assert {s["id"]: s["status"] for s in summary["per_slide"]} == {
         "a.1": "done",
         "a.2": "done",
@@ -141,6 +141,7 @@ def test_a_sample_spans_the_sizes_and_counts_the_tiles_that_it_leaves(slides):
                    "--out", "s.json")  # fmt: skip
     summary = wsiprof.load("s.json").summary
     assert [(s["id"], s["tiles"]) for s in summary["per_slide"]] == [("a.2", 3), ("d", 3)]
+    assert wsiprof.load("s.json").run["slides"][0]["extra_decoding"] == pytest.approx(1)
     assert summary["cohort"]["projection"]["tiles"] == pytest.approx(40, abs=2)
     assert "for 5 slides, about" in done.stdout
 

@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 
 import msgspec
 import pytest
-from rolled import SMALL, rolled_up
 
 import wsiprof
 from wsiprof.analysis.summary import summarise
@@ -26,6 +25,7 @@ from wsiprof.store import claims
 from wsiprof.store.journal import Journal
 from wsiprof.whole_file import written_whole
 
+from rolled import SMALL, rolled_up
 from scripted import Script, describe_run
 
 SCRIPT = Script().batches(700).end()

@@ -9,12 +9,12 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rolled import rolled_up
 
 import wsiprof
 from wsiprof.bench_file import is_bench, load_bench
 from wsiprof.store import json_text
 
+from rolled import rolled_up
 from scripted import Script
 from support import ROOT
 

@@ -20,6 +20,7 @@ from wsiprof.slide_files import slide_id
 from wsiprof.units import HOUR_SECONDS, SECOND
 
 _NOT_BEGUN = SlideTally()
+_MAX_LISTED = 1000
 
 
 def slide_cause(lane: Timeline, number: int) -> str | None:
@@ -36,12 +37,9 @@ def slide_cause(lane: Timeline, number: int) -> str | None:
 
 def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
     """Every slide that a lane has tried, in the run's order. Judging them is what takes time."""
-    lost: Counter[int] = Counter()
     rows = []
     for event in timeline.messages:
-        if isinstance(event, ev.TilesFailed):
-            lost[event.slide] += len(event.coords)
-        elif isinstance(event, ev.SlideFailed | ev.SlideSkipped):
+        if isinstance(event, ev.SlideFailed | ev.SlideSkipped):
             message = event.message if isinstance(event, ev.SlideFailed) else None
             name = _unopened_id(timeline, event.slide)
             status: SlideStatus = "skipped" if message is None else "failed"
@@ -56,6 +54,7 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
                 status = "done"
             else:
                 status = "running" if going else "unfinished"
+            lost = lane.failed_tiles.get(number, [])
             seconds = tally.loop_ns / SECOND or None
             rows.append(
                 SlideSummary(
@@ -65,7 +64,8 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
                     status=status,
                     tiles=tally.tiles,
                     tiles_planned=facts.tiles,
-                    failed_tiles=lost[number],
+                    failed_tiles=len(lost),
+                    failed_coords=lost[:_MAX_LISTED],
                     seconds=seconds,
                     tiles_per_second=ratio(tally.tiles, seconds),
                     loader_wait_fraction=ratio(tally.wait_ns, tally.loop_ns),
@@ -74,7 +74,7 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
                     reader=facts.reader,
                     level=facts.level,
                     read_size=facts.read_size,
-                    cause=slide_cause(lane, number) if judged else tally.cause,
+                    cause=tally.cause or (slide_cause(lane, number) if judged else None),
                 )
             )
     rows.sort(key=lambda row: row.number)
@@ -94,13 +94,17 @@ def usual_rate(rows: Sequence[SlideSummary]) -> float | None:
     return median(rates) if rates else None
 
 
-def mark_outliers(rows: Sequence[SlideSummary]) -> None:
+def is_outlier(tiles: int, seconds: float, usual: float | None) -> bool:
     """A tiny slide is always slow for its size, so an outlier must also have cost some time."""
+    expected = tiles / usual if usual else seconds
+    least = max(limit.OUTLIER_LOST_SECONDS, expected * (limit.OUTLIER_TIMES - 1))
+    return seconds - expected >= least
+
+
+def mark_outliers(rows: Sequence[SlideSummary]) -> None:
     usual = usual_rate(rows)
     for row in rows:
-        expected = row.tiles / usual if usual else row.seconds or 0
-        late = (row.seconds or 0) - expected
-        row.outlier = late >= max(limit.OUTLIER_LOST_SECONDS, expected * (limit.OUTLIER_TIMES - 1))
+        row.outlier = is_outlier(row.tiles, row.seconds or 0, usual)
 
 
 def outlier_ids(rows: Sequence[SlideSummary]) -> list[str]:

@@ -12,6 +12,10 @@ _AVERAGED = (
     *("gpu_busy_fraction", "loader_wait_fraction", "data_pipeline_fraction"),
     *("forward_fraction", "read_amplification"),
 )
+ONE_GPU_LIMITS = {
+    "ceiling": "loops share a GPU, so the model was never alone on it",
+    "GPU busy of a lane": "loops share a GPU, so only the figure for all of them is sure",
+}
 
 
 def merge(parts: dict[int, Summary], noun: str, rate: float | None) -> Summary:

@@ -10,6 +10,8 @@ from wsiprof.units import NA, number, percent, plural, size
 def describe(event: ev.Event) -> str | None:
     """One line for an event that the user should hear about."""
     match event:
+        case ev.EmbeddingsSaved():  # The commonest, in a cohort.
+            return None
         case ev.Notice() | ev.SlideFailed():
             return event.message
         case ev.LaneEnded(status="failed"):

@@ -48,11 +48,10 @@ def _whole_seconds(lane: Timeline, slide: Slide, number: int) -> float | None:
     tally = lane.tallies.by_slide.get(number, SlideTally())
     if lane.engine is None or (slide.tiles and not tally.tiles):
         return None
-    # Workers that read ahead hide their pace from so short a run, so their own time counts too.
-    workers = lane.engine.workers
-    spent = max(tally.loop_ns - tally.first_wait_ns, tally.job_ns / max(1, workers))
-    if not workers:
-        spent = tally.loop_ns - tally.wait_ns + tally.job_ns
+    # So short a run waits for its workers, or finds them ahead, by chance. Their own time is sure.
+    running, workers = tally.loop_ns - tally.wait_ns, lane.engine.workers
+    reading = tally.job_ns / (slide.extra_decoding or 1)
+    spent = max(running, reading / workers) if workers else running + reading
     whole = spent / max(1, tally.tiles) * (slide.tiles_available or slide.tiles or 0)
     # The next slide is tiled while this one runs, so the longer of the two counts.
     return max(whole, slide.tiling_ns or 0) / SECOND

@@ -1,5 +1,6 @@
 """One summary for a job whose ranks each wrote a session."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +20,7 @@ from wsiprof.analysis.summary_types import (
 from wsiprof.events import Status
 from wsiprof.events.facts import Run, Share
 from wsiprof.events.rollups import Sketch
-from wsiprof.units import plural
+from wsiprof.units import HOUR_SECONDS, plural
 
 _WORST_FIRST: tuple[Status, ...] = ("running", "failed", "interrupted", "complete")
 _COUNTS = ("slides", "failed_slides", "failed_tiles", "dropped_events")
@@ -62,7 +63,7 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
     overlap = ratio(lanes.covered_seconds(loops), sum(end - start for start, end in loops))
     ceilings = [c for part in each if part.loop_span_s and (c := part.ceiling_tiles_per_second)]
     counts: dict[str, Any] = {name: sum(getattr(part, name) for part in each) for name in _COUNTS}
-    return replace(
+    merged = replace(
         lanes.merge(parts, "rank", rate),
         **counts,
         status=next(status for status in _WORST_FIRST if status in statuses),
@@ -83,6 +84,36 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         per_slide=rows,
         cohort=merge_cohorts([part.cohort for part in each if part.cohort], rows, share),
         ranks=Ranks(count=share.count, launcher=share.launcher, missing=missing),
+    )
+    return _count_gpus_once(merged, results)
+
+
+def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
+    """Where ranks, each with one lane, had the same GPU at the same time."""
+    held, busy_seconds = defaultdict(list), 0.0
+    loops = defaultdict(list)
+    for result in results:
+        gpu, summary, start = result.run.machine.gpu, result.summary, result.started_s
+        if gpu is None or summary.lanes or not (span := summary.loop_span_s):
+            continue
+        held[gpu.uuid].append((start, start + summary.end_to_end_seconds))
+        loops[gpu.uuid].append((start + span[0], start + span[1]))
+        busy_seconds += (summary.gpu_busy_fraction or 0) * (span[1] - span[0])
+
+    def twice(spans: dict[str, list[tuple[float, float]]]) -> float:
+        apart = sum(end - start for each in spans.values() for start, end in each)
+        return apart - sum(map(lanes.covered_seconds, spans.values()))
+
+    if twice(loops) < 1e-3 or not (cohort := merged.cohort):
+        return merged
+    # A rank's own figure leaves out other processes' kernels, so they add up.
+    busy = min(1.0, busy_seconds / sum(map(lanes.covered_seconds, loops.values())))
+    return replace(
+        merged,
+        ceiling_tiles_per_second=None,
+        gpu_busy_fraction=merged.gpu_busy_fraction and busy,
+        cohort=replace(cohort, gpu_hours=(cohort.gpu_hours or 0) - twice(held) / HOUR_SECONDS),
+        limits=merged.limits | lanes.ONE_GPU_LIMITS,
     )
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.alerts import alerts_until
-from wsiprof.analysis.cohort import slide_rows
+from wsiprof.analysis.cohort import is_outlier, slide_cause
 from wsiprof.analysis.merging import Groups, Mask
 from wsiprof.analysis.series import Floats, Series
 from wsiprof.analysis.sketches import combine, sketch_of
@@ -51,9 +51,10 @@ def weight(event: ev.Event) -> int:
 def roll_up(root: Timeline, budget: Budget) -> None:
     lanes = list(root.lanes.values())
     # Verdicts are reached, and kept, while all their readings are still there.
-    outliers = [row.number for row in slide_rows(root) if row.outlier]
     for lane in lanes:
         alerts_until(lane, root.now)
+        for number in [n for n, tally in lane.tallies.by_slide.items() if not tally.cause]:
+            slide_cause(lane, number)
 
     tables = list({id(table): table for lane in lanes for table in lane.tables.values()}.values())
     times = np.sort(np.concatenate([table["t"][np.isnan(table["merged"])] for table in tables]))
@@ -67,7 +68,7 @@ def roll_up(root: Timeline, budget: Budget) -> None:
             lane.blurred |= {s.noticed for s in lane.detector.stalls if s.start < recent} - detailed
             _merge_stack_samples(lane, recent)
     for lane in lanes:
-        _drop_pictures(lane, budget, outliers)
+        _drop_pictures(lane, budget)
     root.messages[:] = [e for e in root.messages if not isinstance(e, ev.WorkersStarted)]
 
 
@@ -167,10 +168,19 @@ def _merge_stack_samples(lane: Timeline, until: float) -> None:
     lane.stack_samples = merged + [s for s in lane.stack_samples if s.t >= until]
 
 
-def _drop_pictures(lane: Timeline, budget: Budget, outliers: list[int]) -> None:
+def _drop_pictures(lane: Timeline, budget: Budget) -> None:
     """The first and the latest slides keep their maps, and the first outliers. So with stacks."""
     count = max(4, budget.maps // len(lane.lanes))
-    numbers = list(lane.slides)
+    numbers, tallies = list(lane.slides), lane.tallies.by_slide
+    rates = [tally.tiles * SECOND / tally.loop_ns for tally in tallies.values() if tally.loop_ns]
+    usual = float(np.median(rates)) if rates else None
+    outliers = [
+        number
+        for number, opened in lane.slides.items()
+        if (opened.map or number in lane.tiles_read)
+        and (tally := tallies.get(number))
+        and is_outlier(tally.tiles, tally.loop_ns / SECOND, usual)
+    ]
     wanted = {*numbers[: count // 4], *outliers[: count // 4], *numbers[-count // 2 :]}
     for number, opened in lane.slides.items():
         if opened.map and number not in wanted:

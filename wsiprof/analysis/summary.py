@@ -6,7 +6,7 @@ from typing import get_args
 import numpy as np
 
 from wsiprof import events as ev
-from wsiprof.analysis import lanes, messages
+from wsiprof.analysis import lanes, messages, spans
 from wsiprof.analysis.alerts import Alert, alerts_until
 from wsiprof.analysis.cohort import describe_cohort, slide_rows
 from wsiprof.analysis.hazards import hazards
@@ -44,24 +44,36 @@ def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
     rate = ratio(sum(part.tiles for part in each.values()), lanes.covered_seconds(loops))
     if timeline.head.watched:
         rate = total(np.array([part.tiles_per_second for part in each.values()], np.float64))
-    # A GPU is no faster for having two lanes, but CPU lanes each have their own cores.
-    ceilings: dict[object, float] = {}
-    for lane in timeline.running_lanes:
-        if lane.ceiling:
-            device = lane.gpu.uuid if lane.gpu else lane.lane
-            ceilings[device] = max(ceilings.get(device, 0), lane.ceiling.tiles_per_second)
+    running = timeline.running_lanes
+    span = (min(loops)[0], max(end for _, end in loops)) if loops else None
+    merged = lanes.merge(each, "lane", rate)
+    ceiling = sum(lane.ceiling.tiles_per_second for lane in running if lane.ceiling) or None
+    gpus = {lane.gpu.uuid: lane for lane in running if lane.gpu}
+    if span and len(gpus) < sum(lane.gpu is not None for lane in running):
+        # Each one's warm-up and CUDA events take in the other's kernels, so only NVML can tell.
+        busy = [_device_busy(lane, *span) for lane in gpus.values()]
+        ceiling, limits = None, merged.limits | lanes.ONE_GPU_LIMITS
+        merged = replace(
+            merged, gpu_busy_fraction=ratio(total(np.array(busy)), len(busy)), limits=limits
+        )
     described = [
         lanes.describe_lane(n, each[n], lane.engine, len(lane.slides))
         for lane in timeline.running_lanes
         if (n := lane.lane) in each
     ]
     return replace(
-        lanes.merge(each, "lane", rate),
-        ceiling_tiles_per_second=sum(ceilings.values()) or None,
+        merged,
+        ceiling_tiles_per_second=ceiling,
         read_amplification_estimated=any(s.read_amplification_estimated for s in each.values()),
         lanes=lanes.mark_stragglers(described),
-        loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
+        loop_span_s=span,
     )
+
+
+def _device_busy(lane: Timeline, start_s: float, end_s: float) -> float:
+    edges = np.array([start_s, end_s]) * SECOND
+    others = np.nan_to_num(spans.others_busy(lane, edges))
+    return float(np.maximum(0, spans.gauge_mean(lane.gpu_busy, "fraction", edges) - others)[0])
 
 
 def _summarise_lane(timeline: Timeline) -> Summary:

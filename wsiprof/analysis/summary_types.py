@@ -55,7 +55,10 @@ SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
 
 @dataclass(slots=True)
 class SlideSummary:
-    """`number` indexes its session's `slide_paths`. `seconds` are the loop's, waits included."""
+    """`number` indexes its session's `slide_paths`. `seconds` are the loop's, waits included.
+
+    `failed_coords` are the level-0 origins of the first thousand tiles that failed.
+    """
 
     number: int
     id: str
@@ -64,6 +67,7 @@ class SlideSummary:
     tiles: int = 0
     tiles_planned: int | None = None
     failed_tiles: int = 0
+    failed_coords: list[tuple[int, int]] = field(default_factory=list)
     seconds: float | None = None
     tiles_per_second: float | None = None
     loader_wait_fraction: float | None = None

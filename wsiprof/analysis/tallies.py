@@ -32,14 +32,14 @@ class SlideTallies:
         return self._tallies
 
     def _count_batches(self, rows: slice) -> None:
-        slides, starts, ends, tiles, waits, indexes = (
+        slides, starts, ends, tiles, waits = (
             np.nan_to_num(self._batches[name][rows])
-            for name in ("slide", "start", "t", "tiles", "loader_wait_ns", "index")
+            for name in ("slide", "start", "t", "tiles", "loader_wait_ns")
         )
         firsts = np.flatnonzero(np.diff(slides, prepend=np.nan))
-        amounts = np.array([tiles, ends - starts, waits, waits * (indexes == 0)])
+        amounts = np.array([tiles, ends - starts, waits])
         sums = np.add.reduceat(amounts, firsts, axis=1).T.tolist()
-        for (first, stop), (count, spent, wait, first_wait) in zip(
+        for (first, stop), (count, spent, wait) in zip(
             pairwise([*firsts.tolist(), len(slides)]), sums, strict=True
         ):
             old, start = self._tallies.get(int(slides[first]), _NOTHING), int(starts[first])
@@ -48,7 +48,6 @@ class SlideTallies:
                 batches=old.batches + stop - first,
                 loop_ns=old.loop_ns + int(spent),
                 wait_ns=old.wait_ns + int(wait),
-                first_wait_ns=old.first_wait_ns + int(first_wait),
                 job_ns=old.job_ns,
                 since=old.since if old.batches and old.end == start else start,
                 end=int(ends[stop - 1]),

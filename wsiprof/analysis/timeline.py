@@ -65,6 +65,7 @@ class Timeline:
         self.slides: dict[int, ev.SlideOpened] = {}
         self.limits: dict[str, str] = {}
         self.messages: list[ev.Event] = []
+        self.failed_tiles: dict[int, list[tuple[int, int]]] = {}
         self.detector = StallDetector()
         #: Kept for `alerts.explain`, as a viewer would otherwise judge every stall at every frame.
         self.stall_verdicts: dict[Stall, Any] = {}
@@ -192,6 +193,12 @@ class Timeline:
                 self.ceiling = event
             case ev.SlideOpened():
                 self.slides[event.slide] = event
+            case ev.TilesFailed():
+                # A slide that is cut off fails batch after batch, and is told of once.
+                if event.slide not in self.failed_tiles:
+                    coords = self.failed_tiles[event.slide] = []
+                    self.messages.append(msgspec.structs.replace(event, coords=coords))
+                self.failed_tiles[event.slide] += event.coords
             case ev.Limit():
                 self.limits[event.subject] = event.reason
             case ev.End():

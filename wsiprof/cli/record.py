@@ -74,6 +74,9 @@ class _Commentary:
                 self._bar.update(self._task, description=PHASE_NAMES[name])
             case ev.SystemSample() if self._steady and not self._bar.disable:
                 self._show_progress(timeline)
+            case ev.TilesFailed():
+                if len(timeline.lanes[event.lane].failed_tiles[event.slide]) > len(event.coords):
+                    return  # The report counts those after a slide's first.
             case ev.Output():
                 self._held.append(event.text)
         if message := messages.describe(event):

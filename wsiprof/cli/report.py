@@ -1,5 +1,6 @@
 """`wsiprof report`: a session's summary, for people or as JSON."""
 
+import gc
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,15 @@ _HOTTEST_SHOWN = 5
 def run_report(paths: Sequence[Path], as_json: bool) -> int:
     if not paths:
         raise InputError("no session was given; run `wsiprof report SESSION.json`")
+    gc.disable()  # Scanning a large cohort for cycles takes a tenth of the time, and finds none.
+    try:
+        _report(paths, as_json)
+    finally:
+        gc.enable()
+    return 0
+
+
+def _report(paths: Sequence[Path], as_json: bool) -> None:
     benches = {path: load_bench(path) for path in paths if is_bench(path)}
     sessions = {position: load(path) for position, path in enumerate(paths) if path not in benches}
     places = {id(part): position for position, each in sessions.items() for part in each.parts}
@@ -53,7 +63,6 @@ def run_report(paths: Sequence[Path], as_json: bool) -> int:
             print_report(each)
         else:
             print_bench(each, str(paths[position]))
-    return 0
 
 
 def _indented(plain: object) -> str:

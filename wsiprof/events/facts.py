@@ -107,7 +107,8 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     `reference_ns` meanwhile. `crowding` is how many times longer a decode took with every core
     decoding than alone. Of a watched slide, only what its library said is known.
     `overview_ns` is the part of `tiling_ns` that built the overview. `tiles_from` is the file of
-    coordinates or the mask that chose the tiles. `tiles_available` is set where only some are run.
+    coordinates or the mask that chose the tiles. `tiles_available` is set where only some are run;
+    in a --sample, each of those needs `extra_decoding` times the blocks that it would among all.
     """
 
     id: str
@@ -140,6 +141,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     overview_ns: int | None = None
     tiles_from: str | None = None
     tiles_available: int | None = None
+    extra_decoding: float | None = None
 
 
 class SlideMap(msgspec.Struct, frozen=True, kw_only=True):

@@ -32,14 +32,13 @@ class Sketch(msgspec.Struct, frozen=True, kw_only=True):
 class SlideTally(msgspec.Struct, frozen=True, kw_only=True):
     """The sums of one slide's batches and jobs. Its latest pass ran from `since` to `end`.
 
-    `first_wait_ns` is the loader wait of first batches. `cause` is kept once it has been judged.
+    `cause` is kept once it has been judged.
     """
 
     tiles: int = 0
     batches: int = 0
     loop_ns: int = 0
     wait_ns: int = 0
-    first_wait_ns: int = 0
     job_ns: int = 0
     since: int = 0
     end: int = 0

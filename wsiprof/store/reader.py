@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import msgspec
 
@@ -24,6 +24,21 @@ _IDENTIFYING_BYTES = 96
 _AFTER_EVENT = b", \t\r\n"
 _END = re.compile(rb'\{"kind":"end",.*\}')
 _NOT_EVENTS = (b"", layout.EVENTS_CLOSE.strip())
+
+
+class _RunId(msgspec.Struct):
+    id: str
+
+
+class _Successor(layout.Stamp):
+    """All that a follower needs of the file that is swapped in. A cohort's whole head is large."""
+
+    run: _RunId
+    generation: int = 0
+    events: list[msgspec.Raw] = []
+
+
+_AnyHead = TypeVar("_AnyHead", layout.Head, _Successor)
 
 
 def _identify(file: BinaryIO) -> tuple[int, bytes]:
@@ -61,7 +76,7 @@ class SessionReader:
         self._identity, self._offset = (0, b""), 0
         try:
             with self.path.open("rb") as file:
-                self.head = self._read_head(file)
+                self.head = self._read_head(file, layout.Head)
                 self.whole = self._ends_whole(file)
         except OSError as error:
             raise InputError(
@@ -139,13 +154,14 @@ class SessionReader:
     def _follow_swap(self, file: BinaryIO) -> bool:
         """Find our place in the file that took the journal's name, if it holds the same run."""
         place = self._identity, self._offset
-        head = self._read_head(file)
+        head = self._read_head(file, _Successor)
         if head.run.id != self.head.run.id:
             self._identity, self._offset = place
             return False
         if head.generation != self.head.generation:
             self._lines_read = 0
-        self.head, head.events = head, head.events[self._lines_read :]
+        self.head.format, self.head.generation = head.format, head.generation
+        self.head.events = head.events[self._lines_read :]
         self._offset += sum(len(file.readline()) for _ in range(self._lines_read))
         return True
 
@@ -164,7 +180,7 @@ class SessionReader:
         file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
         return bool(self.head.events) or file.read().split()[-1:] == [layout.EVENTS_CLOSE.strip()]
 
-    def _read_head(self, file: BinaryIO) -> layout.Head:
+    def _read_head(self, file: BinaryIO, kind: type[_AnyHead]) -> _AnyHead:
         try:
             start = json_text.as_utf8(file.read(_IDENTIFYING_BYTES)).strip()
             if start and not start.startswith(b"{"):
@@ -174,7 +190,7 @@ class SessionReader:
             self._identity, self._offset = _identify(file), file.tell()
             if not text or text.isspace():
                 raise self._not_a_session("it is empty")
-            return self._decode_head(text)
+            return self._decode_head(text, kind)
         except InputError:
             raise
         except (json_text.TooLarge, MemoryError) as error:
@@ -185,7 +201,7 @@ class SessionReader:
         except json_text.DAMAGE as error:
             raise self._not_a_session(first_line(error)) from None
 
-    def _decode_head(self, text: bytes) -> layout.Head:
+    def _decode_head(self, text: bytes, kind: type[_AnyHead]) -> _AnyHead:
         events: list[bytes] = []
         try:
             stamp = msgspec.json.decode(text, type=layout.Stamp)
@@ -204,9 +220,10 @@ class SessionReader:
                 f"{self.path} has format version {stamp.version}, and this wsiprof reads up to"
                 f" {layout.VERSION}; upgrade wsiprof"
             )
-        head = msgspec.json.decode(text, type=layout.Head)
+        head = msgspec.json.decode(text, type=kind)
         head.events = head.events or [*map(msgspec.Raw, events)]
-        plausible.check_head(head)
+        if isinstance(head, layout.Head):
+            plausible.check_head(head)
         return head
 
     def _not_a_session(self, reason: str) -> InputError:
