@@ -21,7 +21,7 @@ _STAIN_GRADES = 6
 _SECTIONS = ((0.30, 0.47, 0.24, 0.38), (0.75, 0.33, 0.17, 0.24), (0.71, 0.77, 0.15, 0.14))
 
 
-def write_synthetic_slide(path: Path, scale: int = 1) -> None:
+def write_synthetic_slide(path: Path, scale: int = 1, block: int = BLOCK) -> None:
     """Write the slide, whole or not at all. It is the same every time."""
     random = np.random.default_rng(0)
     textures = _textures(random)
@@ -30,10 +30,10 @@ def write_synthetic_slide(path: Path, scale: int = 1) -> None:
         for downsample in _DOWNSAMPLES:
             per_cm = 1e4 / (MPP * downsample)
             file.write(
-                _blocks(textures, tissue, grades, downsample),
+                _blocks(textures, tissue, grades, downsample, block),
                 shape=(scale * HEIGHT // downsample, scale * WIDTH // downsample, 3),
                 dtype="uint8",
-                tile=(BLOCK, BLOCK),
+                tile=(block, block),
                 compression="jpeg",
                 photometric="ycbcr",
                 subsampling=(2, 2),
@@ -69,7 +69,7 @@ def _textures(random: np.random.Generator) -> list[Image.Image]:
 
 
 def _anatomy(random: np.random.Generator, scale: int) -> tuple[NDArray[np.bool_], Pixels]:
-    """Where the tissue is, at the smallest level; and which texture each full-size block has."""
+    """Where the tissue is, at the smallest level; and which texture each 256 px square has."""
     shape = (scale * HEIGHT // _DOWNSAMPLES[-1], scale * WIDTH // _DOWNSAMPLES[-1])
     y, x = np.linspace(0, 1, shape[0])[:, None], np.linspace(0, 1, shape[1])
     distance = np.min([np.hypot((x - a) / w, (y - b) / h) for a, b, w, h in _SECTIONS], axis=0)
@@ -79,16 +79,20 @@ def _anatomy(random: np.random.Generator, scale: int) -> tuple[NDArray[np.bool_]
 
 
 def _blocks(
-    textures: list[Image.Image], tissue: NDArray[np.bool_], grades: Pixels, downsample: int
+    textures: list[Image.Image],
+    tissue: NDArray[np.bool_],
+    grades: Pixels,
+    downsample: int,
+    block: int,
 ) -> Iterator[bytes]:
     reduced = np.stack([np.asarray(texture.reduce(downsample)) for texture in textures])
     height, width = (blocks * BLOCK // downsample for blocks in grades.shape)
     period = _TEXTURE // downsample
     encoded: dict[tuple[object, ...], bytes] = {}
-    for top in range(0, height, BLOCK):
-        for left in range(0, width, BLOCK):
-            ys = np.minimum(np.arange(top, top + BLOCK), height - 1)
-            xs = np.minimum(np.arange(left, left + BLOCK), width - 1)
+    for top in range(0, height, block):
+        for left in range(0, width, block):
+            ys = np.minimum(np.arange(top, top + block), height - 1)
+            xs = np.minimum(np.arange(left, left + block), width - 1)
             cell = _DOWNSAMPLES[-1] // downsample
             mask = tissue[ys // cell][:, xs // cell]
             grade = grades[ys * downsample // BLOCK][:, xs * downsample // BLOCK]
@@ -96,7 +100,7 @@ def _blocks(
             key: tuple[object, ...] = (top, left)
             if not mask.any():
                 key = ("glass",)
-            elif downsample == 1 and mask.all():
+            elif downsample == 1 and block == BLOCK and mask.all():
                 key = (top % period, left % period, int(grade[0, 0]))
             if key not in encoded:
                 pixels = reduced[grade, ys[:, None] % period, xs % period]

@@ -9,13 +9,10 @@ import numpy as np
 from PIL import Image
 
 from wsiprof import events as ev
-from wsiprof.analysis.rollup import Budget
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.config import Settings
 from wsiprof.events import codec, facts
-from wsiprof.run.book import Book
 from wsiprof.store import layout
-from wsiprof.store.journal import Journal
 from wsiprof.units import MS, SECOND
 
 BATCH = 64
@@ -257,22 +254,3 @@ def rank_of(script, rank, count, minute=0, gpus=8):
     started = f"2026-01-01T00:{minute:02}:00.000+00:00"
     script.run = msgspec.structs.replace(script.run, share=share, started_at=started)
     return script
-
-
-SMALL = Budget(first=3000, every=1500, recent=300, stalls=1200, merged=300)
-
-
-def write_book(script, path, budget=SMALL, after_saving=lambda book: None):
-    """As the recorder would, but rolling up after seconds."""
-    journal = Journal(path, script.run, force=False)
-    book = Book(journal, script.run, budget)
-    for number, event in enumerate(script.events):
-        book.add(event)
-        if number % 100 == 0:
-            book.save()
-            after_saving(book)
-    book.save()
-    if book.timeline.end:
-        book.finish()
-    journal.close()
-    return book.timeline

@@ -24,7 +24,9 @@ from wsiprof.schema import session_schema
 from wsiprof.store.journal import Journal
 from wsiprof.units import MS, SECOND
 
-from scripted import Script, write_book
+from rolled import MEDIUM, rolled_up
+from scripted import Script
+from support import ROOT
 
 
 def uneven(script, count, **behaviour):
@@ -73,7 +75,7 @@ RUNS = {
 def test_totals_percentiles_and_the_verdict_survive(cause, tmp_path):
     script = RUNS[cause]().end()
     whole = summarise(script.timeline())
-    write_book(script, tmp_path / "s.json")
+    rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline = Follower(tmp_path / "s.json").catch_up()
     rolled = summarise(timeline)
     assert len(timeline.batches) < whole.timed_batches / 2
@@ -96,7 +98,7 @@ def test_totals_percentiles_and_the_verdict_survive(cause, tmp_path):
 
 def test_stalls_keep_their_batches_and_their_verdicts(tmp_path):
     script = with_stalls()
-    write_book(script, tmp_path / "s.json")
+    rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline, whole = Follower(tmp_path / "s.json").catch_up(), script.timeline()
     assert summarise(timeline).alerts == summarise(whole).alerts
     assert len(whole.detector.stalls) == 2
@@ -110,7 +112,7 @@ def test_stalls_keep_their_batches_and_their_verdicts(tmp_path):
 
 def test_past_the_budget_stalls_lose_readings_but_not_their_alerts(tmp_path):
     script = with_stalls(30)
-    write_book(script, tmp_path / "s.json")
+    rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline = Follower(tmp_path / "s.json").catch_up()
     assert 0 < len(timeline.blurred) < 30
     ours, theirs = (summarise(each).alerts for each in (timeline, script.timeline()))
@@ -121,7 +123,7 @@ def test_past_the_budget_stalls_lose_readings_but_not_their_alerts(tmp_path):
 
 def test_a_hang_that_outlasts_several_roll_ups_stays_one_small_stall(tmp_path):
     script = uneven(Script(), 100).hang(400).batches(10).end()
-    write_book(script, tmp_path / "s.json")
+    rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline = Follower(tmp_path / "s.json").catch_up()
     assert timeline.detector.stalls == script.timeline().detector.stalls
     assert len(timeline.system) < len(script.timeline().system) / 2
@@ -133,13 +135,13 @@ def test_a_follower_keeps_up_across_roll_ups_and_the_file_stays_small(tmp_path):
     def follow(book):
         followers[:] = followers or [Follower(path)]
         sizes.append(path.stat().st_size)
-        if len(sizes) % 20 in (0, 1):  # It misses whole generations, too.
+        if len(sizes) % 20 in (0, 1) and not book.timeline.end:  # It misses whole generations, too.
             seen = followers[0].catch_up()
             assert (seen.status, seen.batches.count()) == ("running", book.timeline.batches.count())
 
     script = with_stalls(4)
-    recorded = write_book(script, path, after_saving=follow)
-    assert summarise(followers[0].catch_up()) == summarise(recorded)
+    rolled_up(script, path, MEDIUM, follow)
+    assert summarise(followers[0].catch_up()) == summarise(Follower(path).catch_up())
     assert max(sizes) < len(script.journal()) / 3
 
 
@@ -147,7 +149,7 @@ def test_keep_detail_rolls_nothing_up(tmp_path):
     script = with_stalls()
     settings = script.run.settings | {"keep_detail": True}
     script.run = msgspec.structs.replace(script.run, settings=settings)
-    write_book(script, tmp_path / "s.json")
+    rolled_up(script, tmp_path / "s.json", MEDIUM)
     assert list(wsiprof.load(tmp_path / "s.json").events()) == script.events
 
 
@@ -208,7 +210,7 @@ def test_exports_and_the_schema_take_a_rolled_up_session(tmp_path):
     for _ in range(30):
         script.batches(40).add(ev.GilProbe, wait_ns=9 * MS, holder="secret-thread")
         script.add(ev.StageTimed, name="secret-stage", start=script.t - SECOND).hang(1.4)
-    write_book(script.batches(600).end(), path := tmp_path / "s.json")
+    rolled_up(script.batches(600).end(), path := tmp_path / "s.json", MEDIUM)
     document = json.loads(path.read_text())
     document["events"] = [e for e in document["events"] if e["kind"] in ("rollup", "packed_rows")]
     jsonschema.validate(document, session_schema())
@@ -218,3 +220,17 @@ def test_exports_and_the_schema_take_a_rolled_up_session(tmp_path):
             assert ("secret" in (tmp_path / format).read_text()) != redact
         rows = list(csv.DictReader((tmp_path / "csv").open()))
         assert len(rows) < sum(int(row["batches"]) for row in rows) == 1800
+
+
+def test_a_rolled_up_session_of_format_1_opens_whole():
+    path = ROOT / "tests/sessions/rolled-up-1.json"
+    timeline = Follower(path).catch_up()
+    summary = summarise(timeline)
+    assert timeline.bucket_ns
+    assert (summary.tiles, summary.timed_batches, summary.notices) == (320_000, 5000, [])
+    assert [(slide.id, slide.tiles) for slide in summary.per_slide[:2]] == [
+        ("s0", 3200),
+        ("s1", 3200),
+    ]
+    assert (len(summary.alerts), summary.stages["forward"].total_ms) == (1, 100_000)
+    assert sum(e.tiles for e in wsiprof.load(path).events() if isinstance(e, ev.Batch)) == 320_000

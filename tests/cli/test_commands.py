@@ -5,6 +5,7 @@ import sys
 
 import jsonschema
 import pytest
+import tifffile
 
 import wsiprof
 from wsiprof.events import Batch
@@ -174,3 +175,11 @@ def test_an_existing_session_is_replaced_only_with_force(tmp_path, slide):
 def test_loading_a_session_imports_no_torch(recorded):
     code = "import sys, wsiprof; wsiprof.load(sys.argv[1]).summary; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, recorded]).strip() == b"False"
+
+
+def test_the_demo_slide_can_be_saved_in_larger_blocks(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    command = ["demo", "--block", 512, "--save-slide", "slow.tiff"]
+    assert [run_cli(*command).returncode for _ in range(2)] == [0, 2]
+    with tifffile.TiffFile("slow.tiff") as file:
+        assert file.pages[0].tilewidth == 512

@@ -19,7 +19,8 @@ from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
 from wsiprof.tui.app import ProfilerApp
 
-from scripted import Script, cohort, rank_of, write_book
+from rolled import MEDIUM, rolled_up
+from scripted import Script, cohort, rank_of
 
 VIEW_KEYS = "1234567"
 
@@ -375,7 +376,7 @@ async def test_the_ranks_of_a_job_replay_as_one(tmp_path):
 
 async def test_every_view_draws_a_stretch_that_was_rolled_up(tmp_path):
     script = cohort([0] * 100).hang(2).batches(1500).end()
-    write_book(script, tmp_path / "s.json")
+    rolled_up(script, tmp_path / "s.json", MEDIUM)
     async with ProfilerApp(Follower(tmp_path / "s.json")).run_test(size=(160, 48)) as pilot:
         viewer = Viewer(pilot, [0])
         assert re.search(r"forward .* 20.0 +20.0 +20.0", await viewer.press("5"))

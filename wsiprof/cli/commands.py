@@ -29,6 +29,8 @@ def demo(
     device: str | None = None,
     reader: ReaderChoice = "auto",
     workers: int | None = None,
+    block: int = 256,
+    save_slide: Path | None = None,
     out: Out = None,
     force: Flag = False,
     theme: Theme = None,
@@ -47,15 +49,21 @@ def demo(
         Choose openslide to see how an ordinary pipeline reads.
     workers
         Reader processes. Default: from the usable cores.
+    block
+        The size of the slide's stored blocks, from 256 to 4096 px.
+    save_slide
+        Only write the slide to this file, for other commands to use.
     force
         Replace an existing session.
     """
-    from wsiprof.cli.demo import run_demo
+    from wsiprof.cli import demo
 
+    if save_slide:
+        return demo.save_slide(save_slide, block, force)
     settings = Settings(
         duration=duration, model=model, device=device, reader=reader, workers=workers, force=force
     )
-    return run_demo(settings, out, theme)
+    return demo.run_demo(settings, out, theme, block)
 
 
 def tui(*, settings: RunOptions = _DEFAULTS, out: Out = None, theme: Theme = None) -> int:

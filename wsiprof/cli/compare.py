@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rich.table import Table
 
+from wsiprof.cli.guardian import guarded_terminal
 from wsiprof.cli.terminal import console, print_pairs, print_table, require_terminal
 from wsiprof.compare import wording
 from wsiprof.compare.comparison import Row, compare
@@ -38,7 +39,8 @@ def run_compare(
     if tui:
         from wsiprof.tui.compare_app import CompareApp
 
-        CompareApp(sides, rows, theme).run()
+        with guarded_terminal():
+            CompareApp(sides, rows, theme).run()
     elif as_json:
         print(json.dumps(as_document(rows, gate), indent=2))
     else:

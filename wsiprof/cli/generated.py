@@ -9,7 +9,7 @@ from wsiprof import __version__
 from wsiprof.errors import InputError, first_line
 
 
-def generated_slide(name: str, scale: int = 1, anew: bool = False) -> Path:
+def generated_slide(name: str, scale: int = 1, anew: bool = False, block: int = 256) -> Path:
     slide = platformdirs.user_cache_path("wsiprof") / __version__ / name
     if anew or not slide.exists():
         from wsiprof.engine.synthetic import write_synthetic_slide
@@ -17,7 +17,7 @@ def generated_slide(name: str, scale: int = 1, anew: bool = False) -> Path:
         print("Generating a synthetic slide...", file=sys.stderr)
         try:
             slide.parent.mkdir(parents=True, exist_ok=True)
-            write_synthetic_slide(slide, scale)
+            write_synthetic_slide(slide, scale, block)
         except OSError as error:
             raise InputError(
                 f"cannot write {slide}: {first_line(error)}; point XDG_CACHE_HOME elsewhere"

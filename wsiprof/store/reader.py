@@ -35,7 +35,7 @@ class _Successor(layout.Stamp):
 
     run: _RunId
     generation: int = 0
-    events: list[msgspec.Raw] = []
+    events: list[msgspec.Raw] = msgspec.field(default_factory=list)
 
 
 _AnyHead = TypeVar("_AnyHead", layout.Head, _Successor)
