@@ -9,7 +9,9 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/wsiprof demo
 
+# The tests start thousands of processes, which may be told not to keep their bytecode.
 test: $(READY)
+	$(BIN)/python -m compileall -q wsiprof engine tui themes
 	$(BIN)/pytest -n 2 -m 'not alone'
 	$(BIN)/pytest -m alone
 

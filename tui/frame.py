@@ -8,6 +8,7 @@ import numpy as np
 from wsiprof.analysis.series import Floats
 from wsiprof.analysis.snapshot import Snapshot
 from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.themes import Palette
 from wsiprof.units import SECOND
@@ -38,9 +39,13 @@ class Frame:
 
     @property
     def scope(self) -> str:
-        if self.snapshot.is_merged and (window := self.snapshot.window):
-            return f"{(window.end - window.start) / SECOND:.0f} s, rolled up"
-        return "whole run" if self.snapshot.is_final else "last 10 s"
+        snapshot, window = self.snapshot, self.snapshot.window
+        if snapshot.is_final:
+            return "whole run"
+        if window and self.timeline.is_merged(snapshot.at - RECENT_NS, snapshot.at - 1):
+            seconds = f"{(window.end - window.start) / SECOND:.0f} s"
+            return f"{seconds}, rolled up" if snapshot.is_merged else f"last {seconds}"
+        return "last 10 s"
 
     @property
     def lanes(self) -> list[Timeline]:

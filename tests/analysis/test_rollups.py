@@ -105,6 +105,9 @@ def test_stalls_keep_their_batches_and_their_verdicts(tmp_path):
     kinds = ev.Batch | ev.WorkerBatch | ev.SystemSample | ev.GpuSample
     kept = {e for e in wsiprof.load(tmp_path / "s.json").events() if isinstance(e, kinds)}
     for stall in whole.detector.stalls:
+        window = Snapshot(timeline, stall.end).window
+        assert window.end - window.start < 6 * SECOND
+        assert window.shares["loader_wait"] > 0.5
         near = [e for e in script.events if stall.start - SECOND < e.t < stall.end + SECOND]
         assert {e for e in near if isinstance(e, kinds)} < kept
     assert sum(event.tiles for event in kept if isinstance(event, ev.Batch)) == 3800 * 64

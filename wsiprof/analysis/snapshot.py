@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from wsiprof import events as ev
 from wsiprof.analysis import messages
 from wsiprof.analysis.alerts import Alert, explain
@@ -11,7 +13,7 @@ from wsiprof.analysis.progress import Progress, run_progress
 from wsiprof.analysis.sketches import StageStats
 from wsiprof.analysis.stages import stage_stats
 from wsiprof.analysis.stalls import Stall
-from wsiprof.analysis.thresholds import RECENT_NS
+from wsiprof.analysis.thresholds import RECENT_NS, VERDICT_MIN_NS
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.analysis.verdict import Verdict, judge
 from wsiprof.analysis.window import Window, measure
@@ -35,18 +37,30 @@ class Snapshot:
 
     @cached_property
     def window(self) -> Window | None:
-        timeline = self.timeline
-        end = timeline.accounted_until(self.at)
-        start = 0 if self.is_final else end - RECENT_NS
+        end = self.timeline.accounted_until(self.at)
         if self.is_merged:  # Merged rows cannot be split.
-            bucket = timeline.bucket_ns
-            start, end = start // bucket * bucket, -(-end // bucket) * bucket
-        return measure(timeline, start, end)
+            bucket = self.timeline.bucket_ns
+            start, end = (end - RECENT_NS) // bucket * bucket, -(-end // bucket) * bucket
+        else:
+            start = 0 if self.is_final else max(end - RECENT_NS, self._detail_start)
+        return measure(self.timeline, start, end)
 
     @cached_property
     def is_merged(self) -> bool:
-        """Whether the playhead is in a stretch that was rolled up."""
-        return not self.is_final and self.timeline.is_merged(self.at - RECENT_NS, self.at - 1)
+        """Whether the playhead is in a stretch that was rolled up, or only just past one."""
+        if self.is_final or not self.timeline.is_merged(self.at - RECENT_NS, self.at - 1):
+            return False
+        inside = self.timeline.is_merged(self.at - 1, self.at - 1)
+        return inside or self.at - self._detail_start < VERDICT_MIN_NS
+
+    @cached_property
+    def _detail_start(self) -> int:
+        """The end of the first batch after the last merged ones, by when jobs are single too."""
+        batches = self.timeline.batches
+        if not self.timeline.bucket_ns:
+            return 0
+        merged = np.flatnonzero(batches["merged"][: self.batches_done] > 1)
+        return int(batches["t"][min(merged[-1] + 1, len(batches) - 1)]) if len(merged) else 0
 
     @cached_property
     def verdict(self) -> Verdict:
