@@ -22,6 +22,7 @@ from wsiprof.engine.slides import Ints
 from wsiprof.errors import RunError, first_line
 from wsiprof.events import EmbeddingsSaved, Emit, Event, Notice, RunClock
 from wsiprof.events.facts import Engine
+from wsiprof.orders import embeddings_name
 from wsiprof.slide_files import SlideEntry
 from wsiprof.whole_file import written_whole
 
@@ -106,7 +107,7 @@ class EmbeddingWriter:
         spool, self._spool = self._spool, None
         if spool is None:
             return []
-        path = Path(self._folder, f"{slide.facts.id}.h5")
+        path = Path(self._folder, embeddings_name(slide.facts.id))
         with spool.file:
             indices = np.concatenate(spool.indices)
             if not len(indices):

@@ -1,13 +1,12 @@
 """One lane's slides in order, each prepared while the one before it is being read."""
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol
 
 from wsiprof.config import Settings
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
-from wsiprof.engine.resume import why_outdated
+from wsiprof.engine.resume import OutdatedError, is_finished
 from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.errors import InputError
 from wsiprof.events import Emit, Limit, Notice, RunClock, SlideFailed, SlideOpened, SlideSkipped
@@ -29,7 +28,7 @@ def settings_for(slide: SlideEntry, settings: Settings) -> Settings:
 class SlideFeed:
     """`template` is the request for every slide, but for what is the slide's own.
 
-    The slides numbered in `doubtful` have embeddings already, which may be out of date.
+    The first `doubtful` slides have embeddings already, which may be out of date.
     """
 
     def __init__(
@@ -39,14 +38,14 @@ class SlideFeed:
         planner: Plans,
         clock: RunClock,
         emit: Emit,
-        doubtful: Iterable[int] = (),
+        doubtful: int = 0,
     ) -> None:
         self._queue = queue
         self._template = template
         self._planner = planner
         self._clock = clock
         self._emit = emit
-        self._doubtful = set(doubtful)
+        self._doubtful = set(range(doubtful))
         self._asked: int | None = None
         self._repeats: deque[PreparedSlide] = deque()
         self.failures: list[str] = []
@@ -88,10 +87,14 @@ class SlideFeed:
             return None
         number, self._asked = self._asked, None
         if not isinstance(reply, str) and number in self._doubtful:
-            if not (reason := why_outdated(self._template.settings.embeddings or "", reply.facts)):
-                self._emit(SlideSkipped(t=self._clock.now(), slide=number))
-                return None
-            reply = reason
+            self._doubtful.remove(number)
+            try:
+                folder = self._template.settings.embeddings or ""
+                if is_finished(folder, reply.facts, reply.coords):
+                    self._emit(SlideSkipped(t=self._clock.now(), slide=number))
+                    return None
+            except OutdatedError as error:
+                reply = str(error)
         if isinstance(reply, str):
             self.failures.append(reply)
             self._emit(SlideFailed(t=self._clock.now(), slide=number, message=reply))

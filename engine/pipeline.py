@@ -82,7 +82,7 @@ class Pipeline:
         settings, given = self._settings, self._assignment
         max_tiles = None if settings.sample else settings.max_tiles
         queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
-        doubtful: list[int] = []
+        doubtful = 0
         if given.resume:
             check_model(given.resume, assembly.describe_engine(settings, model, request, None))
             doubtful = given.resume.doubtful

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
+from numpy.typing import NDArray
 
 from wsiprof.config import DEFAULT_MPP, Settings
 from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Engine, Resume, Slide
+from wsiprof.orders import embeddings_name
 from wsiprof.slide_files import SlideEntry
 
 Marks = Mapping[str, Any]
@@ -100,7 +103,7 @@ def find_finished(
 ) -> tuple[list[SlideEntry], Resume]:
     """The slides still to do. Raises `InputError` if the folder's files were tiled differently."""
     to_do: list[SlideEntry] = []
-    doubtful: list[int] = []
+    doubtful: list[SlideEntry] = []
     models: dict[tuple[object, ...], str] = {}
     tiling = tiling_marks(settings)
 
@@ -109,24 +112,31 @@ def find_finished(
         models.setdefault(tuple(marks.get(name) for name in _MODEL_MARKS), str(path))
 
     for slide in slides:
-        if (path := Path(folder, f"{slide.id}.h5")).exists():
+        if (path := Path(folder, embeddings_name(slide.id))).exists():
             check(path, marks := _read_marks(path))
             if marks["complete"]:
                 saved = marks.get("inputs", {})
-                if saved == input_marks(slide, settings, saved.get("tiles_from")):
-                    continue
-                doubtful.append(len(to_do))
+                if saved != input_marks(slide, settings, saved.get("tiles_from")):
+                    doubtful.append(slide)
+                continue
         to_do.append(slide)
     # Other slides' files must not be mixed with either, and any one of them stands for the rest.
+    unmarked = None
     for path in [] if models else Path(folder).glob("*.h5"):
         try:
             marks = _read_marks(path)
         except InputError:
             continue
         check(path, marks)
+        unmarked = None if "tiling" in marks else str(path)
         break
-    skipped = len(slides) - len(to_do)
-    return to_do, Resume(skipped=skipped, doubtful=doubtful, examples=list(models.values()))
+    # Those in doubt go first, as they may yet show that the settings differ.
+    return doubtful + to_do, Resume(
+        skipped=len(slides) - len(doubtful) - len(to_do),
+        doubtful=len(doubtful),
+        examples=list(models.values()),
+        unmarked=unmarked,
+    )
 
 
 def check_model(resume: Resume, engine: Engine) -> None:
@@ -135,15 +145,25 @@ def check_model(resume: Resume, engine: Engine) -> None:
         _refuse_different(path, _read_marks(Path(path)), model_marks(engine))
 
 
-def why_outdated(folder: str, slide: Slide) -> str | None:
+class OutdatedError(Exception):
+    """A slide's embeddings are not of the slide as it now is, and must not be replaced unasked."""
+
+
+def is_finished(folder: str, slide: Slide, coords: NDArray[np.int64]) -> bool:
     """For a slide whose inputs may have changed, or whose file does not say what they were."""
-    marks = _read_marks(path := Path(folder, f"{slide.id}.h5"))
+    marks = _read_marks(path := Path(folder, embeddings_name(slide.id)))
+    way_out = "move it away to redo it"
     if marks.get("slide_fingerprint") != slide.fingerprint:
-        return f"{path} was made from another file than {slide.path}; move it away to redo it"
+        raise OutdatedError(f"{path} was made from another file than {slide.path}; {way_out}")
+    name, geometry = "the level and the size read", [slide.level, slide.read_size]
     if "tiling" not in marks:
-        name = "the level and the size read"
-        _refuse_different(path, {name: marks["geometry"]}, {name: [slide.level, slide.read_size]})
-    same = marks["geometry"] == [slide.level, slide.read_size]
-    if not same or marks.get("coords_sha256") != slide.coords_sha256:
-        return f"{path} holds other tiles than {slide.path} now gives; move it away to redo it"
-    return None
+        _refuse_different(path, {name: marks["geometry"]}, {name: geometry})
+    if marks["geometry"] == geometry:
+        if marks.get("coords_sha256") == slide.coords_sha256:
+            return True
+        with h5py.File(path, "r", locking=False) as file:
+            saved = set(map(tuple, file["coords"][:].tolist()))
+        # Such a file does not say whether --max-tiles cut it short.
+        if "tiling" not in marks and saved < set(map(tuple, coords.tolist())):
+            return False
+    raise OutdatedError(f"{path} holds other tiles than {slide.path} now gives; {way_out}")

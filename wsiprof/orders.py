@@ -61,3 +61,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     sha256: str | None = None
     features: bytes | None = None
     decoded: list[tuple[Literal["cpu", "gpu"], int, int, float]] = []
+
+
+def embeddings_name(slide_id: str) -> str:
+    return f"{slide_id}.h5"

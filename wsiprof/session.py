@@ -19,8 +19,7 @@ from wsiprof.analysis.timeline import Timeline
 from wsiprof.errors import InputError
 from wsiprof.events import Event, PackedRows
 from wsiprof.events.facts import Run, Share
-from wsiprof.following import Follower as Follower
-from wsiprof.following import valid_cache
+from wsiprof.following import Follower, valid_cache
 from wsiprof.store.layout import common_path, rank_paths
 from wsiprof.store.reader import SessionReader
 

@@ -28,7 +28,7 @@ def test_each_slide_has_its_own_rate_and_verdict_and_a_slow_one_stands_out():
 
 
 def test_what_is_left_is_projected_from_the_slides_so_far():
-    summary = summarise(cohort([0, 0], more=8).timeline())
+    summary = summarise(cohort([None, None, 0, 0], more=8).timeline())
     assert (summary.cohort.done, summary.cohort.left) == (2, 8)
     assert summary.cohort.eta_seconds == pytest.approx(8.0)
     assert summary.cohort.gpu_hours_left == pytest.approx(8.0 / 3600)
@@ -90,6 +90,23 @@ def test_a_job_with_a_rank_missing_is_not_complete(tmp_path):
     summary = wsiprof.load(tmp_path / "run.json").summary
     assert (summary["status"], summary["ranks"]["missing"]) == ("interrupted", [1])
     assert (summary["cohort"]["done"], summary["cohort"]["left"]) == (4, 2)
+
+
+def test_a_rank_that_was_run_differently_is_pointed_out(tmp_path):
+    for rank, mpp in enumerate((None, 1.0)):
+        script = rank_of(cohort([0]).end(), rank, 2)
+        script.run.settings["mpp"] = mpp
+        script.save(tmp_path / f"run.rank{rank}.json")
+    notices = wsiprof.load(tmp_path / "run.json").summary["notices"]
+    assert notices == ["the ranks were not all given the same --mpp"]
+
+
+def test_a_stage_name_for_each_slide_does_not_make_a_row_for_each():
+    script = cohort([0])
+    script.run = msgspec.structs.replace(script.run, watched=True)
+    for number in range(300):
+        script.add(ev.StageTimed, name=f"save {number}", start=script.t - 1000)
+    assert summarise(script.timeline()).stages["further stages"].count == 200
 
 
 def test_two_runs_of_one_job_stay_apart(tmp_path, capsys):

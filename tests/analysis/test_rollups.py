@@ -115,10 +115,11 @@ def test_stalls_keep_their_batches_and_their_verdicts(tmp_path):
 
 def test_past_the_budget_stalls_lose_readings_but_not_their_alerts(tmp_path):
     script = with_stalls(30)
-    rolled_up(script, tmp_path / "s.json", MEDIUM)
+    rolled_up(script, tmp_path / "s.json", replace(MEDIUM, verdicts=3))
     timeline = Follower(tmp_path / "s.json").catch_up()
     assert 0 < len(timeline.blurred) < 30
     ours, theirs = (summarise(each).alerts for each in (timeline, script.timeline()))
+    assert sum(not alert.evidence for alert in ours) == len(timeline.blurred) - 3
     assert [(a.start_s, a.duration_s, a.cause) for a in ours] == [
         (a.start_s, a.duration_s, a.cause) for a in theirs
     ]

@@ -138,7 +138,7 @@ def test_control_characters_in_a_session_never_reach_the_terminal(tmp_path):
         (["--slide", "ok.tiff", "--weights", "gone.pt"], "no weights file"),
         (["--slide", "ok.tiff", "--embeddings", "text.svs/x"], "cannot write embeddings"),
         (["--slide", "ok.tiff", "--out", "nowhere/s.json"], "cannot write nowhere/s.json"),
-        (["--slide", "ok.tiff", "--out", "ok.tiff"], "names a slide"),
+        (["--slide", "ok.tiff", "--out", "ok.tiff"], "named like a slide"),
         (["--slide", "ok.tiff", "--out", "empty"], "not a regular file"),
     ],
 )
@@ -178,7 +178,7 @@ def test_loading_a_session_imports_no_torch(recorded):
 
 
 def test_the_demo_slide_can_be_saved_in_larger_blocks(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     command = ["demo", "--block", 512, "--save-slide", "slow.tiff"]
     assert [run_cli(*command).returncode for _ in range(2)] == [0, 2]
     with tifffile.TiffFile("slow.tiff") as file:

@@ -11,7 +11,7 @@ from wsiprof import events as ev
 from wsiprof.analysis.summary import summarise
 from wsiprof.events import facts
 from wsiprof.export.redaction import RedactedTimeline
-from wsiprof.session import Follower
+from wsiprof.following import Follower
 from wsiprof.units import MS, SECOND
 
 from scripted import GPU, Script

@@ -14,7 +14,8 @@ import pytest
 
 import wsiprof
 from wsiprof.config import Settings
-from wsiprof.engine.resume import check_model
+from wsiprof.engine.prepare import SlideRequest, prepare_slide
+from wsiprof.engine.resume import check_model, is_finished
 from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.errors import InputError
 from wsiprof.run.preflight import plan_run, plan_trials
@@ -96,7 +97,7 @@ def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embed
         "bad": "failed",
         "007": "failed",
     }
-    assert "was made from another file" in summary["failures"][1]
+    assert "was made from another file" in summary["failures"][0]
     assert (summary["cohort"]["slides"], summary["cohort"]["skipped"]) == (6, 2)
     changed = [name for name, old in before.items() if (features / name).read_bytes() != old]
     assert changed == ["a.2.h5"]
@@ -121,6 +122,31 @@ def test_resume_refuses_another_model_and_other_programs_files(resumable, embedd
     h5py.File(tmp_path / "features/d.h5", "w").close()
     with pytest.raises(InputError, match="another program wrote it"):
         plan_run(resumable, None)
+
+
+def test_a_file_with_no_record_of_its_settings_is_judged_by_its_tiles(resumable, tmp_path):
+    with h5py.File(tmp_path / "features/d.h5", "r+") as file:
+        for name in ("complete", "tiling", "inputs"):
+            del file.attrs[name]
+    (tmp_path / "features/a.1.h5").unlink()
+    run, _ = plan_run(resumable, None)
+    assert ([slide.id for slide in run.listed], run.resume.doubtful) == (["d", "a.1", "bad"], 1)
+
+    def finished(**settings):
+        request = SlideRequest(0, "slides/d.tiff", Settings(**settings), 224, 16, 1, None)
+        slide = prepare_slide(request)
+        return is_finished("features", slide.facts, slide.coords)
+
+    assert finished()
+    assert not finished(overlap=0.5)  # It has only some of these tiles, as if cut short.
+    with pytest.raises(InputError, match="the level and the size read was"):
+        finished(mpp=1.0)
+
+
+def test_ranks_refuse_an_out_that_would_hide_their_sessions(slides, tmp_path):
+    (tmp_path / "run.json").touch()
+    with pytest.raises(InputError, match="would hide"):
+        plan_run(Settings(slide=(str(slides),), share="0/2", force=True), tmp_path / "run.json")
 
 
 def test_max_tiles_counts_over_all_the_lanes(slides):
@@ -230,7 +256,7 @@ def test_a_share_that_cannot_be_told_is_refused_and_one_slide_a_task_is_left_alo
     for asked, env in [("auto", array(5, 1, 7, 3)), ("auto", srun("x", 2)), ("2/2", {})]:
         with pytest.raises(InputError, match="--share RANK/COUNT"):
             find_share(asked, TWO, env)
-    assert find_share("auto", TWO[:1], array(1, 0, 1, 2)) is None
+    assert find_share("auto", TWO[:1], array(1, 0, 1, 2) | srun(1, 2)) is None
 
 
 def test_bench_and_tune_take_no_share_and_no_lanes(slides, monkeypatch):

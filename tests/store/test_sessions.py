@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import wsiprof
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
-from wsiprof.session import Follower
+from wsiprof.following import Follower
 from wsiprof.store.journal import Journal
 
 from scripted import Script

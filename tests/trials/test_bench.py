@@ -13,8 +13,8 @@ from wsiprof.analysis import ladder
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.bench_file import load_bench
 from wsiprof.cli.bench import FINGERPRINT
+from wsiprof.following import Follower
 from wsiprof.probes import page_cache
-from wsiprof.session import Follower
 
 from support import ROOT, WSIPROF, is_alive, needs_gpu, read_embeddings, record, run_cli, wait_for
 

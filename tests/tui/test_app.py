@@ -12,9 +12,9 @@ from wsiprof import events as ev
 from wsiprof.analysis.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.events.facts import ThreadStack
+from wsiprof.following import Follower
 from wsiprof.run.detached import DetachedRecording
 from wsiprof.run.preflight import plan_watch
-from wsiprof.session import Follower
 from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
 from wsiprof.tui.app import ProfilerApp

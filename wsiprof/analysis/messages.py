@@ -40,6 +40,8 @@ def opening_lines(run: Run) -> list[str]:
         )
     if skipped:
         lines.append(f"--resume skips {plural(skipped, 'finished slide')}")
+    if run.resume and run.resume.unmarked:
+        lines.append(f"{run.resume.unmarked} does not say how it was tiled, so that is not checked")
     if len(run.devices) <= str(run.settings.get("device")).count(",") and run.devices:
         lines.append(f"a lane takes whole slides, so only {', '.join(run.devices)} will work")
     return lines

@@ -9,7 +9,8 @@ import msgspec
 from wsiprof import events as ev
 from wsiprof.analysis.series import unpack
 from wsiprof.analysis.thresholds import RULES_VERSION
-from wsiprof.analysis.timeline import NAMED_STAGE, SCOPES, Timeline
+from wsiprof.analysis.timeline import NAMED_STAGE, PACKED, SCOPES, Timeline
+from wsiprof.analysis.verdict import Verdict
 from wsiprof.events.rollups import KeptStall
 
 _KINDS = {ev.kind_name(kind.__name__): kind for kind in get_args(ev.AnyEvent)}
@@ -17,7 +18,8 @@ _KINDS = {ev.kind_name(kind.__name__): kind for kind in get_args(ev.AnyEvent)}
 
 def pack(root: Timeline) -> Iterator[ev.Event]:
     yield from root.messages
-    for subject, reason in root.limits.items():
+    too_old = "this wsiprof cannot read them, so its figures miss most of the run; upgrade it"
+    for subject, reason in (root.limits | {PACKED: too_old}).items():
         yield ev.Limit(t=0, subject=subject, reason=reason)
     for lane in root.lanes.values():
         yield from _facts(lane)
@@ -36,7 +38,7 @@ def pack(root: Timeline) -> Iterator[ev.Event]:
             stalls=[
                 KeptStall(
                     **vars(stall),
-                    verdict=msgspec.to_builtins(lane.stall_verdicts.get(stall)),
+                    verdict=_plain(lane.stall_verdicts.get(stall)),
                     detailed=stall.noticed not in lane.blurred,
                 )
                 for stall in lane.detector.stalls
@@ -44,6 +46,16 @@ def pack(root: Timeline) -> Iterator[ev.Event]:
             detector=lane.detector.state,
             gil_holders=lane.gil_holders,
         )
+
+
+def _plain(verdict: Verdict | None) -> dict[str, Any] | None:
+    """Less what is empty by default, since a bad day has tens of thousands."""
+    if verdict is None:
+        return None
+    fields: dict[str, Any] = msgspec.to_builtins(verdict)
+    return {
+        name: value for name, value in fields.items() if value or name in ("evidence", "advice")
+    }
 
 
 def _facts(lane: Timeline) -> Iterator[ev.Event]:

@@ -42,27 +42,35 @@ def run_progress(timeline: Timeline, at: int, recent_rate: float | None = None) 
         if opened.t <= at and opened.facts.tiles is not None
     ]
     told = [event for event in timeline.messages if event.t <= at]
-    planned += [0 for event in told if isinstance(event, SlideFailed | SlideSkipped)]
+    passed = sum(isinstance(event, SlideFailed | SlideSkipped) for event in told)
     tiles = sum(event.tiles for event in told if isinstance(event, Dropped))
     begun = [(lane.batches, done) for lane in lanes if (done := lane.batches.count_until(at))]
     if not begun:
-        return progress(timeline.head, tiles, planned, 0, None)
+        return progress(timeline.head, tiles, planned, 0, None, passed)
     tiles += sum(int(batches["tiles"][:done].sum()) for batches, done in begun)
     elapsed = float(at - min(batches["compute_start"][0] for batches, _ in begun)) / SECOND
     last = max(lane.accounted_until(at) for lane in lanes)
     mean = tiles * SECOND / max(1, float(last - min(batches["start"][0] for batches, _ in begun)))
     rate = recent_rate if recent_rate is not None and len(timeline.head.slide_paths) == 1 else mean
-    return replace(progress(timeline.head, tiles, planned, elapsed, rate), mean_rate=mean)
+    return replace(progress(timeline.head, tiles, planned, elapsed, rate, passed), mean_rate=mean)
 
 
 def progress(
-    run: Run, tiles: int, planned: Sequence[int], elapsed: float, rate: float | None
+    run: Run,
+    tiles: int,
+    planned: Sequence[int],
+    elapsed: float,
+    rate: float | None,
+    passed: int = 0,
 ) -> Progress:
-    """`planned` has the tiles of each slide tried so far; `elapsed` counts from the first batch."""
+    """`planned` has the tiles of each slide opened, and `passed` more have failed or were skipped.
+
+    `elapsed` counts from the first batch.
+    """
     settings = run.settings
     total = fraction = left = None
     if planned and not settings.get("loop"):
-        total = round(sum(planned) * len(run.slide_paths) / len(planned))
+        total = round(sum(planned) * max(0, len(run.slide_paths) - passed) / len(planned))
         if not run.sample:
             total = min(total, settings.get("max_tiles") or total)
         fraction = min(1.0, tiles / total) if total else None

@@ -1,7 +1,7 @@
 """One summary for a job whose ranks each wrote a session."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,10 @@ from wsiprof.units import HOUR_SECONDS, plural
 
 _WORST_FIRST: tuple[Status, ...] = ("running", "failed", "interrupted", "complete")
 _COUNTS = ("slides", "failed_slides", "failed_tiles", "dropped_events")
+_WORK_SETTINGS = (
+    *("model", "weights", "precision", "tile_size", "overlap", "mpp", "level", "slide_mpp"),
+    *("min_tissue", "coords", "mask", "max_tiles", "duration", "sample"),
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         stages_seen=[name for name, stats in stages.items() if stats],
         embeddings=[path for part in each for path in part.embeddings],
         failures=[line for part in each for line in part.failures],
-        notices=list(dict.fromkeys(line for part in each for line in part.notices)),
+        notices=list(dict.fromkeys([*_unlike(results), *(n for s in each for n in s.notices)])),
         limits={subject: why for part in each for subject, why in part.limits.items()},
         lanes=lanes.mark_stragglers([lane for result in results for lane in _lanes_of(result)]),
         loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
@@ -115,6 +119,14 @@ def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
         cohort=replace(cohort, gpu_hours=(cohort.gpu_hours or 0) - twice(held) / HOUR_SECONDS),
         limits=merged.limits | lanes.ONE_GPU_LIMITS,
     )
+
+
+def _unlike(results: Sequence[RankResult]) -> Iterator[str]:
+    """One rank may have been run again, and differently."""
+    for name in _WORK_SETTINGS:
+        values = [result.run.settings.get(name) for result in results]
+        if any(value != values[0] for value in values):
+            yield f"the ranks were not all given the same --{name.replace('_', '-')}"
 
 
 def _lanes_of(result: RankResult) -> list[LaneSummary]:

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
 
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.alerts import alerts_until
+from wsiprof.analysis.alerts import explain
 from wsiprof.analysis.cohort import is_outlier, slide_cause
 from wsiprof.analysis.merging import Groups, Mask
 from wsiprof.analysis.series import Floats, Series
@@ -17,6 +18,7 @@ from wsiprof.analysis.stages import stage_rows
 from wsiprof.analysis.stalls import Stall
 from wsiprof.analysis.tallies import SlideTallies
 from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.verdict import Verdict
 from wsiprof.analysis.workload import note_wait_causes
 from wsiprof.units import SECOND
 
@@ -29,7 +31,7 @@ _STACK_SPANS = 16
 
 @dataclass(frozen=True)
 class Budget:
-    """What keeps opening a session under a second or two. All are in readings, but the last two.
+    """What keeps opening a session under a second or two. The first five are in readings.
 
     A session is rolled up once it holds `first`, and again after each `every` more.
     """
@@ -41,6 +43,7 @@ class Budget:
     merged: int = 30_000
     maps: int = 100
     dumps: int = 1000
+    verdicts: int = 2000
 
 
 def weight(event: ev.Event) -> int:
@@ -52,7 +55,9 @@ def roll_up(root: Timeline, budget: Budget) -> None:
     lanes = list(root.lanes.values())
     # Verdicts are reached, and kept, while all their readings are still there.
     for lane in lanes:
-        alerts_until(lane, root.now)
+        for stall in lane.detector.stalls:
+            if stall not in lane.stall_verdicts:
+                explain(lane, stall, root.now)
         for number in [n for n, tally in lane.tallies.by_slide.items() if not tally.cause]:
             slide_cause(lane, number)
 
@@ -69,6 +74,7 @@ def roll_up(root: Timeline, budget: Budget) -> None:
             _merge_stack_samples(lane, recent)
     for lane in lanes:
         _drop_pictures(lane, budget)
+        _drop_evidence(lane, budget.verdicts // len(lanes))
     root.messages[:] = [e for e in root.messages if not isinstance(e, ev.WorkersStarted)]
 
 
@@ -166,6 +172,18 @@ def _merge_stack_samples(lane: Timeline, until: float) -> None:
         stacks = [([numbers.setdefault(f, len(numbers)) for f in s], n) for s, n in counts.items()]
         merged.append(replace(group[-1], start=group[0].start, frames=[*numbers], stacks=stacks))
     lane.stack_samples = merged + [s for s in lane.stack_samples if s.t >= until]
+
+
+def _drop_evidence(lane: Timeline, count: int) -> None:
+    """Past the first `count` stalls that have lost their readings, only the cause is kept."""
+    for stall in [s for s in lane.detector.stalls if s.noticed in lane.blurred][count:]:
+        if isinstance(verdict := lane.stall_verdicts.get(stall), Verdict):
+            lane.stall_verdicts[stall] = _bare(verdict.cause)
+
+
+@cache
+def _bare(cause: str) -> Verdict:
+    return Verdict(cause, [], "See an earlier stall with this cause.")
 
 
 def _drop_pictures(lane: Timeline, budget: Budget) -> None:

@@ -50,6 +50,10 @@ class Stall:
         return f"no batch; usually every {_span(self.usual_interval_ns)}"
 
 
+def _has_culprit(stall: Stall) -> bool:
+    return bool(stall.stopped or stall.dead)
+
+
 def _span(nanoseconds: int) -> str:
     seconds = nanoseconds / SECOND
     return number(seconds, " s") if seconds >= 1 else number(seconds * 1000, " ms")
@@ -63,6 +67,8 @@ class StallDetector:
 
     def __init__(self) -> None:
         self.stalls: list[Stall] = []
+        self._interruptions: list[Stall] = []
+        self._searched = 0
         self._intervals: deque[int] = deque(maxlen=STALL_HISTORY)
         self._expected: int | None = None
         self._last_batch: int | None = None
@@ -71,6 +77,14 @@ class StallDetector:
         self._stopped: tuple[int, ...] = ()
         self._dead: tuple[int, ...] = ()
         self._pids: list[int] = []
+
+    @property
+    def interruptions(self) -> list[Stall]:
+        """The stalls in which a worker stopped or died. Only the last two can still change."""
+        settled = max(self._searched, len(self.stalls) - 2)
+        self._interruptions += filter(_has_culprit, self.stalls[self._searched : settled])
+        self._searched = settled
+        return [*self._interruptions, *filter(_has_culprit, self.stalls[settled:])]
 
     @property
     def state(self) -> DetectorState:
@@ -82,7 +96,7 @@ class StallDetector:
         for name in DetectorState.__struct_fields__:
             setattr(self, f"_{name}", getattr(state, name))
         self._intervals = deque(state.intervals, STALL_HISTORY)
-        self.stalls = stalls
+        self.stalls, self._interruptions, self._searched = stalls, [], 0
         self._gap_open &= bool(stalls)
 
     def add(self, event: Event) -> None:

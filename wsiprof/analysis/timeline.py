@@ -1,6 +1,6 @@
 """The fold: a run's events, sorted into series and facts that can be asked about any moment."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from dataclasses import fields
 from operator import attrgetter
@@ -18,6 +18,8 @@ from wsiprof.events.rollups import Sketch
 
 SCOPES = ("host", "cgroup")
 NAMED_STAGE = "stage:"
+#: The subject of a limit that only a release which cannot read roll-ups will show.
+PACKED = "packed readings"
 #: What `workload.note_wait_causes` keeps of batches that are about to be merged.
 _WAIT_CAUSES = ("idle_wait_ns", "startup_wait_ns", "between_ns")
 _SYSTEM_FIELDS = (
@@ -25,6 +27,9 @@ _SYSTEM_FIELDS = (
     *("others_cpu_ns", "others_kernel_ns", "steal_ns", "quota_periods", "throttled_periods"),
 )
 _NO_PRESSURE = ev.Pressure()
+_TIME = attrgetter("t")
+# A script may put a slide's id in the name.
+_MAX_NAMED_STAGES, _OTHER_STAGES = 100, "further stages"
 
 
 def _numeric_fields(kind: type[ev.Event]) -> tuple[str, ...]:
@@ -171,13 +176,17 @@ class Timeline:
                 self.gil.append((event.t, event.wait_ns))
                 self.gil_holders.append(event.holder)
             case ev.StackDump():
-                self.dumps += [event] if event.threads else []
+                if event.threads:
+                    insort(self.dumps, event, key=_TIME)
             case ev.StackSamples():
                 self.stack_samples.append(event)
             case ev.KernelTraced():
                 self.kernel_trace = event
             case ev.StageTimed():
-                self.named_stages[event.name].append((event.t, event.start))
+                fits = event.name in self.named_stages or len(self.named_stages) < _MAX_NAMED_STAGES
+                self.named_stages[event.name if fits else _OTHER_STAGES].append(
+                    (event.t, event.start)
+                )
             case ev.TilesRead():
                 self.tiles_read[event.slide].append(event)
             case ev.GpuUnused():
@@ -217,6 +226,7 @@ class Timeline:
         self.bucket_ns, self.merged_stages = rollup.bucket_ns, dict(rollup.stages)
         self.tallies = SlideTallies(self.batches, self.jobs, dict(rollup.slides))
         self.gil_holders = list(rollup.gil_holders)
+        self.limits.pop(PACKED, None)
         names, stalls = [field.name for field in fields(Stall)], []
         for kept in rollup.stalls:
             stalls.append(stall := Stall(*(getattr(kept, name) for name in names)))
@@ -292,7 +302,7 @@ class Timeline:
         return next((phase.t for phase in self.phases if phase.name == "steady"), None)
 
     def phase_at(self, time: int) -> ev.Phase:
-        return self.phases[max(0, bisect_right(self.phases, time, key=attrgetter("t")) - 1)]
+        return self.phases[max(0, bisect_right(self.phases, time, key=_TIME) - 1)]
 
     def accounted_until(self, time: int) -> int:
         """The last moment up to `time` for which it is known what the loop was doing.
@@ -310,7 +320,9 @@ class Timeline:
         return min([time, max(known, default=0), *over])
 
     def dumps_between(self, start: int, end: int) -> list[ev.StackDump]:
-        return [dump for dump in self.dumps if start <= dump.t <= end]
+        return self.dumps[
+            bisect_left(self.dumps, start, key=_TIME) : bisect_right(self.dumps, end, key=_TIME)
+        ]
 
     def slide_at(self, time: int) -> ev.SlideOpened | None:
         """The slide that was being encoded, or else the first that had been opened."""

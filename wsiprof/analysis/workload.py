@@ -106,7 +106,7 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     rows = jobs.between(start, end)
     began, ended = jobs["start"][rows], jobs["t"][rows]
     lengths = np.maximum(1, ended - began)
-    stalls = [s for s in timeline.detector.stalls if (s.stopped or s.dead) and s.start < end]
+    stalls = [stall for stall in timeline.detector.interruptions if stall.start < end]
     dead = _stall_spans([stall for stall in stalls if stall.dead], end)
     frozen = _stall_spans([stall for stall in stalls if not stall.dead], end)
     starting = slide_changes(timeline, start, end)

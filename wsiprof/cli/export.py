@@ -12,9 +12,9 @@ from wsiprof.export.batches import csv_lines
 from wsiprof.export.page import html_page
 from wsiprof.export.perfetto import trace_lines
 from wsiprof.export.redaction import RedactedTimeline
-from wsiprof.session import Follower, load
-from wsiprof.slide_files import EXTENSIONS
-from wsiprof.store.claims import check_out, unwritable
+from wsiprof.following import Follower
+from wsiprof.session import load
+from wsiprof.store.claims import check_out, keep_off_inputs, unwritable
 from wsiprof.units import printable, size
 from wsiprof.whole_file import written_whole
 
@@ -44,7 +44,10 @@ def run_export(
     if redact:
         follower.timeline = RedactedTimeline(follower.timeline.head)
     try:
-        _check_out(out, session, force)
+        keep_off_inputs(out, [str(session)], "the session itself")
+        if out.exists():
+            keep_off_inputs(out, first.typed_run.slide_paths, "one of the session's slides")
+        check_out(out, force)
         with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_FORMATS[format](follower.catch_up()))
             written = file.tell()
@@ -54,20 +57,3 @@ def run_export(
     so_far = ", as far as the run has got" * (follower.timeline.status == "running")
     print(f"Wrote {printable(str(out))} ({size(written)}){so_far}", file=sys.stderr)
     return 0
-
-
-def _check_out(out: Path, session: Path, force: bool) -> None:
-    if out.name.lower().endswith(EXTENSIONS):
-        raise InputError(f"--out {out} is named like a slide; choose another name")
-    if _is_same(out, str(session)):
-        raise InputError(f"--out {out} is the session itself; choose another name")
-    if out.exists() and any(_is_same(out, slide) for slide in load(session).run["slide_paths"]):
-        raise InputError(f"--out {out} is one of the session's slides; choose another name")
-    check_out(out, force)
-
-
-def _is_same(out: Path, slide: str) -> bool:
-    try:
-        return out.samefile(slide)
-    except (OSError, ValueError):  # The slides may be on another machine.
-        return False

@@ -13,24 +13,27 @@ from wsiprof.analysis.timeline import Timeline
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import console
 from wsiprof.config import Settings
-from wsiprof.errors import RunError
+from wsiprof.errors import InputError, RunError
 from wsiprof.run.preflight import plan_run
 from wsiprof.run.recorder import EXIT_CODES, Recorder
-from wsiprof.run.shares import outlast_siblings
+from wsiprof.run.siblings import outlast_siblings
 from wsiprof.session import load
 from wsiprof.units import SECOND, clock, number, printable
 
 
 def run_headless(settings: Settings, out: Path | None) -> int:
     run, out = plan_run(settings, out)
-    recorder = Recorder(run, out)
-    with _Commentary() as commentary:
-        end = recorder.record(commentary.watch)
-    with suppress(OSError):  # The terminal may have hung up.
-        print_report(load(out))
-    if end.status == "failed":
+    try:
+        recorder = Recorder(run, out)
+        with _Commentary() as commentary:
+            end = recorder.record(commentary.watch)
+        with suppress(OSError):  # The terminal may have hung up.
+            print_report(load(out))
+        if end.status == "failed":
+            raise RunError(end.message)
+    except (InputError, RunError):
         outlast_siblings(run, out)
-        raise RunError(end.message)
+        raise
     return EXIT_CODES[end.status]
 
 

@@ -10,9 +10,10 @@ from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import require_terminal
 from wsiprof.config import Settings
 from wsiprof.errors import InputError
+from wsiprof.following import Follower
 from wsiprof.run.detached import DetachedRecording
 from wsiprof.run.preflight import plan_run
-from wsiprof.session import Follower, load
+from wsiprof.session import load
 
 
 def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> int:

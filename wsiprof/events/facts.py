@@ -215,13 +215,14 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
 class Resume(msgspec.Struct, frozen=True, kw_only=True):
     """`skipped` slides were finished, and are not among the run's.
 
-    `doubtful` numbers those that must be opened to tell. `examples` has an embeddings file for
-    each way in which the model was run.
+    The first `doubtful` of the run's must be opened to tell. `examples` has an embeddings file for
+    each way in which the model was run, and `unmarked` is one whose tiling could not be checked.
     """
 
     skipped: int
-    doubtful: list[int]
+    doubtful: int
     examples: list[str]
+    unmarked: str | None = None
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):

@@ -97,7 +97,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (ev.Limit, "subject"): _only(
         r"NVML|(host|cgroup) PSI|stacks|read amplification|storage wait|kernel trace"
         r"|GPU( (busy|samples|list|name|driver|memory|power|power limit|clocks|clock events"
-        r"|temperature|processes|use by process|utilisation))?"
+        r"|temperature|processes|use by process|utilisation))?|packed readings"
     ),
     (ev.Limit, "reason"): _only(
         r"no model runs|the model runs on the CPU"

@@ -92,8 +92,8 @@ class Engines:
 
     @property
     def refused(self) -> bool:
-        """A setting that one lane refuses ends the run, unless work has begun."""
-        return not self.began and any(lane.end and lane.end.rejected for lane in self._lanes)
+        """A setting that one lane refuses ends them all."""
+        return any(lane.end and lane.end.rejected for lane in self._lanes)
 
     def ending(self) -> End:
         ends = {lane.number: lane.end for lane in self._lanes if lane.end}
@@ -101,7 +101,7 @@ class Engines:
         failed = {number: end for number, end in ends.items() if end.status == "failed"}
         if failed and (self.refused or len(ends) == 1):
             first = next((end for end in ends.values() if end.rejected), ends[0])
-            return msgspec.structs.replace(first, t=now)
+            return msgspec.structs.replace(first, t=now, rejected=first.rejected and not self.began)
         if not failed and any(end.status == "interrupted" for end in ends.values()):
             return End(t=now, status="interrupted")
         problems = [f"lane {number}: {end.message}" for number, end in failed.items()]

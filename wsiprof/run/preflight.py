@@ -18,7 +18,7 @@ from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.run.roster import draw_up
-from wsiprof.slide_files import EXTENSIONS
+from wsiprof.store.claims import keep_off_inputs
 from wsiprof.store.layout import log_path, rank_path
 
 
@@ -48,6 +48,8 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
         sample=chosen.sample,
         resume=chosen.resume,
     )
+    if share and os.path.lexists(out):
+        raise InputError(f"{out} exists, and would hide the ranks' sessions; choose another --out")
     return run, rank_path(out, share.rank) if share else out
 
 
@@ -97,10 +99,7 @@ def _describe(
     run_id = uuid.uuid4().hex
     # The time alone would collide among the jobs of an array.
     out = out or Path(f"wsiprof-{started:%Y%m%d-%H%M%S}-{run_id[:4]}.json")
-    if out.name.lower().endswith(EXTENSIONS) or _is_one_of(out, inputs):
-        raise InputError(
-            f"--out {out} names a slide or an input; give another name ending in .json"
-        )
+    keep_off_inputs(out, inputs)
     run = Run(
         id=run_id,
         started_at=started.isoformat(timespec="milliseconds"),
@@ -117,7 +116,3 @@ def _describe(
     except UnicodeEncodeError:
         raise InputError("a file name or an argument is not valid UTF-8; rename it") from None
     return run, out
-
-
-def _is_one_of(path: Path, others: list[str]) -> bool:
-    return os.path.lexists(path) and os.path.realpath(path) in map(os.path.realpath, others)

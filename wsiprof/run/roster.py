@@ -1,15 +1,14 @@
 """Which of the slides that were named this recording does, and on which devices."""
 
-import os
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from wsiprof.config import Settings
-from wsiprof.errors import InputError, first_line
+from wsiprof.errors import InputError
 from wsiprof.events.facts import Resume, Sample, Share
 from wsiprof.probes.cuda_count import visible_gpus
+from wsiprof.run.embeddings_folder import check_folder
 from wsiprof.run.shares import find_share
 from wsiprof.slide_files import SlideEntry
 from wsiprof.slide_list import gather_slides
@@ -37,14 +36,11 @@ def draw_up(settings: Settings) -> Roster:
     if settings.sample:
         slides, sample = _take_sample(slides, settings.sample)
     if (folder := settings.embeddings) is not None:
-        _check_writable(folder)
-        _keep_off_coordinates(folder, settings.coords, slides)
+        check_folder(folder, slides, settings)
         if settings.resume:
             from wsiprof.engine.resume import find_finished
 
             slides, resume = find_finished(folder, slides, settings)
-        elif not settings.force:
-            _refuse_existing(folder, slides)
     if len(slides) > MAX_SLIDES:
         raise InputError(
             f"{len(slides):,} slides are over the limit of {MAX_SLIDES:,} for one session; divide"
@@ -72,33 +68,3 @@ def _take_sample(slides: list[SlideEntry], count: int) -> tuple[list[SlideEntry]
     chosen = {by_size[(2 * n + 1) * len(by_size) // (2 * count)] for n in range(count)}
     sample = Sample(slides=len(by_size), file_bytes=sum(sizes.values()))
     return [slide for slide in slides if slide in chosen], sample
-
-
-def _check_writable(folder: str) -> None:
-    wanted = Path(folder).absolute()
-    nearest = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot write embeddings in {folder}: {first_line(error)}; choose another folder"
-        ) from None
-
-
-def _keep_off_coordinates(folder: str, coords: str | None, slides: list[SlideEntry]) -> None:
-    """CLAM names its coordinates as embeddings are named, and --force would replace them."""
-    if coords is None:
-        return
-    source, target = Path(coords).resolve(), Path(folder).resolve()
-    names = {f"{slide.id}.h5" for slide in slides}
-    if source == target or (source.parent == target and source.name in names):
-        raise InputError(f"--embeddings {folder} holds the coordinates; choose another folder")
-
-
-def _refuse_existing(folder: str, slides: list[SlideEntry]) -> None:
-    for slide in slides:
-        if (target := Path(folder, f"{slide.id}.h5")).exists():
-            raise InputError(
-                f"{target} exists; skip finished slides with --resume, replace them with --force,"
-                " or choose another folder"
-            )

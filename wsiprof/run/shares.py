@@ -3,23 +3,18 @@
 import hashlib
 import os
 import re
-import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from wsiprof.cgroup import usable_cores
 from wsiprof.errors import InputError
-from wsiprof.events.facts import Run, Share
+from wsiprof.events.facts import Share
 from wsiprof.slide_files import SlideEntry
-from wsiprof.store.layout import common_path, rank_path
-from wsiprof.store.reader import SessionReader
 
 TORCHRUN = "torchrun"
 _WAY_OUT = "give --share RANK/COUNT, or --share off"
 # Slurm numbers the batch script's own step, and salloc's shell, from here up.
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
-_SIBLING_START_SECONDS = 20
 
 Environment = Mapping[str, str]
 
@@ -38,9 +33,10 @@ def find_share(asked: str, slides: list[SlideEntry], env: Environment = os.envir
     if asked == "off":
         return None
     if asked == "auto":
-        # An array whose tasks are each given one slide has been shared out already.
-        array = _array(env) if len(slides) > 1 else None
-        places = [place for place in (array, _torchrun(env) or _srun(env)) if place]
+        # Slurm's tasks are often given a slide each, and then have been shared out already.
+        several = len(slides) > 1
+        inner = _torchrun(env) or (several and _srun(env))
+        places = [place for place in (several and _array(env), inner) if place]
     else:
         rank, count = map(int, asked.split("/"))
         places = [_Place("--share", rank, count)]
@@ -65,28 +61,6 @@ def find_share(asked: str, slides: list[SlideEntry], env: Environment = os.envir
         local_rank=places[-1].local_rank,
         sharing=places[-1].sharing,
     )
-
-
-def outlast_siblings(run: Run, out: Path) -> None:
-    """Wait, as a rank that has failed must: torchrun stops all the others when one exits with 1."""
-    if run.share is None or TORCHRUN not in run.share.launcher:
-        return
-    size = _number(os.environ, "WORLD_SIZE") or 1
-    first = run.share.rank // size * size
-    ranks = set(range(first, first + size)) - {run.share.rank}
-    others = [rank_path(common_path(out), rank) for rank in ranks]
-    patience = time.monotonic() + _SIBLING_START_SECONDS
-    while others := [path for path in others if _may_be_working(path, patience)]:
-        time.sleep(0.5)
-
-
-def _may_be_working(path: Path, patience: float) -> bool:
-    try:
-        reader = SessionReader(path)
-    except InputError:  # It may not have begun.
-        return time.monotonic() < patience
-    reader.read()
-    return reader.recording
 
 
 def _number(env: Environment, *names: str) -> int | None:

@@ -3,11 +3,12 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from wsiprof.errors import InputError, first_line
+from wsiprof.slide_files import EXTENSIONS
 
 _TURN_SECONDS = 2.0
 
@@ -44,6 +45,18 @@ def check_out(path: Path, force: bool) -> None:
         raise unwritable(path, error) from None
     if not force:
         raise InputError(f"{path} exists; pass --force to replace it, or choose another --out")
+
+
+def keep_off_inputs(path: Path, inputs: Iterable[str], what: str = "a slide or an input") -> None:
+    """Not even --force may replace a slide, or anything else that the command reads."""
+    if path.name.lower().endswith(EXTENSIONS):
+        raise InputError(f"--out {path} is named like a slide; choose another name")
+    for other in inputs if os.path.lexists(path) else ():
+        same = False
+        with suppress(OSError, ValueError):  # It may be on another machine, or be no path.
+            same = path.samefile(other)
+        if same:
+            raise InputError(f"--out {path} is {what}; choose another name")
 
 
 def is_at(fd: int, path: Path) -> bool:

@@ -74,9 +74,6 @@ class Journal:
     def append(self, event: Event) -> None:
         self._buffer += codec.encode(event)
 
-    def append_line(self, line: bytes) -> None:
-        self._buffer += line + b"\n"
-
     def flush(self) -> None:
         while self._buffer:
             del self._buffer[: os.write(self._fd, self._buffer)]

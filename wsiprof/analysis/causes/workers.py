@@ -17,7 +17,7 @@ def interruptions(case: Case, dead: bool) -> list[Stall]:
     start, end = case.window.start, case.window.end
     return [
         stall
-        for stall in case.timeline.detector.stalls
+        for stall in case.timeline.detector.interruptions
         if (stall.dead if dead else stall.stopped and not stall.dead)
         and stall.start <= end
         and (stall.end is None or stall.end > start)

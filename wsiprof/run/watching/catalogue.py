@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from wsiprof import events as ev
 from wsiprof.events.facts import Slide
+from wsiprof.hooks.decode_model import MAP_CELLS
 from wsiprof.run.watching import messages
 from wsiprof.slide_files import slide_id
 
@@ -12,7 +13,8 @@ class Catalogue:
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
         self._described: dict[tuple[str, int], messages.Slide] = {}
-        self._cells: dict[tuple[int, str], set[int]] = defaultdict(set)
+        # A bit for each cell: as sets, those of a cohort would take gigabytes.
+        self._cells: dict[tuple[int, str], int] = defaultdict(int)
 
     def describe(self, slide: messages.Slide) -> None:
         self._described[slide.path, slide.level] = slide
@@ -28,8 +30,8 @@ class Catalogue:
         if (lane, slide.path) not in self._cells:
             events.append(ev.SlideOpened(t=job.start, lane=lane, slide=number, facts=_facts(slide)))
         seen = self._cells[lane, slide.path]
-        if new := set(job.cells) - seen:
-            seen |= new
+        if new := {cell for cell in job.cells if 0 <= cell < MAP_CELLS**2 and not seen >> cell & 1}:
+            self._cells[lane, slide.path] = seen | sum(1 << cell for cell in new)
             events.append(ev.TilesRead(t=job.t, lane=lane, slide=number, cells=sorted(new)))
         return events
 

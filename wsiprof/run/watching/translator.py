@@ -17,6 +17,8 @@ _NOTHING_SEEN = (
     " wsiprof.stage marks other loops"
 )
 
+_REMEMBERED = 4096
+
 
 class Translator:
     """A process that runs a loader or a model is a lane. Its children read for it."""
@@ -29,6 +31,7 @@ class Translator:
         self._lane_pids: dict[int, int] = {}
         self._by_pid: dict[int, Lane] = {}
         self._hellos: dict[int, m.Hello] = {}
+        self._forget_at = _REMEMBERED
         self._orphans: dict[int, list[m.Message]] = defaultdict(list)
         self._orphan_count = self._forgotten = 0
         self._failed: set[str] = set()
@@ -75,6 +78,8 @@ class Translator:
         match message:
             case m.Hello():
                 self._hellos[message.pid] = message
+                if len(self._hellos) > self._forget_at:
+                    self._forget_the_dead()
             case m.Slide():
                 self._catalogue.describe(message)
             case m.Dropped():
@@ -95,6 +100,14 @@ class Translator:
                     self._orphans[message.pid].append(message)
                 else:
                     self._forgotten += isinstance(message, m.Job)
+
+    def _forget_the_dead(self) -> None:
+        """A cohort's loaders start workers by the hundred thousand. The latest may yet be heard."""
+        for pid in list(self._hellos)[: -_REMEMBERED // 2]:
+            if pid not in self._lane_pids.values() and not Path(f"/proc/{pid}").exists():
+                del self._hellos[pid]
+                self._by_pid.pop(pid, None)
+        self._forget_at = len(self._hellos) + _REMEMBERED // 2
 
     def _lane_for(self, message: m.Message) -> Lane | None:
         hello = self._hellos.get(message.pid)
