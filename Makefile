@@ -33,5 +33,5 @@ screenshot: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install $(if $(filter demo,$(MAKECMDGOALS)),,--quiet) --editable '.[dev]'
 	touch $@

@@ -99,9 +99,10 @@ class SlideFeed:
             self.failures.append(reply)
             self._emit(SlideFailed(t=self._clock.now(), slide=number, message=reply))
             return None
-        if not self._queue.take_tiles(reply.facts.tiles or 0):
-            self._ask(number if self._queue.tiles_left else None)
+        if (left := self._queue.tiles_left) and (reply.facts.tiles or 0) > left:
+            self._ask(number)  # It was tiled whole to be compared.
             return None
+        self._queue.take_tiles(reply.facts.tiles or 0)
         self._announce(reply)
         if not reply.facts.tiles:
             return None

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 from wsiprof.slide_files import SlideEntry
 
-_SLIDES_TAKEN, _TILES_TAKEN = range(2)
-_BYTES = 16
+_BYTES = 8
 
 
 class SlideQueue:
-    """Two counters in the memory file `fd`, which starts empty. A lone lane needs none.
+    """A counter in the memory file `fd`, which starts empty. A lone lane needs none.
 
     Each lane's first slide is kept for it, or the lane that started first could take them all.
+    For the same reason, each has an equal part of `max_tiles`.
     """
 
     def __init__(
@@ -27,23 +27,20 @@ class SlideQueue:
         fd: int | None = None,
     ) -> None:
         self.slides = slides
-        self._max_tiles, self._lanes, self._fd = max_tiles, lanes, fd
+        self._lanes, self._fd = lanes, fd
+        self.tiles_left = max_tiles and max_tiles // lanes + (lane < max_tiles % lanes)
         self._kept = lane if lane < len(slides) else None
         if fd is not None:
             os.ftruncate(fd, _BYTES)
         memory = bytearray(_BYTES) if fd is None else mmap.mmap(fd, _BYTES)
-        self._counts = memoryview(memory).cast("q")
-
-    @property
-    def tiles_left(self) -> int | None:
-        return self._max_tiles and self._max_tiles - self._counts[_TILES_TAKEN]
+        self._taken = memoryview(memory).cast("q")
 
     @property
     def waiting(self) -> int:
         """How many slides this lane could still be given."""
         if self.tiles_left == 0:
             return 0
-        shared = len(self.slides) - self._lanes - self._counts[_SLIDES_TAKEN]
+        shared = len(self.slides) - self._lanes - self._taken[0]
         return max(0, shared) + (self._kept is not None)
 
     @property
@@ -57,17 +54,13 @@ class SlideQueue:
                 return None
             number, self._kept = self._kept, None
             if number is None:
-                number = self._lanes + self._counts[_SLIDES_TAKEN]
-                self._counts[_SLIDES_TAKEN] += 1
+                number = self._lanes + self._taken[0]
+                self._taken[0] += 1
             return number
 
-    def take_tiles(self, count: int) -> bool:
-        """False if another lane has meanwhile left fewer than that."""
-        with self._locked():
-            if (left := self.tiles_left) is not None and count > left:
-                return False
-            self._counts[_TILES_TAKEN] += count
-            return True
+    def take_tiles(self, count: int) -> None:
+        if self.tiles_left:
+            self.tiles_left = max(0, self.tiles_left - count)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

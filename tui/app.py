@@ -118,6 +118,8 @@ class ProfilerApp(ThemedApp[bool]):
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, self.action_stop)
         self._load()
+        if len(self._followers) > 1:  # Only this view shows all the ranks.
+            self.action_show_view(len(self._views) - 1)
 
     def _load(self) -> None:
         """Read what the file holds as fast as possible, and only then settle to the frame rate."""

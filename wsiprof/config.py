@@ -93,9 +93,10 @@ class Settings:
     embeddings
         Write each slide's features and coordinates to an .h5 file in this folder.
     force
-        Replace an existing session, and without --resume also embeddings.
+        Replace an existing session or embeddings. With --resume, nothing is replaced.
     resume
-        Skip the slides whose embeddings are finished, if those have the same settings.
+        Skip the slides whose embeddings are finished, if those have the same settings. An existing
+        session is kept under another name.
     sample
         Time a few tiles of this many slides, and project the whole cohort's cost. --max-tiles then
         counts for each slide.

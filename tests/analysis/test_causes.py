@@ -217,3 +217,12 @@ def test_a_queue_that_does_not_fit_in_dev_shm(free, kinds):
 def test_a_healthy_runs_ceiling_is_not_offered_as_a_gain():
     verdict = verdict_of(Script().batches(100))
     assert suggestions(verdict, rate=2000) == [verdict.advice]
+
+
+def test_a_busy_machine_does_not_hide_the_flags_that_would_help():
+    script = Script(forward_ms=5, reader="openslide", openslide_cache_bytes=32 << 20)
+    script.rates["others_cpu_ns"] = 15
+    script.batches(60, wait_ms=95, job_ms=400, on_cpu=0.3, queued=0.7, amplification=300)
+    verdict = summarise(script.end().timeline()).verdict
+    assert (verdict.cause, verdict.other_causes) == ("cpu-contention", ["read-amplification"])
+    assert verdict.alternatives[0].flags[:2] == ["--reader", "blocks"]

@@ -19,6 +19,7 @@ from wsiprof.engine.resume import check_model, is_finished
 from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.errors import InputError
 from wsiprof.run.preflight import plan_run, plan_trials
+from wsiprof.run.roster import overlooked_folders
 from wsiprof.run.shares import find_share
 from wsiprof.slide_files import SlideEntry
 
@@ -89,7 +90,7 @@ def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embed
     write_slide(tmp_path / "slides/e.tiff", stained(448, 448, 9))
     before = {path.name: path.read_bytes() for path in features.iterdir()}
 
-    summary = record("again.json", *embedded[1], "--device", "cpu", "--resume", code=1).summary
+    summary = record("s.json", *embedded[1], "--device", "cpu", "--resume", code=1).summary
     assert {s["id"]: s["status"] for s in summary["per_slide"]} == {
         "a.1": "done",
         "a.2": "done",
@@ -99,6 +100,7 @@ def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embed
     }
     assert "was made from another file" in summary["failures"][0]
     assert (summary["cohort"]["slides"], summary["cohort"]["skipped"]) == (6, 2)
+    assert wsiprof.load("s.earlier1.json").summary == embedded[2].summary
     changed = [name for name, old in before.items() if (features / name).read_bytes() != old]
     assert changed == ["a.2.h5"]
     old, new = (read_embeddings(each / "features/a.1.h5") for each in (embedded[0], tmp_path))
@@ -149,9 +151,18 @@ def test_ranks_refuse_an_out_that_would_hide_their_sessions(slides, tmp_path):
         plan_run(Settings(slide=(str(slides),), share="0/2", force=True), tmp_path / "run.json")
 
 
-def test_max_tiles_counts_over_all_the_lanes(slides):
+def test_max_tiles_is_divided_among_the_lanes(slides):
     flags = ["--slide", slides, "--model", "none", "--device", "cpu,cpu,cpu", "--max-tiles", 13]
-    assert record("s.json", *flags).summary["tiles"] == 13
+    summary = record("s.json", *flags).summary
+    assert [lane["tiles"] for lane in summary["lanes"]] == [5, 4, 4]
+    assert (summary["cohort"]["done"], summary["cohort"]["left"]) == (1, 4)
+
+
+def test_slides_in_a_subfolder_are_pointed_out(slides, tmp_path):
+    shutil.copytree(slides, tmp_path / "more")
+    shutil.copy(slides / "d.tiff", tmp_path / "top.tiff")
+    alone, both = (plan_run(Settings(slide=s), None)[0] for s in [(".",), (".", "more")])
+    assert [len(list(overlooked_folders(run))) for run in (alone, both)] == [1, 0]
 
 
 def test_a_lane_leaves_the_last_slides_to_whoever_is_free_first():

@@ -134,7 +134,7 @@ class SlidesView(View):
             line.on_click(f"select({position})")
             if row.message:
                 line.area(0, 0, name_width).text(0, 0, f"✗ {row.id}", ink)
-                line.text(name_width + 2, 0, row.message, ink)
+                line.text(name_width + 2, 0, _without_folder(row, lane), ink)
             else:
                 _draw_cells(line, name_width, wide, _cells(row), ink)
 
@@ -168,6 +168,14 @@ def _cells(row: SlideSummary) -> tuple[str, ...]:
         cohort_rows.layout(row),
         cohort_rows.outcome(row),
     )
+
+
+def _without_folder(row: SlideSummary, lane: Timeline) -> str:
+    """Why a slide failed, which its path would push off the screen."""
+    message = row.message or ""
+    for path in lane.head.slide_paths[row.number : row.number + 1]:
+        message = message.replace(path, path.rpartition("/")[2])
+    return message
 
 
 def _draw_cells(

@@ -29,9 +29,11 @@ class HeaderBar(Drawn):
         badge: Run = (f" {state} ", Ink(colour, bold=True, reverse=True))
         name: Run = (f" {printable(_slide_name(frame))}", Ink(fill="surface", bold=True))
         brand: Run = (" wsiprof ", BAR_KEY)
-        runs = (
-            [brand, badge, name] if runs_width([brand, badge, name]) < left.width else [badge, name]
-        )
+        place = [(f"  {detail}", BAR_MUTED) for detail in _place(frame)]
+        runs = [brand, badge, name, *place]
+        if runs_width(runs) >= left.width:
+            room = left.width - runs_width([badge, *place])
+            runs = [badge, (shorten(name[0], max(8, room)), name[1]), *place]
         for detail in _details(frame):
             run = (f"  {detail}", BAR_MUTED)
             if runs_width([*runs, run]) <= left.width:
@@ -63,14 +65,20 @@ def _slide_name(frame: Frame) -> str:
     return name if len(paths) == 1 else f"{number + 1}/{len(paths)} {name}"
 
 
+def _place(frame: Frame) -> list[str]:
+    """Which loop is shown, where there are several."""
+    timeline = frame.timeline
+    lanes, share = timeline.running_lanes, timeline.head.share
+    place = [f"rank {share.rank} of {share.count}"] if share else []
+    return place + [f"lane {timeline.lane} of {len(lanes)}"] * (len(lanes) > 1)
+
+
 def _details(frame: Frame) -> list[str]:
     """The most telling first, since the last are dropped on a narrow screen."""
     timeline, opened = frame.timeline, frame.snapshot.slide
-    engine, lanes, share = timeline.engine, timeline.running_lanes, timeline.head.share
+    engine = timeline.engine
     model = str(engine.model if engine else timeline.head.settings.get("model", UNSEEN))
-    details = [f"rank {share.rank} of {share.count}"] if share else []
-    details += [f"lane {timeline.lane} of {len(lanes)}"] * (len(lanes) > 1)
-    details += {"none": ["no model"], UNSEEN: []}.get(model, [model])
+    details = {"none": ["no model"], UNSEEN: []}.get(model, [model])
     if engine:
         details += [f"b{engine.batch_size} " * bool(engine.batch_size) + f"w{engine.workers}"]
         if engine.precision:

@@ -51,7 +51,8 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
             if facts.batches is None:  # Only a watched script knows when it has done with a slide.
                 status = "running" if going and tally.end == lane.batches_end else "done"
             elif tally.batches >= facts.batches:
-                status = "done"
+                is_cut = facts.tiles_available and not timeline.head.sample
+                status = "unfinished" if is_cut else "done"
             else:
                 status = "running" if going else "unfinished"
             lost = lane.failed_tiles.get(number, [])

@@ -35,7 +35,8 @@ def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
         cost += "" if whole.gpu_hours is None else f", {_hours(whole.gpu_hours)} GPU-hours"
         work = f"{plural(whole.slides, 'slide')}, about {plural(whole.tiles, 'tile')}"
         rows[0] = ("Sample", rows[0][1])
-        rows.append(("Projected", f"{cost} for {work}"))
+        rough = whole.sampled < whole.slides and (error is None or error > whole.seconds / 2)
+        rows.append(("Projected", f"{cost} for {work}" + "; a larger --sample is surer" * rough))
     return rows
 
 
@@ -58,6 +59,8 @@ def outcome(slide: SlideSummary) -> str:
         return f"{plural(slide.failed_tiles, 'tile')} failed"
     if slide.status == "done" and slide.tiles_planned == 0:
         return "0 tiles"
+    if slide.cause and slide.status == "unfinished":
+        return f"{slide.cause}, unfinished"
     return slide.cause or (NA if slide.status == "done" else slide.status)
 
 

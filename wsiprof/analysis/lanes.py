@@ -111,7 +111,9 @@ def mark_stragglers(lanes: Sequence[LaneSummary]) -> list[LaneSummary]:
         others = [other for other in lanes if other is not lane and other.tiles_per_second]
         rate, seconds, why = lane.tiles_per_second, lane.loop_seconds or 0, None
         if others and rate is not None and seconds >= limit.STRAGGLER_SECONDS:
-            usual = median(other.tiles_per_second or 0 for other in others)
+            # A lane that had next to nothing to do sets no pace.
+            paced = [o for o in others if (o.loop_seconds or 0) >= limit.STRAGGLER_SECONDS]
+            usual = median(other.tiles_per_second or 0 for other in paced or [lane])
             longest = max(other.loop_seconds or 0 for other in others)
             if rate < limit.STRAGGLER_SHARE * usual:
                 why = f"runs at {rate / usual:.0%} of the others' rate"

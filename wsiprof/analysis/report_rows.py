@@ -3,9 +3,10 @@
 from wsiprof.analysis import messages
 from wsiprof.analysis.cohort_rows import lane_name
 from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.analysis.workload import WorkerTime
 from wsiprof.events.facts import Run
-from wsiprof.units import NA, number, percent, plural, printable, size
+from wsiprof.units import HOUR_SECONDS, NA, clock, number, percent, plural, printable, size
 
 
 def _worker_time(workers: list[WorkerTime]) -> str:
@@ -32,6 +33,9 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
     if len(run.slides) == 1:
         slide = run.slides[0]
         spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
+        size_used = run.engine.tile_size if run.engine and not run.watched else None
+        if size_used and size_used != slide.read_size:
+            spacing = f", for {size_used} px tiles" + spacing.replace(",", " of")
         reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
         blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
         rows.append(("Tiles", reading + blocks))
@@ -66,20 +70,25 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
     throughput = number(rate, " tiles/s")
     if rate is not None and ceiling:
         throughput += f", {percent(rate / ceiling)} of the model's {number(ceiling)}"
+        throughput += ", which was timed in a slower moment" * (rate > OVER_CEILING * ceiling)
     amplification = number(summary.read_amplification, "x")
     if summary.read_amplification is not None and summary.read_amplification_estimated:
         amplification += " (estimated)"
     shares = (summary.loop_fractions or {}).items()
     loop = [f"{words(stage)} {percent(share, 1)}" for stage, share in shares if share is not None]
-    phases = [f"{words(name)} {time:.1f}" for name, time in summary.phases.items() if time]
+    phases = [f"{words(name)} {time:,.1f}" for name, time in summary.phases.items() if time]
     cores = f"{number(summary.cores_used)} of {plural(run.machine.usable_cores, 'core')}"
+    whole = f"{summary.end_to_end_seconds:,.1f}"
+    if summary.end_to_end_seconds >= HOUR_SECONDS:
+        whole += f" ({clock(summary.end_to_end_seconds)})"
+    whole += "; in the slowest rank" * bool(summary.ranks)
     rows = [
         ("Throughput", throughput),
         ("GPU busy", percent(summary.gpu_busy_fraction)),
         ("Loop time", ", ".join(loop) or NA),
         ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
         ("Amplification", amplification),
-        ("Seconds", f"{summary.end_to_end_seconds:.1f}: {', '.join(phases)}"),
+        ("Seconds", f"{whole}: {', '.join(phases)}"),
         ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),
     ]
     for scope, resources in summary.pressure.items():

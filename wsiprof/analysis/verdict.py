@@ -11,6 +11,7 @@ from wsiprof.analysis.window import Window
 from wsiprof.units import MS, number, percent
 
 _INTERRUPTIONS = ("worker-died", "worker-frozen")
+_FROM_OUTSIDE = ("cpu-contention", "cpu-quota", "memory-pressure", "gpu-shared")
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,16 @@ def judge(timeline: Timeline, window: Window | None, leading: str | None = None)
         and (finding.cause in _INTERRUPTIONS or finding.cost >= limit.WORTH_NAMING)
     ]
     also = [next(line for line in finding.evidence if line != case.waiting) for finding in others]
+    alternatives = [_as_alternative(other) for other in cure.alternatives]
+    if first.cause in _FROM_OUTSIDE:
+        # What flags can mend may gain far more, though no rate can be foretold meanwhile.
+        cures = (remedy(case, finding) for finding in others)
+        alternatives += [_as_alternative(c._replace(predicted=None)) for c in cures if c.flags]
     return Verdict(
         cause=first.cause,
         evidence=list(dict.fromkeys(first.evidence + also + _named_stages(case))),
         other_causes=[finding.cause for finding in others],
-        alternatives=[_as_alternative(other) for other in cure.alternatives],
+        alternatives=alternatives,
         **vars(_as_alternative(cure)),
     )
 

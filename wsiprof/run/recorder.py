@@ -16,6 +16,7 @@ from wsiprof.events import End, Event, Notice, Phase, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes import page_cache
 from wsiprof.run.engines import Engines
+from wsiprof.run.roster import overlooked_folders
 from wsiprof.run.scribe import Scribe, Watch
 from wsiprof.run.staging import staged
 from wsiprof.store.journal import Journal
@@ -39,7 +40,10 @@ class Recorder:
             stack.enter_context(handling_signals(STOP_SIGNALS, self._request_stop))
             self._journal = stack.enter_context(closing(Journal(out, run, run.settings["force"])))
             self._claim = stack.pop_all()
-        self._early_events: list[Event] = [Notice(t=0, message=line) for line in opening_lines(run)]
+        lines = [*opening_lines(run), *overlooked_folders(run)]
+        if earlier := self._journal.earlier_attempt:
+            lines.append(f"the session of the attempt before is now {earlier}")
+        self._early_events: list[Event] = [Notice(t=0, message=line) for line in lines]
 
     def record(self, watch: Watch | None = None) -> End:
         """Raises `InputError`, leaving no trace, if the engine refuses the input."""

@@ -1,16 +1,17 @@
 """Which of the slides that were named this recording does, and on which devices."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from wsiprof.config import Settings
 from wsiprof.errors import InputError
-from wsiprof.events.facts import Resume, Sample, Share
+from wsiprof.events.facts import Resume, Run, Sample, Share
 from wsiprof.probes.cuda_count import visible_gpus
 from wsiprof.run.embeddings_folder import check_folder
 from wsiprof.run.shares import find_share
-from wsiprof.slide_files import SlideEntry
+from wsiprof.slide_files import EXTENSIONS, SlideEntry
 from wsiprof.slide_list import gather_slides
 
 #: Each takes a kilobyte of the session's head, which is read whole.
@@ -47,6 +48,17 @@ def draw_up(settings: Settings) -> Roster:
             " them with --share or a job array"
         )
     return Roster(slides, _devices(settings.device)[: max(1, len(slides))], share, sample, resume)
+
+
+def overlooked_folders(run: Run) -> Iterator[str]:
+    """A line for each --slide folder that has more slides one folder down."""
+    named = [] if run.settings.get("manifest") else run.settings.get("slide", [])
+    given = {Path(path).absolute() for path in named}
+    for folder in filter(Path.is_dir, sorted(given)):
+        with suppress(OSError):
+            below = (path for path in folder.glob("*/*") if path.name.lower().endswith(EXTENSIONS))
+            if left := next((path for path in below if not {path, path.parent} & given), None):
+                yield f"subfolders are not searched, so {left} is left out; give its folder too"
 
 
 def _devices(asked: str | None) -> list[str]:

@@ -24,7 +24,10 @@ def _opening(format: str, generation: int) -> bytes:
 
 
 class Journal:
-    """A file that `force` replaces is only set aside until `accept`, so bad input can undo it."""
+    """A file that `force` replaces is only set aside until `accept`, so bad input can undo it.
+
+    One that a resumed run finds is an earlier attempt, and is set aside for good.
+    """
 
     def __init__(self, path: Path, run: Run, force: bool) -> None:
         self.path = path
@@ -32,7 +35,7 @@ class Journal:
         self._run, self._generation = run, 0
         self._buffer = bytearray(self._first_line(self._generation))
         with claims.taking_turns(path.parent):
-            self._fd = self._create(force, run.id)
+            self._fd = self._create(force or run.resume is not None, run.id)
             claims.lock(self._fd)
         self._closed = threading.Event()
         # A slow disk must not hold up the samples or the alerts.
@@ -52,8 +55,9 @@ class Journal:
         claims.check_out(self.path, force)
         try:
             if force and os.path.lexists(self.path):
+                aside = self.path.with_name(f"{self.path.name}.old-{run_id[:4]}")
                 self._set_aside = self.path.rename(
-                    self.path.with_name(f"{self.path.name}.old-{run_id[:4]}")
+                    layout.earlier_path(self.path) if self._run.resume else aside
                 )
             return os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         except OSError as error:
@@ -94,13 +98,17 @@ class Journal:
         self._generation += 1
 
     @property
+    def earlier_attempt(self) -> Path | None:
+        return self._set_aside if self._run.resume else None
+
+    @property
     def displaces_a_file(self) -> bool:
         return self._set_aside is not None
 
     def accept(self) -> None:
-        if self._set_aside:
+        if self._set_aside and not self._run.resume:
             self._set_aside.unlink(missing_ok=True)
-            self._set_aside = None
+        self._set_aside = None
 
     def discard(self) -> None:
         """Leave the path as it was found."""

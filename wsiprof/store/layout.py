@@ -1,5 +1,7 @@
 """The names and heads of the two forms that a session file takes."""
 
+import itertools
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,14 @@ def rank_path(session: Path, rank: int) -> Path:
 def common_path(rank: Path) -> Path:
     """The reverse of `rank_path`."""
     return rank.with_name(re.sub(r"\.rank\d+(?=(\.[^.]*)?$)", "", rank.name) or rank.name)
+
+
+def earlier_path(session: Path) -> Path:
+    """A free name for an earlier attempt. The ranks of one attempt still make a job."""
+    common = common_path(session)
+    ending = session.name.removeprefix(common.stem)
+    names = (session.with_name(f"{common.stem}.earlier{n}{ending}") for n in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def rank_paths(session: Path) -> list[Path]:

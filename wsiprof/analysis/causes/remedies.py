@@ -182,7 +182,7 @@ _REMEDIES: dict[str, Callable[[Case, Finding], Remedy]] = {
 _ADVICE = {
     **PLAIN_ADVICE,
     "write": "Put --embeddings on faster storage.",
-    "startup": "Run several recordings side by side, each on a part of the slides.",
+    "startup": "Open more slides at once, by naming the device twice in --device.",
 }
 
 
