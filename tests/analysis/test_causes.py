@@ -220,7 +220,7 @@ def test_a_healthy_runs_ceiling_is_not_offered_as_a_gain():
 
 
 def test_a_busy_machine_does_not_hide_the_flags_that_would_help():
-    script = Script(forward_ms=5, reader="openslide", openslide_cache_bytes=32 << 20)
+    script = Script(forward_ms=5, reader="openslide", blocks_tile_ns=300_000)
     script.rates["others_cpu_ns"] = 15
     script.batches(60, wait_ms=95, job_ms=400, on_cpu=0.3, queued=0.7, amplification=300)
     verdict = summarise(script.end().timeline()).verdict
