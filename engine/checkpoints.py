@@ -19,6 +19,9 @@ _WRAPPERS = ("state_dict", "model", "teacher", "model_state_dict", "model_state"
 _PREFIXES = ("module.", "_orig_mod.", "model.", "teacher.", "backbone.", "encoder.", "trunk.")
 # What only training or classifying needs.
 _HEAD = re.compile(r"(\w+_)?(head|fc|classifier|pooler|aux\w*|mask_token)(_\w+)?(\.|$)", re.I)
+_NUMBER = re.compile(r"\d+")
+# Parallel and compiled training may wrap only some parts of a model.
+_RUNNERS = re.compile(r"^(module\.|_orig_mod\.)+")
 
 
 class Misfit(Exception):
@@ -28,21 +31,24 @@ class Misfit(Exception):
 def read_state(path: str) -> State:
     """The tensors in a safetensors or torch file, out of their wrappers."""
     try:
-        content = _read(path)
+        state = _unwrap(_read(path))
     except pickle.UnpicklingError as error:
         needed = re.search(r"GLOBAL ([\w.]+)", str(error))
         reason = f"it needs {needed[1]}, and pickled code is never run" if needed else None
         raise _unreadable(path, reason or "it is not a file of tensors") from None
     except Exception as error:
         raise _unreadable(path, f"{type(error).__name__}: {first_line(error)[:80]}") from None
-    while isinstance(content, Mapping):
-        inner = [content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)]
-        if not inner:
-            if state := {str(k): v for k, v in content.items() if isinstance(v, torch.Tensor)}:
-                return state
-            break
-        content = inner[0]
-    raise _unreadable(path, "it holds no state dict")
+    if not state:
+        raise _unreadable(path, "it holds no state dict")
+    return state
+
+
+def _unwrap(content: Any) -> State:
+    if not isinstance(content, Mapping):
+        return {}
+    inner = next((content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)), None)
+    own = {str(k): v for k, v in content.items() if isinstance(v, torch.Tensor)}
+    return max(_unwrap(inner), own, key=len)
 
 
 def _read(path: str) -> Any:
@@ -65,7 +71,7 @@ def _unreadable(path: str, reason: str) -> InputError:
 
 def strip_prefixes(state: State, wanted: Collection[str]) -> State:
     """The part of `state` that has the most of the `wanted` names, once wrappers' names are off."""
-    candidates = [state]
+    candidates = [state, {_RUNNERS.sub("", name): tensor for name, tensor in state.items()}]
     for prefix in _PREFIXES:
         inner = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
         if inner:
@@ -79,10 +85,22 @@ def is_head(name: str) -> bool:
 
 def fit(module: torch.nn.Module, state: State, cut: tuple[str, ...] = ()) -> None:
     """Fill every tensor of `module`. Only heads, and the parts named in `cut`, may be left over."""
-    spare = fill(module, state)
+    check_spare(_outside(module, fill(module, state), cut))
+
+
+def fit_loosely(module: torch.nn.Module, state: State) -> list[str]:
+    """As `fill`, but tensors that are further layers of the model's own kinds are an error."""
+    spare = _outside(module, fill(module, state))
+    kinds = {_NUMBER.sub("N", name) for name in module.state_dict()}
+    check_spare([name for name in spare if _NUMBER.sub("N", name) in kinds])
+    return spare
+
+
+def _outside(module: torch.nn.Module, names: list[str], cut: tuple[str, ...] = ()) -> list[str]:
+    """The names that belong neither to the model's classifier nor to a part in `cut`."""
     classifier = getattr(module, "pretrained_cfg", {}).get("classifier") or ()
     parts = (*cut, *([classifier] if isinstance(classifier, str) else classifier))
-    check_spare([name for name in spare if not name.startswith(tuple(f"{p}." for p in parts))])
+    return [name for name in names if not name.startswith(tuple(f"{p}." for p in parts))]
 
 
 def fill(module: torch.nn.Module, state: State) -> list[str]:
@@ -92,7 +110,8 @@ def fill(module: torch.nn.Module, state: State) -> list[str]:
     # A model without memory takes the file's tensors as its own, which saves a copy of them.
     empty = any(tensor.is_meta for tensor in own.values())
     for name, tensor in own.items():
-        if name in state and state[name].shape != tensor.shape:
+        # Older files store a scalar as one element, which torch accepts.
+        if name in state and (state[name].shape or (1,)) != (tensor.shape or (1,)):
             found, needed = tuple(state[name].shape), tuple(tensor.shape)
             raise Misfit(f"has {name} of shape {found}, where the model's is {needed}")
     if empty:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -151,17 +151,33 @@ def _pooled_encoder(
 def _from_timm(repo: str | None, options: dict[str, Any], settings: Settings) -> Encoder:
     create = partial(timm.create_model, settings.model, num_classes=0, **options)
 
+    spare: list[str] = []
+
     def from_file(path: str) -> torch.nn.Module:
         state = checkpoints.read_state(path)
-        module: torch.nn.Module = create(pretrained=False)
-        checkpoints.fit(module, state)
-        return module
+        module: Any = create(pretrained=False)
+        try:
+            spare[:] = checkpoints.fit_loosely(module, state)
+        except checkpoints.Misfit:
+            if not (options and hasattr(module, "set_input_size")):
+                raise
+            # The file may be for the model's own size, and its position embeddings then resampled.
+            module = timm.create_model(settings.model, num_classes=0)
+            spare[:] = checkpoints.fit_loosely(module, state)
+            module.set_input_size(img_size=(options["img_size"],) * 2)
+        return cast(torch.nn.Module, module)
 
     builders = _Builders(
         repo, partial(create, pretrained=True), partial(create, pretrained=False), from_file
     )
     module, weights, notice = _build(builders, settings)
-    return _encoder(module, weights, settings, notice)
+    return _encoder(module, weights, settings, notice or _unused(settings, spare))
+
+
+def _unused(settings: Settings, spare: list[str]) -> str | None:
+    if not spare:
+        return None
+    return f"{settings.model} leaves tensors of --weights unused, such as {spare[0]}"
 
 
 def _look_up(name: str, tile_size: int | None) -> tuple[str | None, dict[str, Any]]:
@@ -201,8 +217,8 @@ def _from_factory(settings: Settings) -> Encoder:
         weights = _describe(module, kind="factory", source=settings.model)
     else:
         # A factory may keep only a part of the model that the file is for.
-        if spare := checkpoints.fill(module, checkpoints.read_state(settings.weights)):
-            notice = f"{settings.model} leaves tensors of --weights unused, such as {spare[0]}"
+        spare = checkpoints.fill(module, checkpoints.read_state(settings.weights))
+        notice = _unused(settings, spare)
         weights = _describe(module, kind="file", source=settings.weights)
     # Other people's code may call `view`, which needs the ordinary layout.
     encoder = _encoder(module, weights, settings, notice, layout=torch.contiguous_format)

@@ -15,12 +15,10 @@ from wsiprof.engine.memory import MemoryShare, divide_memory, held_bytes
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
-from wsiprof.engine.readers.tiff import JPEG
 from wsiprof.engine.selection import check_plan_size, select_tiles
 from wsiprof.engine.slide_map import build_map
 from wsiprof.engine.slides import Ints, fingerprint, read_header
 from wsiprof.engine.tiling import blocks_per_tile
-from wsiprof.errors import InputError
 from wsiprof.events.facts import Slide, SlideMap
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
 from wsiprof.slide_files import slide_id
@@ -88,9 +86,6 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
 
     wants_blocks = not settings.wants_openslide
     on_gpu = settings.decode == "gpu"
-    if on_gpu and (index is None or index.format.compression != JPEG):
-        reason = f"the blocks reader cannot serve it: {refusal}" if refusal else "it is not JPEG"
-        raise InputError(f"the GPU cannot decode {header.name}, as {reason}; use --decode cpu")
     held = level.block if index and wants_blocks else None
     adjustable = settings.workers is None and not on_gpu
     share = request.share or divide_memory(
@@ -111,6 +106,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         buffers=buffers,
         workers=share.workers,
         gpu=on_gpu,
+        blocks_refusal=refusal,
     )
     plan, blocks_cost = None, BlocksCost()
     if index is None:

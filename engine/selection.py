@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wsiprof.companions import COORDINATES, MASK, find_companion
 from wsiprof.config import Settings
 from wsiprof.engine import slide_map
 from wsiprof.engine.opening import OpenedLevel, costly_source, open_level, overview_cost
@@ -14,7 +15,7 @@ from wsiprof.engine.scale import Scale, choose_scale
 from wsiprof.engine.slides import Ints, Level, SlideHeader
 from wsiprof.engine.tiling import CELLS_PER_TILE, covered_origins, first_tiles, tile_origins
 from wsiprof.errors import InputError
-from wsiprof.slide_files import COORDINATES, MASK, SlideEntry, find_companion
+from wsiprof.slide_files import SlideEntry
 
 if TYPE_CHECKING:
     from wsiprof.engine.imported.coordinates import Coordinates
@@ -133,8 +134,8 @@ def _fitted(
     from wsiprof.engine.imported.formats import read_coordinates
 
     assert settings.coords is not None
-    path = find_companion(COORDINATES, settings.coords, SlideEntry(header.path, id))
-    found = read_coordinates(path)
+    slide = SlideEntry(header.path, id)
+    found = read_coordinates(find_companion(COORDINATES, settings.coords, slide), slide)
     return found, *fit_coordinates(found, header, id, settings, tile_size)
 
 

@@ -1,4 +1,4 @@
-"""Finding slides and the files that go with them, and naming them, without opening any."""
+"""Finding slides and naming them, without opening any."""
 
 import os
 import unicodedata
@@ -13,6 +13,8 @@ from wsiprof.errors import InputError, first_line
 EXTENSIONS = (
     *(".ome.tiff", ".ome.tif", ".svslide", ".tiff", ".ndpi", ".mrxs"),
     *(".tif", ".svs", ".scn", ".bif", ".vms", ".vmu", ".dcm", ".czi", ".avs"),
+    # These have no ".ome" form here, so `a.ome.btf` keeps the id `a.ome`.
+    *(".qptiff", ".ptiff", ".ptif", ".btf", ".tf2", ".tf8"),
 )
 #: Formats in which the file that is named holds only a part of the slide.
 MANY_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
@@ -28,38 +30,6 @@ class SlideEntry:
     mask: str | None = None
 
 
-@dataclass(frozen=True)
-class Companion:
-    """A kind of file that goes with a slide, and is named by its id and one of `endings`."""
-
-    flag: str
-    noun: str
-    endings: tuple[str, ...]
-    examples: str
-
-
-HS2P_META = ".meta.json"
-COORDINATES = Companion(
-    "--coords",
-    "coordinates",
-    (
-        *(".h5", ".hdf5", "_patches.h5", ".csv", ".tsv", ".npy", ".npz"),
-        *(name + end for name in (".coordinates", ".tiles") for end in (".npz", HS2P_META)),
-    ),
-    "{0}.h5, {0}_patches.h5, {0}.coordinates.npz, {0}.csv or {0}.npy",
-)
-MASK = Companion(
-    "--mask",
-    "mask",
-    tuple(
-        label + extension
-        for label in ("", "_mask", "-mask", ".mask", "_tissue", "_tissue_mask")
-        for extension in (".png", ".tif", ".tiff", ".ome.tif", ".ome.tiff", ".jpg", ".jpeg", ".bmp")
-    ),
-    "{0}.png, {0}.tif or {0}_mask.tif",
-)
-
-
 def slide_id(path: str) -> str:
     """The file name less its format's extension."""
     name = Path(path).name
@@ -67,22 +37,31 @@ def slide_id(path: str) -> str:
     return name[: -len(known)] if known else Path(name).stem
 
 
-def embeddings_path(folder: str, slide_path: str) -> Path:
-    return Path(folder) / f"{slide_id(slide_path)}.h5"
+def names_of(slide: SlideEntry) -> list[str]:
+    """The `id_key` of each name that other tools may know it by, the likeliest first."""
+    path = Path(slide.path)
+    return [id_key(name) for name in (slide.id, slide_id(slide.path), path.stem, path.name)]
 
 
 def find_slides(arguments: Iterable[str]) -> list[str]:
     """Absolute paths of the slides named, with each folder replaced by the slides in it."""
-    by_id: dict[str, str] = {}
-    for argument in arguments:
-        for path in _expand(Path(argument)):
-            absolute = os.path.abspath(path)  # noqa: PTH100 (resolving would rename linked slides)
-            other = by_id.setdefault(slide_id(absolute), absolute)
-            if other != absolute:
-                raise InputError(
-                    f"{other} and {absolute} share the id {slide_id(absolute)!r};"
-                    " rename one or run them apart"
-                )
+    paths = (path for argument in arguments for path in _expand(Path(argument)))
+    absolute = map(os.path.abspath, paths)  # Resolving would rename linked slides.
+    return [slide.path for slide in distinct(SlideEntry(path, slide_id(path)) for path in absolute)]
+
+
+def distinct(slides: Iterable[SlideEntry]) -> list[SlideEntry]:
+    """A slide that is repeated exactly counts once."""
+    by_id: dict[str, SlideEntry] = {}
+    for slide in slides:
+        other = by_id.setdefault(slide.id, slide)
+        if other.path != slide.path:
+            raise InputError(
+                f"{other.path} and {slide.path} share the id {slide.id!r};"
+                " rename one, give each its own sample_id in a --manifest, or run them apart"
+            )
+        if other != slide:
+            raise InputError(f"{slide.id!r} is listed with two spacings or masks; remove one row")
     return list(by_id.values())
 
 
@@ -124,36 +103,3 @@ def _files_by_id(folder: str, endings: tuple[str, ...], stamp: object) -> dict[s
         for ending in filter(name.lower().endswith, endings):
             found.setdefault(id_key(name[: -len(ending)]), []).append(name)
     return found
-
-
-def matching_files(kind: Companion, folder: str, slide: SlideEntry) -> list[Path]:
-    """The files in `folder` that are named after the slide's id, or else after its file."""
-    by_id, path = files_by_id(folder, kind.endings), Path(slide.path)
-    for key in (slide.id, slide_id(slide.path), path.stem, path.name):
-        names = by_id.get(id_key(key), [])
-        # Masks may lie among their slides, and a staged slide is not at its own path.
-        if path.name in names and (len(names) > 1 or _is_same(Path(folder, path.name), path)):
-            names = [name for name in names if name != path.name]
-        if names := [n for n in names if n.replace(HS2P_META, ".npz") not in set(names) - {n}]:
-            return [Path(folder, name) for name in names]
-    return []
-
-
-def find_companion(kind: Companion, given: str, slide: SlideEntry) -> str:
-    """`given` itself, or the slide's file in it where it is a folder."""
-    if not os.path.isdir(given):  # noqa: PTH112 (which, unlike Path's, never raises)
-        if not os.path.isfile(given):  # noqa: PTH113
-            raise InputError(f"there is no {kind.noun} file or folder {given}; check the path")
-        return given
-    files = matching_files(kind, given, slide)
-    if not files:
-        names = kind.examples.format(slide.id)
-        raise InputError(f"{given} has no {kind.noun} for {slide.id}; add one named like {names}")
-    if len(files) > 1:
-        names = " and ".join(file.name for file in files)
-        raise InputError(f"{names} in {given} each match {slide.id}; keep only one there")
-    return str(files[0])
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)

@@ -4,23 +4,27 @@
 # ruff: noqa: PTH111, PTH112, PTH113, PTH118, PTH119, PTH120
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from wsiprof.companions import (
+    COORDINATES,
+    MASK,
+    Companion,
+    find_companion,
+    matching_files,
+)
 from wsiprof.config import Settings
 from wsiprof.errors import InputError
 from wsiprof.slide_files import (
-    COORDINATES,
     EXTENSIONS,
-    MASK,
-    Companion,
     SlideEntry,
+    distinct,
     files_by_id,
-    find_companion,
     find_slides,
     id_key,
-    matching_files,
     slide_id,
 )
 from wsiprof.tables import Table, parse_number
@@ -32,6 +36,9 @@ _SPACING_RANGE = (0.001, 1000)
 _PATH_COLUMNS = ("image_path", "wsi", "wsi_path", "slide_path", "slide_id", "path", "sample_id")
 _SPACING_COLUMNS = ("spacing_at_level_0", "mpp")
 _MASK_COLUMNS = ("mask_path", "tissue_mask_path")
+_OTHER_UNITS = re.compile(
+    r"\b(nm|mm|cm|m|inch|dpi|(nano|milli)\w+)\b|^(px|pixels?)\W*(/|per)", re.I
+)
 _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 
 
@@ -42,7 +49,7 @@ def gather_slides(settings: Settings) -> list[SlideEntry]:
     listed = read_slide_list(settings.manifest, folders) if settings.manifest else []
     paths = {entry.path for entry in listed}
     others = [SlideEntry(path, slide_id(path)) for path in named if path not in paths]
-    slides = _distinct([*listed, *others])
+    slides = distinct([*listed, *others])
     if settings.coords is not None:
         _check_companions(COORDINATES, settings.coords, slides)
         return [replace(slide, mask=None) for slide in slides]
@@ -103,16 +110,27 @@ class _Finder:
 
 
 def _entries(table: Table, finder: _Finder) -> Iterator[SlideEntry]:
-    layout = table.find_header([*_PATH_COLUMNS, *_SPACING_COLUMNS, *_MASK_COLUMNS])
+    def names_a_slide(row: dict[str, str]) -> bool:
+        return any(finder.slides(row[column]) for column in _PATH_COLUMNS if row.get(column))
+
+    layout = table.find_header([*_PATH_COLUMNS, *_SPACING_COLUMNS, *_MASK_COLUMNS], names_a_slide)
     layout = layout or table.assume_header(["path"], _has_extension)
     source = next((name for name in _PATH_COLUMNS if layout and name in layout.columns), None)
     if layout is None or source is None:
         raise InputError(
             f"{table.path} has no column that names slides; head one image_path, wsi or slide_id"
         )
-    for line, cells in table.rows(layout):
-        row = {name: cells[place] for name, place in layout.columns.items()}
+    for column in layout.columns.keys() & _SPACING_COLUMNS:
+        if _OTHER_UNITS.search(unit := layout.unit(column)):
+            raise table.error(layout.start, f"{column} is in {unit[:40]!r}; give it in µm/px")
+    for line, cells in table.rows(layout, lambda cell: bool(finder.slides(cell))):
+        row = layout.named(cells)
         name = row[source]
+        # Beside CLAM's slide_id, a plain `path` may instead be a folder or a file of features.
+        if source == "slide_id" and _has_extension(row.get("path", "")):
+            name = row["path"]
+        elif source == "slide_id" and row.get("path") and finder.slides(row["path"]):
+            name = name if name and finder.slides(name) else row["path"]
         # Beside CLAM's slide_id, a sample is a specimen that may have several slides.
         given_id = row.get("sample_id") if source not in ("slide_id", "sample_id") else None
         mask = _first_value(row, _MASK_COLUMNS)
@@ -158,21 +176,6 @@ def _bare_id(name: str) -> str:
 def _is_plain_name(name: str) -> bool:
     odd = any(character < " " or character in "/\\" for character in name)
     return not odd and name not in (".", "..") and len(name.encode()) <= MAX_ID_BYTES
-
-
-def _distinct(slides: list[SlideEntry]) -> list[SlideEntry]:
-    """A row that is repeated exactly counts once."""
-    by_id: dict[str, SlideEntry] = {}
-    for slide in slides:
-        other = by_id.setdefault(slide.id, slide)
-        if other.path != slide.path:
-            raise InputError(
-                f"{other.path} and {slide.path} share the id {slide.id!r};"
-                " give each its own sample_id in the list, or run them apart"
-            )
-        if other != slide:
-            raise InputError(f"{slide.id!r} is listed with two spacings or masks; remove one row")
-    return list(by_id.values())
 
 
 def _without_masks(slides: list[SlideEntry], given: str) -> list[SlideEntry]:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -19,6 +20,8 @@ DELIMITERS = "\x1f,;\t|"
 _TITLE_LINES = 50
 _PADDING = " \t\r\n\xa0\u200b\u202f\ufeff"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_UNIT = re.compile(r"(?<=.)[(\[]([^()\[\]]*)[)\]]$")
+_PIXELS = re.compile(r"(px|pix|pixels?)(\W*(at|of)?\W*level\W*0)?|level\W*0(\W*(px|pixels))?", re.I)
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
@@ -30,6 +33,12 @@ class Layout:
     start: int
     header: list[str]
     columns: dict[str, int]
+
+    def named(self, cells: list[str]) -> dict[str, str]:
+        return {name: cells[at] if at < len(cells) else "" for name, at in self.columns.items()}
+
+    def unit(self, name: str) -> str:
+        return _unit(self.header[self.columns[name]])
 
 
 def open_text(path: str, max_bytes: int) -> io.TextIOWrapper:
@@ -63,8 +72,18 @@ def parse_number(text: str) -> float | None:
 
 
 def column_key(name: str) -> str:
-    """The same for `slide_id`, `Slide ID` and `# slideId`."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    """The same for `slide_id`, `Slide ID`, `# slideId` and `Slide ID (text)`."""
+    return re.sub(r"[\W_]", "", _UNIT.sub("", name).casefold())
+
+
+def is_pixels(unit: str) -> bool:
+    return _PIXELS.fullmatch(unit) is not None
+
+
+def _unit(name: str) -> str:
+    """What a column's name ends with in brackets."""
+    found = _UNIT.search(name)
+    return found[1].strip() if found else ""
 
 
 class Table:
@@ -76,17 +95,32 @@ class Table:
         if lines > max_rows + _TITLE_LINES:
             raise InputError(f"{path} has {lines:,} rows, over the limit of {max_rows:,}; split it")
 
-    def find_header(self, names: Collection[str]) -> Layout | None:
-        """The line near the top that has the most of `names`."""
+    def find_header(
+        self, names: Collection[str], is_data: Callable[[dict[str, str]], bool]
+    ) -> Layout | None:
+        """The line near the top that has the most of `names`.
+
+        A title or a cell may hold such a name too. Where several lines do, the header is the one
+        nearest above the first row that `is_data`.
+        """
         known = {column_key(name): name for name in names}
-        best = None
-        for line, delimiter, cells in self._first_rows():
-            keys = [column_key(cell) for cell in cells]
-            columns = {known[key]: place for place, key in enumerate(keys) if key in known}
-            if len(columns) > (len(best.columns) if best else 0):
-                best = Layout(delimiter, line, cells, columns)
-        for name in best.columns if best else ():
-            if best and list(map(column_key, best.header)).count(column_key(name)) > 1:
+        top = list(self._first_rows())
+        found = [Layout(d, line, cells, _columns(cells, known)) for line, d, cells in top]
+        found = sorted((each for each in found if each.columns), key=lambda x: -len(x.columns))
+
+        def distance_to_data(layout: Layout) -> tuple[float, int]:
+            for line, delimiter, cells in top:
+                below = line > layout.start and delimiter == layout.delimiter
+                if below and is_data(layout.named(cells)):
+                    return line, line - layout.start
+            return math.inf, 0
+
+        if not found:
+            return None
+        best = min(found, key=distance_to_data) if len({x.start for x in found}) > 1 else found[0]
+        spellings = [(column_key(cell), _unit(cell)) for cell in best.header]
+        for name, place in best.columns.items():
+            if spellings.count(spellings[place]) > 1:
                 raise self.error(best.start, f"two columns are named {name}; remove one")
         return best
 
@@ -96,11 +130,18 @@ class Table:
         first = next((line for line, text in top if text.strip() and not _is_comment(text)), None)
         for line, delimiter, cells in self._first_rows():
             if line == first and len(cells) == len(names) and all(map(fits, cells)):
-                return Layout(delimiter, line - 1, names, {n: i for i, n in enumerate(names)})
+                # In a single column, what looks like a comment above may be a name.
+                start = line - 1 if len(names) > 1 else 0
+                return Layout(delimiter, start, names, {n: i for i, n in enumerate(names)})
         return None
 
-    def rows(self, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and cells, which are at least as many as the header's."""
+    def rows(
+        self, layout: Layout, is_value: Callable[[str], bool] = lambda cell: False
+    ) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number and cells, which are at least as many as the header's.
+
+        `is_value` tells a row from a comment where its only text begins as a comment does.
+        """
         reader = csv.reader(
             islice(self._lines(), layout.start, None),
             delimiter=layout.delimiter,
@@ -112,7 +153,9 @@ class Table:
             for raw in reader:
                 line = layout.start + reader.line_num
                 cells = [cell.strip(_PADDING) for cell in raw]
-                if not any(cells) or cells == layout.header or _is_comment(cells[0]):
+                if not any(cells) or cells == layout.header:
+                    continue
+                if _is_comment(cells[0]) and not _is_full_row(cells, layout, is_value):
                     continue
                 if any(cells[width:]):
                     problem = f"it has {len(cells)} cells for {width} columns"
@@ -145,6 +188,22 @@ class Table:
                     # `slide_id;` is the header of a table with semicolons.
                     if not (whole and re.search(r"^[,;\t|]|[,;\t|]\s*$", text)):
                         yield line, delimiter, [cell.strip(_PADDING) for cell in cells]
+
+
+def _columns(cells: list[str], known: dict[str, str]) -> dict[str, int]:
+    """Of `x`, `x (px)` and `x (mm)` in one header, the earlier here is taken."""
+    places = [place for place, cell in enumerate(cells) if column_key(cell) in known]
+    units = {place: _unit(cells[place]) for place in places}
+    places.sort(key=lambda place: (not units[place], is_pixels(units[place]), -place))
+    return {known[column_key(cells[place])]: place for place in places}
+
+
+def _is_full_row(cells: list[str], layout: Layout, is_value: Callable[[str], bool]) -> bool:
+    """A spreadsheet pads a comment with empty cells, and spaces cut one into words."""
+    width = len(layout.header)
+    if len(cells) < width or any(cells[width:]) or layout.delimiter == " ":
+        return False
+    return any(cells[1:]) or is_value(cells[0])
 
 
 def _is_comment(text: str) -> bool:

@@ -1,16 +1,15 @@
 """Whether coordinates belong to a slide, and at which level and size their tiles are read."""
 
 import math
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from wsiprof.config import Settings
 from wsiprof.engine.imported.coordinates import Coordinates, Geometry
+from wsiprof.engine.imported.identity import check_identity
 from wsiprof.engine.scale import MAX_READ_SIZE, TOLERANCE, Scale, choose_scale, coarsest_level
-from wsiprof.engine.slides import Level, SlideHeader, fingerprint
+from wsiprof.engine.slides import Level, SlideHeader
 from wsiprof.errors import InputError
-from wsiprof.slide_files import id_key, slide_id
 
 # Libraries round a level's size and its downsample differently.
 _SIZE_SLACK = 1
@@ -36,7 +35,7 @@ def fit_coordinates(
                 " tool's own coordinates, or state it with --tile-size and --level or --mpp"
             )
         scale = choose_scale(header, settings)
-    notices += _check_identity(found, header, id)
+    notices += check_identity(found, header, id, settings)
     _check_bounds(found, header, scale.read_size(tile_size) * scale.level.downsample)
     return scale, notices
 
@@ -87,31 +86,6 @@ def _claimed_level(found: Coordinates, index: int, header: SlideHeader) -> Level
         claim = f"a level {index} at downsample {claims.downsample:.4g}"
         raise _mismatch(found, header, claim, f"it at {level.downsample:.4g}")
     return level
-
-
-def _check_identity(found: Coordinates, header: SlideHeader, id: str) -> list[str]:
-    """Slides get renamed, so a size that matches outweighs a name that does not."""
-    claims, path = found.claims, Path(header.path)
-    file, sized = Path(found.path).name, claims.size or (found.geometry and claims.level_size)
-    if claims.fingerprint and claims.fingerprint != fingerprint(header):
-        return [f"{file} was made from another file than {header.name}; its tiles fit and are used"]
-    own = {id_key(name) for name in (id, slide_id(header.path), path.stem, path.name)}
-    if not claims.names or own & set(map(id_key, claims.names)):
-        return []
-    name = claims.names[0][:200]
-    if not sized or any(_is_another_slide(header, other) for other in claims.names):
-        raise InputError(
-            f"{found.path} is for the slide {name!r}, not {id!r}; give this slide's coordinates,"
-            " or if it is that slide, list it with that sample_id in a --manifest"
-        )
-    return [f"{file} names the slide {name!r}, not {id!r}; it is used, as their sizes match"]
-
-
-def _is_another_slide(header: SlideHeader, name: str) -> bool:
-    """Whether a different slide of that name lies beside this one."""
-    path = Path(header.path)
-    other = path.parent / (name + path.name.removeprefix(slide_id(header.path)))
-    return os.path.isfile(other) and other.stat().st_size != header.file_bytes  # noqa: PTH113
 
 
 def _check_bounds(found: Coordinates, header: SlideHeader, extent: float) -> None:

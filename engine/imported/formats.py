@@ -6,9 +6,10 @@ from wsiprof.engine.imported.arrays import read_npy
 from wsiprof.engine.imported.coordinates import Coordinates, reading
 from wsiprof.engine.imported.hs2p import read_archive, read_described
 from wsiprof.engine.imported.xy_table import read_xy_table
+from wsiprof.slide_files import SlideEntry
 
 
-def read_coordinates(path: str) -> Coordinates:
+def read_coordinates(path: str, slide: SlideEntry) -> Coordinates:
     with reading(path, "coordinates"), Path(path).open("rb") as file:
         start = file.read(8)
     suffix = Path(path).suffix.lower()
@@ -23,4 +24,4 @@ def read_coordinates(path: str) -> Coordinates:
         return read_archive(path)
     if suffix == ".json":
         return read_described(path)
-    return Coordinates(path, read_xy_table(path))
+    return Coordinates(path, read_xy_table(path, slide))

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from wsiprof.companions import HS2P_META
 from wsiprof.engine.imported.arrays import read_npz
 from wsiprof.engine.imported.coordinates import (
     Coordinates,
@@ -20,7 +21,7 @@ from wsiprof.engine.imported.coordinates import (
     reading,
 )
 from wsiprof.errors import InputError
-from wsiprof.slide_files import HS2P_META, slide_id
+from wsiprof.slide_files import slide_id
 from wsiprof.tables import open_text
 from wsiprof.units import MIB
 

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,10 @@ import tifffile
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from wsiprof.engine.readers.layout import Layout, displayed, orientation_of, palette_of
+from wsiprof.engine.readers.pyramid import find_levels, main_page
+from wsiprof.engine.readers.tiff_file import is_tiff
+from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError
 from wsiprof.units import MIB
 
@@ -20,9 +22,7 @@ from wsiprof.units import MIB
 MAX_PIECE_PIXELS = 160_000_000
 MAX_LEVEL_PIXELS = 40_000_000_000
 _MAX_PIXEL_BYTES = 8
-_MAX_PAGES = 32
 _STRIP_PIXELS = 1 << 22
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP")
 _LOSSY = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 _TOO_LARGE = "save it at a lower resolution, or as a tiled, pyramidal TIFF"
@@ -46,11 +46,11 @@ class MaskLevel:
 @contextmanager
 def open_mask(path: str) -> Iterator[list[MaskLevel]]:
     """The levels, largest first. No pixel is decoded until their pieces are asked for."""
-    with Path(path).open("rb") as file:
-        is_tiff = file.read(4) in _TIFF_STARTS
-    if is_tiff:
+    if is_tiff(path):
         with tifffile.TiffFile(path) as tiff:
-            yield [_tiff_level(path, page) for page in _pyramid(tiff)]
+            page = main_page(tiff)
+            base = Layout([page], _orientation(path, page))
+            yield [_tiff_level(path, layout) for layout in find_levels(tiff, base)]
         return
     with _open_image(path) as image:
         yield [_image_level(image)]
@@ -87,37 +87,34 @@ def _image_level(image: Image.Image) -> MaskLevel:
     return MaskLevel(*image.size, pieces, lossy, image.mode in ("LA", "RGBA"), palette)
 
 
-def _pyramid(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:
-    """tifffile's own search for levels never ends where damage has linked the pages in a ring."""
-    levels = [tiff.pages.first]
-    for page in islice(levels[0].pages or tiff.pages, _MAX_PAGES):
-        last, other = levels[-1], page.aspage()
-        scale = other.imagewidth / last.imagewidth
-        aspect = last.imagelength / last.imagewidth
-        same_shape = abs(other.imagelength - scale * last.imagelength) <= 1 + aspect
-        if 0 < scale < 1 and same_shape and other.samplesperpixel == last.samplesperpixel:
-            levels.append(other)
-    return levels
+def _orientation(path: str, page: tifffile.TiffPage) -> int:
+    """As for a slide, the tag turns only a file that OpenSlide does not read."""
+    orientation = orientation_of(page)
+    with suppress(InputError):
+        if orientation != 1 and not read_header(path).needs_blocks:
+            return 1
+    return orientation
 
 
-def _tiff_level(path: str, page: tifffile.TiffPage) -> MaskLevel:
-    width, height = page.imagewidth, page.imagelength
+def _tiff_level(path: str, layout: Layout) -> MaskLevel:
+    page = layout.page
 
     def pieces() -> Iterator[Piece]:
         _check_tiff_level(path, page)
         for block, (_, _, top, left, _), _ in page.segments(maxworkers=1, buffersize=4 * MIB):
             if block is not None:
-                inside = block[0, : height - top, : width - left]
+                inside = block[0, : page.imagelength - top, : page.imagewidth - left]
                 rows = max(1, _STRIP_PIXELS // inside.shape[1])
                 for row in range(0, len(inside), rows):
-                    yield top + row, left, inside[row : row + rows]
+                    piece = inside[row : row + rows]
+                    x, y = layout.corner_of(left, top + row, piece.shape[1], len(piece))
+                    yield y, x, displayed(piece, layout.orientation)
 
-    palette = None
-    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
-        colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
-        palette = np.column_stack([colours, np.full(len(colours), 255)])
+    palette = palette_of(page)
+    if palette is not None:
+        palette = np.column_stack([palette, np.full(len(palette), 255)])
     has_alpha = any(page.extrasamples[-1:])
-    return MaskLevel(width, height, pieces, page.compression in _LOSSY, has_alpha, palette)
+    return MaskLevel(*layout.size, pieces, page.compression in _LOSSY, has_alpha, palette)
 
 
 def _check_tiff_level(path: str, page: tifffile.TiffPage) -> None:

@@ -38,7 +38,8 @@ def block_index(header: SlideHeader, level: Level) -> BlockIndex:
     try:
         if level.needs_blocks:
             with tifffile.TiffFile(header.path) as file:
-                return index_of(read_pyramid(file).levels[level.index])
+                layout = read_pyramid(file).levels[level.index]
+                return index_of(layout, as_openslide=not header.needs_blocks)
         return read_block_index(header.path, level.width, level.height, header.vendor == "aperio")
     except (ValueError, OSError) as error:
         raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 _START = b"\xff\xd8"
 _JFIF = b"JFIF\0"
+_NOT_JFIF = b"none\0"  # JFIF would overrule the marker for RGB.
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _APP0, _APP14, _FRAMES = 0xE0, 0xEE, (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA)
 _PROGRESSIVE = 0xC2  # Where OpenSlide reads to the very end, and forgives nothing.
@@ -17,14 +18,15 @@ _END = b"\xff\xd9"
 _PADDING = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
 
-def holds_ycbcr(stream: bytes, tagged: bool) -> bool | None:
+def holds_ycbcr(stream: bytes, tagged: bool, aperio: bool = False) -> bool | None:
     """What the stream says of itself, or else what the TIFF's tag does. None if it is no JPEG.
 
-    Aperio's RGB streams say nothing, and Bio-Formats tags its YCbCr streams as RGB.
+    Aperio's RGB streams say nothing, and Bio-Formats tags its YCbCr streams as RGB. Some files
+    in Aperio's format have a JFIF marker on RGB, so there that marker counts for nothing.
     """
     marked = None
     for kind, body in _segments(stream):
-        if kind == _APP0 and body.startswith(_JFIF):
+        if kind == _APP0 and body.startswith(_JFIF) and not aperio:
             marked = True
         elif kind == _APP14 and body.startswith(b"Adobe") and marked is None:
             marked = body[11:12] != b"\0"
@@ -54,6 +56,8 @@ class JpegDecoder:
         # With no marker to say otherwise, libjpeg takes three components for YCbCr.
         marker = b"" if ycbcr else _ADOBE_RGB
         self._head = _START + marker + (tables or b"")[2:-2] if tables or marker else b""
+        if not ycbcr:
+            self._head = self._head.replace(_JFIF, _NOT_JFIF)
 
     def decode(self, stream: memoryview, out: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """The image, as RGB, in the memory of `out`. It may be smaller than that, but no larger."""
@@ -61,7 +65,7 @@ class JpegDecoder:
         if self._head:
             whole = self._head + stream[2:]
             if not self._ycbcr and whole.find(_JFIF, 0, len(self._head) + 16) >= 0:
-                whole = whole.replace(_JFIF, b"none\0", 1)  # It would overrule the marker.
+                whole = whole.replace(_JFIF, _NOT_JFIF, 1)
         while True:
             try:
                 image: NDArray[np.uint8] = simplejpeg.decode_jpeg(whole, buffer=out, strict=True)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
-from tifffile import PHOTOMETRIC, TiffPage
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
 from wsiprof.units import plural
 
@@ -42,6 +42,15 @@ def displayed(stored: Array, orientation: int) -> Array:
     down, across, swapped = _TURNS[orientation]
     view: Any = stored[::down, ::across]
     return view.swapaxes(0, 1) if swapped else view  # type: ignore[no-any-return]
+
+
+def palette_of(page: TiffPage) -> NDArray[np.uint8] | None:
+    """The colour of each value, if the page has a palette."""
+    if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None:
+        return None
+    colours = page.colormap.T
+    # Some writers store 8-bit colours, against the standard.
+    return np.asarray(colours >> 8 if colours.max() > 255 else colours, np.uint8, order="C")
 
 
 def as_stored(shown: Array, orientation: int) -> Array:
@@ -76,6 +85,10 @@ class Layout:
         if self.page.photometric == PHOTOMETRIC.RGB:
             return self.channels == 4
         return self.channels == 2 and any(self.page.extrasamples)
+
+    @property
+    def has_unspecified_sample(self) -> bool:
+        return self.channels == 4 and self.page.extrasamples == (EXTRASAMPLE.UNSPECIFIED,)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -122,7 +135,19 @@ class Layout:
             return self._cut_into_strips()
         self.check_index()
         tables = [[p.dataoffsets for p in self.pages], [p.databytecounts for p in self.pages]]
-        return np.array(tables, np.int64).reshape(2, self.planes, *self.grid)
+        ranges, size = np.array(tables, np.float64), self.page.parent.filehandle.size
+        # A damaged entry may hold any number. One byte past the end fails without a huge read.
+        past = ranges.sum(axis=0) > size
+        ranges[0, past], ranges[1, past] = size, ranges[1, past] > 0
+        return ranges.astype(np.int64).reshape(2, self.planes, *self.grid)
+
+    def corner_of(self, left: int, top: int, width: int, height: int) -> tuple[int, int]:
+        """The left and top of a stored rectangle, once the level is turned."""
+        down, across, _ = _TURNS[self.orientation]
+        return self._turned(
+            left if across > 0 else self.page.imagewidth - left - width,
+            top if down > 0 else self.page.imagelength - top - height,
+        )
 
     def check_index(self) -> None:
         expected = self.planes // len(self.pages) * self.grid[0] * self.grid[1]

@@ -77,10 +77,14 @@ def plan_reads(
     buffers: int,
     workers: int,
     gpu: bool = False,
+    blocks_refusal: str | None = None,
 ) -> ReadPlan:
-    """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers."""
+    """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers.
+
+    `blocks_refusal` says why there is no `index`.
+    """
     level = source.level
-    _check_reader(source, gpu)
+    _check_reader(source, gpu, blocks_refusal)
     # All tiles wholly outside the slide look alike, and distant ones would overflow block numbers.
     origins = np.clip(origins, -source.size, (level.width, level.height))
     if source.format:
@@ -106,16 +110,17 @@ def plan_reads(
     return _assemble(source, origins, parts, batch_size, lead=2 * max(1, workers))
 
 
-def _check_reader(source: Source, gpu: bool) -> None:
+def _check_reader(source: Source, gpu: bool, blocks_refusal: str | None) -> None:
     name, level = Path(source.path).name, source.level
+    unserved = f"the blocks reader cannot serve it: {blocks_refusal}"
+    if gpu and (refusal := source.format.gpu_refusal if source.format else unserved):
+        raise InputError(f"the GPU cannot decode {name}, as {refusal}; use --decode cpu")
     if source.format is None and level.needs_blocks:
         what = f"level {level.index} of {name}" if level.index else name
         raise InputError(
             f"OpenSlide cannot read {what} rightly; use --reader blocks, with none of OpenSlide's"
             " options"
         )
-    if gpu and source.format and (refusal := source.format.gpu_refusal):
-        raise InputError(f"the GPU cannot decode {name}, as {refusal}; use --decode cpu")
 
 
 def touched_blocks(source: Source, origins: Ints) -> tuple[Ints, Ints, Ints]:
@@ -133,10 +138,6 @@ def touched_blocks(source: Source, origins: Ints) -> tuple[Ints, Ints, Ints]:
     stride = columns.max() + 1
     keys, block = np.unique(rows * stride + columns, return_inverse=True)
     return np.stack([keys % stride, keys // stride], axis=1) + corner, tile, block
-
-
-def locate_blocks(index: BlockIndex, places: Ints) -> Ints:
-    return index.locate(places)
 
 
 def _plan_blocks(

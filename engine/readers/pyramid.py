@@ -9,7 +9,7 @@ import tifffile
 from tifffile import PHOTOMETRIC, TiffPage
 
 from wsiprof.engine.readers.layout import Layout, UnsupportedLayoutError, orientation_of
-from wsiprof.engine.readers.tiff import page_at
+from wsiprof.engine.readers.tiff_file import pages_of, subpages_of, whole_page
 
 _MICRONS_IN_OME_UNIT = {
     **{"m": 1e6, "dm": 1e5, "cm": 1e4, "mm": 1e3, "nm": 1e-3, "pm": 1e-6, "in": 25400.0},
@@ -19,29 +19,51 @@ _MICRONS_IN_TIFF_UNIT = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}
 # A level's sides may each be rounded by a pixel, and a little more over several halvings.
 _ROUNDING = 2
 
+#: µm/px along x and along y.
+_Spacing = tuple[float | None, float | None]
+
 
 @dataclass(frozen=True)
 class Pyramid:
-    """`planes` counts the focal planes, times or pages, of which `levels` has the first."""
+    """`planes` counts the focal planes, times or pages, of which `levels` has the first.
+
+    With `passes_over_first`, the file's first image is smaller, though not marked as a preview.
+    """
 
     levels: list[Layout]
     mpp: float | None
     planes: int
+    mpp_y: float | None = None
+    passes_over_first: bool = False
 
 
 def read_pyramid(file: tifffile.TiffFile) -> Pyramid:
-    pages, planes, mpp = _ome_image(file) if file.is_ome else _first_image(file)
-    base = Layout(pages, orientation_of(pages[0]))
+    pages, planes, spacing = _ome_image(file) if file.is_ome else _plain_image(file)
+    base, first = Layout(pages, orientation_of(pages[0])), file.pages.first
     if base.page.photometric == PHOTOMETRIC.MINISBLACK and not base.has_alpha:
         _check_channels(base.channels, base.page)
-    candidates = [
-        [page_at(file, offset) for offset in offsets]
-        for offsets in zip(*(page.subifds or () for page in pages), strict=False)
-    ]
+    if spacing[0] is None:
+        spacing = _tagged_mpp(base.page, "X"), _tagged_mpp(base.page, "Y")
+    passed_over = base.page.offset != first.offset and not (file.is_ome or first.is_reduced)
+    return Pyramid(find_levels(file, base), spacing[0], planes, spacing[1], passed_over)
+
+
+def main_page(file: tifffile.TiffFile) -> TiffPage:
+    """The largest that is not marked as reduced, since a preview or a label may come first."""
+    first = file.pages.first
+    if file.is_svs and not first.is_reduced:
+        return first  # A small slide's photograph may be larger, and is not always marked.
+    pages = [*pages_of(file), *subpages_of(first)]
+    return max(pages, key=lambda page: (not page.is_reduced, page.imagewidth * page.imagelength))
+
+
+def find_levels(file: tifffile.TiffFile, base: Layout) -> list[Layout]:
+    """`base` and its reductions, largest first."""
+    candidates = list(zip(*map(subpages_of, base.pages), strict=False))
     if not candidates and not file.is_ome:
         candidates = [
-            [page]
-            for page in map(_whole, file.pages)
+            (page,)
+            for page in pages_of(file)
             if page.is_tiled == base.page.is_tiled and (page.is_reduced or page.is_tiled)
         ]
     levels = [base]
@@ -49,11 +71,7 @@ def read_pyramid(file: tifffile.TiffFile) -> Pyramid:
         level = Layout(candidate, base.orientation)
         if level.channels == base.channels and _is_reduction(level, base, levels[-1]):
             levels.append(level)
-    return Pyramid(levels, _tagged_mpp(base.page) if mpp is None else mpp, planes)
-
-
-def _whole(page: TiffPage | tifffile.TiffFrame) -> TiffPage:
-    return page if isinstance(page, TiffPage) else page_at(page.parent, page.offset)
+    return levels
 
 
 def _check_channels(channels: int, page: TiffPage) -> None:
@@ -63,16 +81,17 @@ def _check_channels(channels: int, page: TiffPage) -> None:
         )
 
 
-def _first_image(file: tifffile.TiffFile) -> tuple[list[TiffPage], int, float | None]:
-    first = file.pages.first
-    alike = sum((page.shape, page.chunks) == (first.shape, first.chunks) for page in file.pages)
-    if alike > 1 and first.samplesperpixel == 1:
+def _plain_image(file: tifffile.TiffFile) -> tuple[list[TiffPage], int, _Spacing]:
+    main = main_page(file)
+    alike = sum((page.shape, page.chunks) == (main.shape, main.chunks) for page in pages_of(file))
+    if alike > 1 and main.samplesperpixel == 1:
         raise UnsupportedLayoutError(f"it has {alike} grey pages, as fluorescence does")
-    stated = re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", first.description) if file.is_svs else None
-    return [first], alike, float(stated[1]) if stated else None
+    description = file.pages.first.description if file.is_svs else ""
+    stated = re.search(r"\|\s*MPP\s*=\s*(\d*\.?\d+)", description)
+    return [main], max(1, alike), (float(stated[1]) if stated else None, None)
 
 
-def _ome_image(file: tifffile.TiffFile) -> tuple[list[TiffPage], int, float | None]:
+def _ome_image(file: tifffile.TiffFile) -> tuple[list[TiffPage], int, _Spacing]:
     """The largest image, since a label or a macro photograph may come first."""
     series = max(file.series, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
     key = series.keyframe
@@ -85,23 +104,24 @@ def _ome_image(file: tifffile.TiffFile) -> tuple[list[TiffPage], int, float | No
         page = series[channel * stride]
         if page is None or page.parent is not file:
             raise UnsupportedLayoutError("its pixels are spread over several files")
-        pages.append(_whole(page))
-    return pages, math.prod(sizes.values()) // channels, _ome_mpp(file, key.imagewidth)
+        pages.append(whole_page(page))
+    spacing = _ome_mpp(file, key.imagewidth, "X"), _ome_mpp(file, key.imagewidth, "Y")
+    return pages, math.prod(sizes.values()) // channels, spacing
 
 
-def _ome_mpp(file: tifffile.TiffFile, width: int) -> float | None:
+def _ome_mpp(file: tifffile.TiffFile, width: int, axis: str) -> float | None:
     try:
         for pixels in ElementTree.fromstring(file.ome_metadata or "").iterfind(".//{*}Pixels"):
             if pixels.get("SizeX") == str(width):
-                unit = _MICRONS_IN_OME_UNIT[pixels.get("PhysicalSizeXUnit", "um")]
-                return float(pixels.attrib["PhysicalSizeX"]) * unit
+                unit = _MICRONS_IN_OME_UNIT[pixels.get(f"PhysicalSize{axis}Unit", "um")]
+                return float(pixels.attrib[f"PhysicalSize{axis}"]) * unit
     except (ElementTree.ParseError, KeyError, ValueError):
         pass
     return None
 
 
-def _tagged_mpp(page: TiffPage) -> float | None:
-    pixels, length = page.tags.valueof("XResolution", (0, 0))[:2]
+def _tagged_mpp(page: TiffPage, axis: str) -> float | None:
+    pixels, length = page.tags.valueof(f"{axis}Resolution", (0, 0))[:2]
     unit = _MICRONS_IN_TIFF_UNIT.get(page.resolutionunit)
     if unit is None or not length:
         return None

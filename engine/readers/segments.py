@@ -11,8 +11,17 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from wsiprof.engine.readers.fetch import Stream
 from wsiprof.engine.readers.jpeg import JpegDecoder
-from wsiprof.engine.readers.layout import JPEG, JPEG2000, RAW, Layout, as_stored, displayed
-from wsiprof.engine.readers.tiff import BlockFormat, page_at
+from wsiprof.engine.readers.layout import (
+    JPEG,
+    JPEG2000,
+    RAW,
+    Layout,
+    as_stored,
+    displayed,
+    palette_of,
+)
+from wsiprof.engine.readers.tiff import BlockFormat
+from wsiprof.engine.readers.tiff_file import page_at
 from wsiprof.engine.slides import WHITE, Ints, Pixels, on_white
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
@@ -99,7 +108,7 @@ class SegmentDecoder:
             return self._palette.take(samples[..., 0], axis=0)
         if not self._layout.has_alpha:
             return samples
-        if samples[..., -1].min() == WHITE:
+        if self._format.opaque or samples[..., -1].min() == WHITE:
             return samples[..., :-1]
         rgba = samples if samples.shape[2] == 4 else samples[..., [0, 0, 0, 1]]
         straight = self._layout.page.extrasamples == (EXTRASAMPLE.UNASSALPHA,)
@@ -122,10 +131,8 @@ def _palette(layout: Layout) -> NDArray[np.uint8] | None:
     page = layout.page
     if layout.channels > 1:
         return None
-    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-        colours = page.colormap.T
-        # Some writers store 8-bit colours, against the standard.
-        return np.asarray(colours >> 8 if colours.max() > WHITE else colours, np.uint8, order="C")
+    if (colours := palette_of(page)) is not None:
+        return colours
     greys = np.linspace(0, WHITE, 1 << page.bitspersample).round().astype(np.uint8)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         greys = greys[::-1]

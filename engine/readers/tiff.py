@@ -1,12 +1,7 @@
 """Where a TIFF keeps its blocks."""
 
-import logging
-import struct
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import tifffile
@@ -16,13 +11,10 @@ from wsiprof.engine.readers.jpeg import holds_ycbcr
 from wsiprof.engine.readers.layout import JPEG as JPEG
 from wsiprof.engine.readers.layout import Layout, displayed, orientation_of
 from wsiprof.engine.readers.layout import UnsupportedLayoutError as UnsupportedLayoutError
+from wsiprof.engine.readers.tiff_file import pages_of
 
 _APERIO_YCBCR = 33003
 _HEADER_BYTES, _HEADER_TRIES = 1 << 16, 8
-_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-# Damage is reported in our own words, once.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)
@@ -31,7 +23,7 @@ class BlockFormat:
 
     A block is one JPEG tile of `channels` samples, unless there are `page_offsets`, from which the
     worker learns the rest. `orientation` and `shift` are a `Layout`'s. `mirrored` is an
-    orientation that applies to each block where it lies.
+    orientation that applies to each block where it lies. `opaque` ignores a fourth sample.
     """
 
     page: int
@@ -43,6 +35,7 @@ class BlockFormat:
     orientation: int = 1
     shift: tuple[int, int] = (0, 0)
     mirrored: int = 1
+    opaque: bool = False
 
     @property
     def gpu_refusal(self) -> str | None:
@@ -86,8 +79,8 @@ def read_block_index(path: str, width: int, height: int, aperio: bool) -> BlockI
     """The index of the tiled page that has this size."""
     with tifffile.TiffFile(path) as file:
         finer_gaps = False
-        for number, page in enumerate(file.pages):
-            if not isinstance(page, tifffile.TiffPage) or not page.is_tiled:
+        for number, page in enumerate(pages_of(file)):
+            if not page.is_tiled:
                 continue
             finer_gaps |= 0 in page.databytecounts
             if (page.imagewidth, page.imagelength) != (width, height):
@@ -111,7 +104,8 @@ def _is_colour_jpeg(page: tifffile.TiffPage) -> bool:
     return page.compression == JPEG and interleaved and page.photometric in (2, 6)
 
 
-def index_of(layout: Layout, mirrored: int = 1) -> BlockIndex:
+def index_of(layout: Layout, mirrored: int = 1, *, as_openslide: bool = True) -> BlockIndex:
+    """OpenSlide takes any fourth sample for alpha."""
     layout.check()
     page, (offsets, counts) = layout.page, layout.ranges
     firsts = np.arange(0, layout.grid[0], layout.stacked)
@@ -128,6 +122,7 @@ def index_of(layout: Layout, mirrored: int = 1) -> BlockIndex:
         orientation=layout.orientation,
         shift=layout.shift,
         mirrored=mirrored,
+        opaque=layout.has_unspecified_sample and not as_openslide,
     )
     # A block of several segments gets their first offset and their bytes in all, as a hint.
     totals = counts[0] if one_tile else np.add.reduceat(counts.sum(axis=0), firsts)
@@ -142,56 +137,14 @@ def is_ycbcr(page: tifffile.TiffPage) -> bool:
         return tagged or page.parent.is_svs  # Bio-Formats uses the same number for RGB.
     if page.compression != JPEG or page.samplesperpixel != 3 or page.planarconfig != 1:
         return tagged
-    stored = (at for at in zip(page.dataoffsets, page.databytecounts, strict=False) if at[1])
+    ranges, size = (
+        zip(page.dataoffsets, page.databytecounts, strict=False),
+        page.parent.filehandle.size,
+    )
+    stored = ((offset, count) for offset, count in ranges if count and offset < size)
     for offset, count in islice(stored, _HEADER_TRIES):
         page.parent.filehandle.seek(offset)
         header = page.parent.filehandle.read(min(count, _HEADER_BYTES))
-        if (answer := holds_ycbcr(header, tagged)) is not None:
+        if (answer := holds_ycbcr(header, tagged, page.parent.is_svs)) is not None:
             return answer
     return tagged
-
-
-def page_at(file: tifffile.TiffFile, offset: int) -> tifffile.TiffPage:
-    file.filehandle.seek(offset)
-    return tifffile.TiffPage(file, 0)
-
-
-@contextmanager
-def open_tiff(path: str) -> Iterator[tifffile.TiffFile | None]:
-    """None for other formats, and for damage that is for OpenSlide to judge.
-
-    Raises `EOFError` for a TIFF that points past its own end. OpenSlide opens some such files.
-    """
-    with Path(path).open("rb") as raw:
-        # NDPI offsets wrap at 4 GiB, so they prove nothing.
-        is_tiff = raw.read(4) in _SIGNATURES and not path.lower().endswith(".ndpi")
-    with ExitStack() as stack:
-        file, cut = None, False
-        try:
-            if is_tiff:
-                file = stack.enter_context(tifffile.TiffFile(path))
-                file.pages.cache = True
-                cut = _points_past_end(file)
-        except (struct.error, IndexError):
-            cut = True
-        except Exception:
-            file = None
-        if cut:
-            raise EOFError(path)
-        yield file
-
-
-def _points_past_end(file: tifffile.TiffFile) -> bool:
-    if not file.pages:
-        return True
-    size = file.filehandle.size
-    for page in file.pages:
-        if any(offset >= size for offset in page.subifds or ()):
-            return True
-        for each in (page, *(page_at(file, offset) for offset in page.subifds or ())):
-            ends = np.add(each.dataoffsets, each.databytecounts, dtype=np.float64)
-            if ends.max(initial=0) > size:
-                return True
-    file.filehandle.seek(file.pages.next_page_offset or 0)
-    link = file.filehandle.read(file.tiff.offsetsize)
-    return bool(struct.unpack(file.tiff.offsetformat, link)[0] >= size)

@@ -154,6 +154,26 @@ def test_a_deeper_models_file_is_refused_for_a_timm_name_and_noted_for_a_factory
     assert "such as blocks.6" in load("shallow:build", "w.pt").notice
 
 
+def test_a_timm_name_takes_a_file_with_other_parts_and_says_so():
+    state = timm.create_model("test_resnet", num_classes=0).state_dict()
+    odd = {("module." if "layer1" in k else "") + k: torch.atleast_1d(v) for k, v in state.items()}
+    extra = {"projector.0.weight": torch.ones(1), "predictor.0.weight": torch.ones(1)}
+    torch.save(odd | extra | {"teacher": {"center": torch.ones(1)}}, "w.pt")
+    encoder = load("test_resnet", "w.pt")
+    torch.testing.assert_close(encoder.module.state_dict(), state)
+    assert "unused, such as projector.0.weight" in encoder.notice
+
+
+@pytest.mark.parametrize("saved_at", [160, 96])
+def test_a_timm_names_position_embeddings_are_resampled_for_another_tile_size(saved_at):
+    model = timm.create_model("test_vit", img_size=saved_at)
+    torch.save(model.state_dict(), "w.pt")
+    module = load_encoder(Settings(model="test_vit", weights="w.pt", tile_size=96)).module
+    expected = timm.layers.resample_abs_pos_embed(model.pos_embed, [6, 6])
+    torch.testing.assert_close(module.pos_embed, expected)
+    assert module(torch.zeros(1, 3, 96, 96)).shape == (1, 64)
+
+
 class Plants:
     def __reduce__(self):
         return open, ("planted", "w")

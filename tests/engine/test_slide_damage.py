@@ -11,7 +11,7 @@ import openslide
 import pytest
 import tifffile
 from PIL import Image
-from tiff_kinds import RGB, jpeg_of, retag, write_kind, write_streams
+from tiff_kinds import APERIO, RGB, jpeg_of, retag, write_kind, write_streams
 
 import wsiprof
 from wsiprof.engine.overview import build_overview
@@ -124,6 +124,34 @@ def test_a_cut_in_a_subifd_is_truncation():
     Path("a.tiff").write_bytes(Path("a.tiff").read_bytes()[:-100])
     with pytest.raises(InputError, match="truncated"):
         read_header("a.tiff")
+
+
+@pytest.mark.parametrize("name", ["TileOffsets", "TileByteCounts"])
+@pytest.mark.parametrize("value", [1 << 31, (1 << 64) - 1])
+def test_one_block_past_the_end_costs_only_itself(name, value):
+    path = write_kind("a.tiff", "lzw", tile=(64, 64), bigtiff=True)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        tag = file.pages[0].tags[name]
+        tag.overwrite((tag.value[0], value, *tag.value[2:]), dtype=16)
+    assert by_blocks(path, (64, 0)) is None
+    assert np.array_equal(by_blocks(path, (0, 0))[0], RGB[:64, :64])
+    assert build_overview(read_header(path), 2).damaged
+
+
+def test_a_cut_is_truncation_anywhere_in_the_pyramid_but_not_in_a_photograph():
+    with tifffile.TiffWriter("a.svs") as file:
+        file.write(RGB, tile=(64, 64), description=APERIO, metadata=None)
+        file.write(RGB[:40, :90], description="Aperio\nmacro", subfiletype=9, metadata=None)
+    Path("a.svs").write_bytes(Path("a.svs").read_bytes()[:-100])
+    assert np.array_equal(by_blocks("a.svs", (0, 0))[0], RGB[:64, :64])
+
+    whole = Path(write_kind("b.tiff", "lzw", tile=(64, 64))).read_bytes()
+    with tifffile.TiffFile("b.tiff") as file:
+        starts = file.pages[0].dataoffsets
+    for end in (*starts, *(start + 9 for start in starts), len(whole) - 1):
+        Path("b.tiff").write_bytes(whole[:end])
+        with pytest.raises(InputError, match="truncated"):
+            read_header("b.tiff")
 
 
 UNDER_A_CAP = """

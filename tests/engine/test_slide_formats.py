@@ -114,10 +114,15 @@ def test_openslides_treatment_of_orientation_is_announced(kind, effect):
         wsiprof.read_tiles(path, [], 32)
 
 
-@pytest.mark.parametrize("description", [None, APERIO])
 @pytest.mark.parametrize(
-    ("encoding", "tag"),
-    [({"subsampling": "420"}, 2), ({"subsampling": "444"}, 2), ({"outcolorspace": "rgb"}, 6)],
+    ("encoding", "tag", "description"),
+    [
+        ({"subsampling": "420"}, 2, None),
+        ({"subsampling": "420"}, 2, APERIO),
+        ({"subsampling": "444"}, 2, None),
+        ({"outcolorspace": "rgb"}, 6, None),
+        ({"outcolorspace": "rgb"}, 6, APERIO),
+    ],
 )
 def test_a_false_colour_tag_is_overruled_by_the_stream(encoding, tag, description):
     stream = jpeg_of(RGB[:64, :64], **encoding)
@@ -125,6 +130,47 @@ def test_a_false_colour_tag_is_overruled_by_the_stream(encoding, tag, descriptio
     retag("a.tiff", PhotometricInterpretation=tag)
     assert np.abs(picture("a.tiff") - RGB[:64, :64]).mean() < 6
     assert read_header("a.tiff").stated_mpp == (description and 0.25)
+    assert "streams contradict" in read_header("a.tiff").notices[0]
+
+
+def test_a_jfif_marker_alone_does_not_overrule_aperios_tag():
+    stream = jpeg_of(RGB[:64, :64], colorspace="ycbcr", outcolorspace="ycbcr", subsampling="444")
+    assert b"JFIF" in stream
+    write_streams("a.svs", [stream], (64, 64, 3), (64, 64), description=APERIO)
+    slide = prepare(retag("a.svs", PhotometricInterpretation=2), mpp=0.25)
+    assert (slide.facts.vendor, slide.facts.reader, slide.notices) == ("aperio", "blocks", [])
+    assert np.abs(picture("a.svs") - RGB[:64, :64]).mean() < 6
+
+
+@pytest.mark.parametrize(
+    "first", [{"subfiletype": 1}, {"subfiletype": 1, "tile": (32, 32)}, {}, {"subifds": 1}]
+)
+def test_a_smaller_first_page_is_not_the_slide(first):
+    with tifffile.TiffWriter("a.tiff") as file:
+        file.write(RGB[::2, ::2], metadata=None, **first)
+        file.write(RGB, tile=(32, 32), metadata=None)
+    assert np.array_equal(picture("a.tiff"), RGB)
+    assert bool(read_header("a.tiff").notices) == ("subfiletype" not in first)
+
+
+def test_an_unspecified_fourth_sample_is_alpha_only_where_openslide_opens_the_file():
+    options = {"photometric": "rgb", "extrasamples": ["unspecified"]}
+    tifffile.imwrite("a.tiff", np.dstack([RGB, GREY * 0]), **options)
+    assert_shows("a.tiff", RGB)
+    tifffile.imwrite("b.tiff", np.dstack([RGB, GREY * 0]), tile=(32, 32), **options)
+    assert (picture("b.tiff") == 255).all()
+    assert "taken as alpha" in read_header("b.tiff").notices[0]
+
+
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+def test_pixels_that_are_not_square_get_a_notice(tile):
+    options = {"tile": tile, "resolutionunit": "centimeter"}
+    assert not read_header(write_kind("a.tiff", "lzw", resolution=(2e4, 20_050), **options)).notices
+    write_kind("b.tiff", "lzw", resolution=(2e4, 4e4), **options)
+    metadata = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 250, "PhysicalSizeYUnit": "nm"}
+    tifffile.imwrite("c.ome.tiff", RGB, tile=tile, metadata=metadata)
+    for path in ("b.tiff", "c.ome.tiff"):
+        assert "0.5 µm/px along x and 0.25 along y" in read_header(path).notices[0]
 
 
 def test_an_rgb_stream_that_says_nothing_and_shares_its_tables():

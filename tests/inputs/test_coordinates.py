@@ -93,7 +93,9 @@ def test_each_tools_units_are_read_and_its_points_kept(
         "x\ty\n300\t5\n0\t1\xa0024",
         "\ufeffTiles of A\r\n\r\n;Y;X\r\n0;5,0;300,0\r\n;;\r\n1;1024;0\r\n",
         "3.000e+02 5.000e+00\n0.000e+00 1.024e+03\n",
-        "# x y\n300 5\n0 1024\n",
+        "# x y\n300 5\n# note\n0 1024\n",
+        "x (µm),y (µm),X (px),Y [pixels]\n1,1,300,5\n2,2,0,1024\n",
+        "slide_id,x,y\ntissue,300,5\ntissue.1,7,7\nC:\\in\\tissue.svs,0,1024\n",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(prepare, text):
@@ -129,6 +131,8 @@ def test_a_table_reads_the_same_however_it_was_saved(prepare, text):
         (lambda: csv("row,col\n1,2\n"), {}, "no columns named x and y"),
         (lambda: csv("x;y\n1.000;0\n"), {}, "line 2: '1.000' may have thousands"),
         (lambda: csv("x,y\n1,2\n3\n"), {}, "line 3: '' is not a position"),
+        (lambda: csv("slide_id,x,y\nb,1,2\n"), {}, "no row for 'tissue', only .* 'b'"),
+        (lambda: csv("x (µm),y (µm)\n1,2\n"), {}, "x is in 'µm'; give pixels"),
         (lambda: csv("0,1\n5,5\n"), {}, "pandas"),
     ],
 )
@@ -146,6 +150,20 @@ def test_another_name_is_a_notice_unless_that_slide_is_there(prepare, slide):
     with pytest.raises(InputError, match="'tissue', not 'renamed'"):
         prepare(path, coords=coords)
     assert prepare(path, coords=coords, id="tissue").notices == []
+
+
+@pytest.mark.parametrize("other", ["tissue.tiff", "tissue.svs", "in/tissue.tif"])
+def test_the_named_slide_is_told_from_this_one_by_its_content(prepare, slide, other):
+    Path("in").mkdir()
+    path, coords = shutil.copy(slide, "renamed.tiff"), h5(CLAM)
+    settings = {"coords": coords, "slide": (path, "in")}
+    data = Path(shutil.copy(slide, other)).read_bytes()
+    assert "names the slide 'tissue'" in prepare(path, **settings).notices[0]
+    Path(other).write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    with pytest.raises(InputError, match="'tissue', not 'renamed'"):
+        prepare(path, **settings)
+    settings["coords"] = shutil.copy(npy(POINTS), "tissue.npy")
+    assert "named after another slide" in prepare(path, **settings).notices[0]
 
 
 def test_flags_that_do_not_apply_get_a_notice(prepare):
@@ -219,6 +237,7 @@ def test_the_files_that_clam_and_hs2p_wrote(prepare, name, tiles, size, first):
     prepared = prepare(slide, coords=coords)
     assert (prepared.facts.tiles, prepared.facts.read_size) == (tiles, size)
     assert prepared.coords[0].tolist() == first
+    assert "names the slide 'cmu'" in prepared.notices[0]
     with pytest.raises(InputError, match="2,220 x 2,967"):
         prepare(coords=coords)
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from wsiprof import InputError
 from wsiprof.engine.imported.mask import read_mask
+from wsiprof.engine.readers.layout import as_stored
 from wsiprof.engine.slides import Level, SlideHeader
 
 from support import shared_slide
@@ -131,6 +132,17 @@ def test_only_the_smallest_level_that_serves_is_read(subifds):
         file.write(marked(1), tile=(64, 64), subifds=subifds)
         file.write(marked(4), tile=(64, 64), subfiletype=1)
     assert np.array_equal(read_mask("m.tif", header(2000, 1500), 6).shares, marked(4))
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_mask_is_turned_where_a_slide_would_be(orientation):
+    tag = [(274, "H", 1, orientation)]
+    stored = np.ascontiguousarray(as_stored(marked(), orientation))
+    for options in ({"rowsperstrip": 7}, {"tile": (64, 48), "compression": "lzma"}):
+        turned = read_mask(tiff(stored, extratags=tag, **options), header(2000, 1500), 4)
+        assert np.array_equal(turned.shares, marked())
+    as_it_lies = read_mask(tiff(marked(), tile=(64, 64), extratags=tag), header(2000, 1500), 4)
+    assert np.array_equal(as_it_lies.shares, marked())
 
 
 def test_a_tiff_whose_pages_form_a_ring_is_still_read(prepare):

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from wsiprof import InputError, slide_list, tables
+from wsiprof.companions import COORDINATES, MASK, find_companion
 from wsiprof.config import Settings
-from wsiprof.slide_files import COORDINATES, MASK, SlideEntry, find_companion
+from wsiprof.slide_files import SlideEntry
 from wsiprof.slide_list import gather_slides
 
 
@@ -55,6 +56,37 @@ def test_relative_paths_are_beside_the_list_or_else_in_the_working_directory(tmp
     assert [path for _, path, _ in found] == ["lists/a.svs", "b.svs", "extra.svs"]
     masks = [entry.mask for entry in gather_slides(Settings(manifest="lists/l.csv"))]
     assert masks == [str(tmp_path / "m.png"), None]
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("case,slide_id\n# 1,a\n# to do\n# padded,\n# x, y, z\n2,b\n", ["a", "b"]),
+        ("slide_id\n# 5\n# to do\na\n", ["# 5", "a"]),
+        ("# 5.svs\n# to do\na.svs\n", ["# 5", "a"]),
+        ("Slides, WSI, 2024\nslide_id,label\na,1\n", ["a"]),
+        ("WSI\n\nslide_id\ngone\na\n", ["gone", "a"]),
+        ("slide_id,kind\na,WSI\nb,WSI\n", ["a", "b"]),
+        ("wsi\na.svs\nwsi\nb.svs\n", ["a", "b"]),
+        ("slide_id,path\nb,a.svs\nb,features/b.pt\n", ["a", "b"]),
+    ],
+)
+def test_rows_are_told_from_comments_and_titles(text, ids):
+    touch("a.svs", "b.svs", "# 5.svs", "features/b.pt")
+    assert [id for id, *_ in listed(text)] == ids
+
+
+def test_a_spacings_column_may_state_its_unit():
+    touch("a.svs")
+    assert listed("wsi,MPP (µm/px)\na.svs,0.5\n") == [("a", "a.svs", 0.5)]
+    with pytest.raises(InputError, match="mpp is in 'nm'"):
+        listed("wsi,MPP [nm]\na.svs,500\n")
+
+
+def test_a_folder_has_tiffs_under_all_their_extensions():
+    touch("in/a.qptiff", "in/b.btf", "in/c.ome.btf", "in/d.tf2", "in/e.TF8", "in/f.ptif")
+    ids = [entry.id for entry in gather_slides(Settings(slide=("in",)))]
+    assert ids == ["a", "b", "c.ome", "d", "e", "f"]
 
 
 def test_missing_slides_stay_in_the_list_with_their_own_ids():

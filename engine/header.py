@@ -1,0 +1,71 @@
+"""What can be told about a slide from its header."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiprof.errors import InputError
+
+Ints = NDArray[np.int64]
+
+TIFFFILE_VENDOR = "tifffile"
+# Other vendors' TIFFs overlap, offset or pad their blocks in ways that only OpenSlide knows.
+PLAIN_TIFF_VENDORS = ("generic-tiff", "aperio")
+SYNTHETIC_MARK = "wsiprof synthetic slide"
+
+
+@dataclass(frozen=True)
+class Level:
+    """One pyramid level. `block` is the size of its stored blocks, where the format says.
+
+    OpenSlide cannot read a level that `needs_blocks`.
+    """
+
+    index: int
+    width: int
+    height: int
+    downsample: float
+    block: tuple[int, int] | None
+    needs_blocks: bool = False
+
+    def snap(self, coords: NDArray[np.number]) -> Ints:
+        """Level-0 positions as the nearest whole pixels of this level; halves round up."""
+        return np.asarray(np.floor(coords / self.downsample + 0.5), np.int64)
+
+    def to_level0(self, origins: Ints) -> Ints:
+        return np.floor(origins * self.downsample + 0.5).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class SlideHeader:
+    """`stated_mpp` is the level-0 spacing along x that the file claims, true or not.
+
+    `notices` say where the picture that is read may not be the one that the user expects.
+    """
+
+    path: str
+    vendor: str
+    levels: tuple[Level, ...]
+    stated_mpp: float | None
+    synthetic: bool
+    file_bytes: int
+    notices: tuple[str, ...] = ()
+    stated_mpp_y: float | None = None
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
+
+    @property
+    def needs_blocks(self) -> bool:
+        """Whether only the blocks reader can read the file, as OpenSlide cannot."""
+        return self.vendor == TIFFFILE_VENDOR
+
+    def level(self, index: int) -> Level:
+        if not 0 <= index < len(self.levels):
+            raise InputError(
+                f"{self.name} has no level {index}; choose one from 0 to {len(self.levels) - 1}"
+            )
+        return self.levels[index]

@@ -1,0 +1,78 @@
+"""Whether coordinates that name another slide are for a renamed one, or are a mix-up."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from wsiprof.companions import COORDINATES
+from wsiprof.config import Settings
+from wsiprof.engine.imported.coordinates import Coordinates
+from wsiprof.engine.slides import SlideHeader, file_fingerprint, fingerprint
+from wsiprof.errors import InputError
+from wsiprof.slide_files import EXTENSIONS, SlideEntry, files_by_id, id_key, names_of, slide_id
+from wsiprof.slide_list import gather_slides
+
+
+def check_identity(
+    found: Coordinates, header: SlideHeader, id: str, settings: Settings
+) -> list[str]:
+    """Slides get renamed, so a size that matches outweighs a name that no other slide has."""
+    claims, file = found.claims, Path(found.path).name
+    # A file that names no slide may still be called after one.
+    endings = filter(file.lower().endswith, COORDINATES.endings)
+    names = [id_key(name) for name in claims.names or [file[: -len(end)] for end in endings]]
+    foreign = bool(names) and set(names).isdisjoint(names_of(SlideEntry(header.path, id)))
+    taken = foreign and any(_differs(other, header) for other in _named(names, header, settings))
+    sized = claims.fingerprint or claims.size or (found.geometry and claims.level_size)
+    name = claims.names[0][:200] if claims.names else None
+    if foreign and name is not None and (taken or not sized):
+        raise InputError(
+            f"{found.path} is for the slide {name!r}, not {id!r}; give this slide's coordinates,"
+            " or if it is that slide, list it with that sample_id in a --manifest"
+        )
+    if claims.fingerprint and claims.fingerprint != fingerprint(header):
+        return [f"{file} was made from another file than {header.name}; its tiles fit and are used"]
+    if foreign and name is not None:
+        return [f"{file} names the slide {name!r}, not {id!r}; it is used, as their sizes match"]
+    return [f"{file} is named after another slide than {header.name}, and is used"] if taken else []
+
+
+def _named(names: list[str], header: SlideHeader, settings: Settings) -> Iterable[Path]:
+    """The slides beside this one or in the run that a folder would give files of these `names`."""
+    folder = Path(header.path).parent
+    in_run = _run_slides(settings.slide, settings.manifest, Path.cwd())
+    for name in names:
+        yield from map(Path, in_run.get(name, ()))
+        yield folder / Path(name + Path(header.path).suffix).name
+        with suppress(InputError):
+            beside = files_by_id(str(folder), EXTENSIONS)
+            for key in {name, slide_id(name)}:
+                entries = (SlideEntry(file, key) for file in beside.get(key, ()))
+                yield from (folder / each.path for each in entries if name in names_of(each))
+
+
+@lru_cache(1)
+def _run_slides(slide: tuple[str, ...], manifest: str | None, cwd: Path) -> dict[str, list[str]]:
+    """Paths by each of their names. `cwd` is what relative arguments depend on."""
+    paths: dict[str, list[str]] = {}
+    with suppress(InputError):
+        for entry in gather_slides(Settings(slide=slide, manifest=manifest)):
+            for name in set(names_of(entry)):
+                paths.setdefault(name, []).append(entry.path)
+    return paths
+
+
+def _differs(other: Path, header: SlideHeader) -> bool:
+    """A link to this slide, or a copy of it, is the same slide."""
+    try:
+        if not other.is_file() or other.samefile(header.path):
+            return False
+        size = other.stat().st_size
+    except (OSError, ValueError):  # The name is any text.
+        return False
+    with suppress(OSError):
+        return size != header.file_bytes or file_fingerprint(str(other), size) != fingerprint(
+            header
+        )
+    return True
