@@ -14,6 +14,8 @@ import wsiprof
 from wsiprof.config import Settings
 from wsiprof.engine.pipeline import Pipeline
 from wsiprof.events import Phase, RunClock
+from wsiprof.orders import Assignment
+from wsiprof.slide_list import gather_slides
 from wsiprof.units import SECOND
 
 import harness
@@ -29,8 +31,9 @@ def run_bare(folder: Path, model: str) -> float:
         if isinstance(event, Phase):
             began[event.name] = event.t
 
-    paths = sorted(map(str, folder.iterdir()))
-    end = Pipeline(Settings(model=model, weights="random"), paths, RunClock(), emit).run()
+    settings = Settings(slide=(str(folder),), model=model, weights="random")
+    assignment = Assignment(settings=settings, slides=gather_slides(settings))
+    end = Pipeline(assignment, RunClock(), emit).run()
     assert end.status == "complete", end.message
     return (began["finish"] - began["steady"]) / SECOND
 
