@@ -38,6 +38,13 @@ def uneven(script, count, **behaviour):
     return script
 
 
+def measured(figures):
+    """As a dict without the Nones, which `approx` cannot take."""
+    if not isinstance(figures, dict):
+        figures = {"value": figures} if isinstance(figures, float) else vars(figures)
+    return {name: value for name, value in figures.items() if value is not None}
+
+
 def with_stalls(count=2, **script):
     script = Script(forward_ms=50, **script)
     for _ in range(count):
@@ -84,10 +91,11 @@ def test_totals_percentiles_and_the_verdict_survive(cause, tmp_path):
     assert (rolled.pressure, rolled.peak_rss_bytes) == (whole.pressure, whole.peak_rss_bytes)
     assert rolled.per_slide == whole.per_slide
     for name in ("tiles_per_second", "loop_fractions", "read_amplification", "cores_used"):
-        assert getattr(rolled, name) == pytest.approx(getattr(whole, name), rel=1e-9, abs=1e-12)
+        ours, theirs = (measured(getattr(each, name)) for each in (rolled, whole))
+        assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-12)
     assert rolled.gpu_busy_fraction == pytest.approx(whole.gpu_busy_fraction, abs=0.002)
     for ours, theirs in zip(rolled.workers, whole.workers, strict=True):
-        assert vars(ours) == pytest.approx(vars(theirs))
+        assert measured(ours) == pytest.approx(measured(theirs))
     for stage, stats in whole.stages.items():
         if stats:
             assert vars(rolled.stages[stage]) == pytest.approx(vars(stats), rel=0.01, abs=1e-4)

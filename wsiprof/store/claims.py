@@ -56,7 +56,7 @@ def keep_off_inputs(path: Path, inputs: Iterable[str], what: str = "a slide or a
         with suppress(OSError, ValueError):  # It may be on another machine, or be no path.
             same = path.samefile(other)
         if same:
-            raise InputError(f"--out {path} is {what}; choose another name")
+            raise InputError(f"--out {path} names {what}; choose another name")
 
 
 def is_at(fd: int, path: Path) -> bool:
