@@ -103,7 +103,7 @@ class Journal:
 
     @property
     def displaces_a_file(self) -> bool:
-        return self._set_aside is not None
+        return self._set_aside is not None and not self._run.resume
 
     def accept(self) -> None:
         if self._set_aside and not self._run.resume:
