@@ -5,7 +5,7 @@ import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from wsiprof.children import STOP_SIGNALS
+from wsiprof.children import STOP_SIGNALS, heeded
 from wsiprof.engine import assembly
 from wsiprof.engine.embeddings import EmbeddingWriter
 from wsiprof.engine.feed import SlideFeed, settings_for
@@ -69,9 +69,9 @@ class Pipeline:
                 loop, loader = self._set_up(stack, model, engine, request, first, feed)
                 # The workers and the writer must be stopped in a phase of their own.
                 stack.callback(self._enter, "finish")
-                for number in STOP_SIGNALS:  # A scheduler may send any of them to the whole job.
-                    if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                        signal.signal(number, self._stop)
+                # A scheduler may send any of them to the whole job.
+                for number in heeded(STOP_SIGNALS):
+                    signal.signal(number, self._stop)
                 complete = loop.run(first, settings.duration, lambda: self._stopping)
                 if settings.kernel_trace and not self._stopping:
                     self._trace(loader, model, engine, first)

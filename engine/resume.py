@@ -161,9 +161,9 @@ def is_finished(folder: str, slide: Slide, coords: NDArray[np.int64]) -> bool:
     if marks["geometry"] == geometry:
         if marks.get("coords_sha256") == slide.coords_sha256:
             return True
-        with h5py.File(path, "r", locking=False) as file:
-            saved = set(map(tuple, file["coords"][:].tolist()))
-        # Such a file does not say whether --max-tiles cut it short.
-        if "tiling" not in marks and saved < set(map(tuple, coords.tolist())):
-            return False
+        if "tiling" not in marks:  # Such a file does not say whether --max-tiles cut it short.
+            with h5py.File(path, "r", locking=False) as file:
+                saved = set(map(tuple, file["coords"][:].tolist()))
+            if saved < set(map(tuple, coords.tolist())):
+                return False
     raise OutdatedError(f"{path} holds other tiles than {slide.path} now gives; {way_out}")

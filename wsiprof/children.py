@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,11 @@ def become_helper() -> None:
     allow_stack_dumps()
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def heeded(signals: Iterable[signal.Signals]) -> list[signal.Signals]:
+    """Those that may be given a handler. Under nohup a hang-up is ignored, and must stay so."""
+    return [s for s in signals if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
 
 
 def describe_exit(code: int) -> str:

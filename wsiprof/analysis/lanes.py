@@ -45,6 +45,7 @@ def merge(parts: dict[int, Summary], noun: str, rate: float | None) -> Summary:
         tiles=sum(part.tiles for part in parts.values()),
         timed_batches=sum(part.timed_batches for part in parts.values()),
         tiles_per_second=rate,
+        read_amplification_estimated=any(p.read_amplification_estimated for p in parts.values()),
         labels=list(dict.fromkeys(label for part in parts.values() for label in part.labels)),
         loop_fractions={
             stage: mean((part.loop_fractions or {}).get(stage) for part in timed.values())

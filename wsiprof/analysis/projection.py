@@ -2,14 +2,12 @@
 
 import numpy as np
 
+from wsiprof.analysis.student import t_quantile
 from wsiprof.analysis.summary_types import Projection
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.events.facts import Slide
 from wsiprof.events.rollups import SlideTally
 from wsiprof.units import HOUR_SECONDS, SECOND
-
-# Student's t for 95%, by degrees of freedom.
-_T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 7: 2.36, 10: 2.23, 20: 2.09, 60: 2.0}
 
 
 def project(timeline: Timeline, gpus: int | None) -> Projection | None:
@@ -32,7 +30,7 @@ def project(timeline: Timeline, gpus: int | None) -> Projection | None:
     if count > 1:
         residuals = costs - sizes * costs.sum() / sizes.sum()
         unseen = max(0, 1 - count / cohort.slides)
-        reach = np.interp(count - 1, list(_T_95), list(_T_95.values()))
+        reach = t_quantile(count - 1)
         error = float(reach * residuals.std(ddof=1) * np.sqrt(unseen * count) * scale / lanes)
     return Projection(
         sampled=count,

@@ -74,7 +74,6 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         message="; ".join(problems) or None,
         ceiling_tiles_per_second=ratio(ratio(sum(ceilings), len(ceilings)), overlap),
         end_to_end_seconds=max(r.started_s - began + r.summary.end_to_end_seconds for r in results),
-        read_amplification_estimated=any(part.read_amplification_estimated for part in each),
         cores_used=_total(part.cores_used for part in each),
         peak_rss_bytes=max(filter(None, (part.peak_rss_bytes for part in each)), default=None),
         stages=stages,

@@ -57,14 +57,12 @@ def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
             merged, gpu_busy_fraction=ratio(total(np.array(busy)), len(busy)), limits=limits
         )
     described = [
-        lanes.describe_lane(n, each[n], lane.engine, len(lane.slides))
-        for lane in timeline.running_lanes
-        if (n := lane.lane) in each
+        lanes.describe_lane(lane.lane, each[lane.lane], lane.engine, len(lane.slides))
+        for lane in running
     ]
     return replace(
         merged,
         ceiling_tiles_per_second=ceiling,
-        read_amplification_estimated=any(s.read_amplification_estimated for s in each.values()),
         lanes=lanes.mark_stragglers(described),
         loop_span_s=span,
     )

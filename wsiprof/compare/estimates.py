@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import NamedTuple
 
-import numpy as np
+from wsiprof.analysis.student import t_quantile
 
 CONFIDENCE = 0.95
 #: Standard deviations between identical runs, which no one run can show from within.
@@ -16,11 +16,6 @@ CPU_BOUND_FLOOR = 0.04
 GPU_BOUND_FLOOR = 0.01
 # A floor is an experience and not a law, so it weighs as much as this many runs.
 _FLOOR_FREEDOM = 10
-# Student's t at 97.5%. It is convex in 1/freedom, so interpolating errs on the wide side.
-_T: dict[float, float] = {
-    **{math.inf: 1.960, 30: 2.042, 15: 2.131, 10: 2.228, 7: 2.365},
-    **{5: 2.571, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706},
-}
 
 
 class Spread(NamedTuple):
@@ -28,10 +23,6 @@ class Spread(NamedTuple):
 
     variance: float
     freedom: float
-
-
-def t_quantile(freedom: float) -> float:
-    return float(np.interp(1 / freedom, [1 / known for known in _T], list(_T.values())))
 
 
 def of_mean(rates: Sequence[float]) -> Spread:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from wsiprof.analysis.messages import opening_lines
-from wsiprof.children import STOP_SIGNALS
+from wsiprof.children import STOP_SIGNALS, heeded
 from wsiprof.errors import InputError, RunError, first_line
 from wsiprof.events import End, Event, Notice, Phase, RunClock
 from wsiprof.events.facts import Run
@@ -127,9 +127,7 @@ class Recorder:
 def handling_signals(
     signals: tuple[signal.Signals, ...], handler: Callable[..., None]
 ) -> Iterator[None]:
-    # Under nohup a hang-up is ignored, and must stay so.
-    wanted = [s for s in signals if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, handler) for number in wanted}
+    previous = {number: signal.signal(number, handler) for number in heeded(signals)}
     try:
         yield
     finally:
