@@ -6,6 +6,7 @@ import sys
 import termios
 import time
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
@@ -43,6 +44,11 @@ _PAIRED_MODES = [(b"\x1b[?1049h", b"\x1b[?1049l"), (b"\x1b[?25l", b"\x1b[?25h")]
 _PAIRED_MODES += [(b"\x1b[?%dh" % mode, b"\x1b[?%dl" % mode) for mode in (1000, 1003)]
 
 
+def _module_run_by(words):
+    """None for the shell, and for a dying process: its words go before it turns into a zombie."""
+    return None if words[1:2] == ["-c"] else dict(pairwise(words)).get("-m")
+
+
 class Job:
     """`verb` under a shell that keeps the terminal open, and never mends it."""
 
@@ -58,14 +64,13 @@ class Job:
 
     def processes(self, role="all"):
         """Found by their environment, since an orphan is nobody's child."""
+        recorder = "wsiprof.run.detached" if self.verb == "tui" else "wsiprof"
+        wanted = {"command": "wsiprof", "recorder": recorder, "all": ""}.get(role, role)
         found = []
         for process in psutil.process_iter():
-            with suppress(psutil.Error, ValueError):
+            with suppress(psutil.Error):
                 if process.environ().get("BAD_DAY") == str(self.folder) and is_alive(process):
-                    words = process.cmdline()
-                    module = words[words.index("-m") + 1] if words[1] != "-c" else None
-                    recorder = "wsiprof.run.detached" if self.verb == "tui" else "wsiprof"
-                    wanted = {"command": "wsiprof", "recorder": recorder, "all": ""}.get(role, role)
+                    module = _module_run_by(process.cmdline())
                     found += [process] if module and module.endswith(wanted) else []
         return found
 
