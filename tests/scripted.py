@@ -242,15 +242,31 @@ def cohort(waits_ms, first=0, more=0, **slide):
     return script
 
 
+def on_gpu(script, uuid):
+    for position, event in enumerate(script.events):
+        if isinstance(event, ev.EngineReady):
+            gpu = msgspec.structs.replace(GPU, uuid=uuid)
+            script.events[position] = msgspec.structs.replace(event, gpu=gpu)
+    return script
+
+
+def with_lane(script, other):
+    """The run, ended, with `other` as its second lane."""
+    script.add(ev.Phase, name="finish")
+    for event in other.add(ev.Phase, name="finish").events:
+        if not isinstance(event, ev.SystemSample):
+            script.events.append(msgspec.structs.replace(event, lane=1))
+    script.idle(max(0, other.t - script.t) / SECOND + 0.4).add(ev.End, status="complete")
+    script.events.sort(key=lambda event: event.t)
+    return script
+
+
 def rank_of(script, rank, count, minute=0, gpus=8):
     slides = len(script.run.slide_paths) * count
     share = facts.Share(
         rank=rank, count=count, launcher="srun", job="1", cohort_slides=slides, cohort_sha256="c"
     )
-    for position, event in enumerate(script.events):
-        if isinstance(event, ev.EngineReady):
-            gpu = msgspec.structs.replace(GPU, uuid=str(rank % gpus))
-            script.events[position] = msgspec.structs.replace(event, gpu=gpu)
+    on_gpu(script, str(rank % gpus))
     started = f"2026-01-01T00:{minute:02}:00.000+00:00"
     script.run = msgspec.structs.replace(script.run, share=share, started_at=started)
     return script

@@ -14,7 +14,7 @@ from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.following import Follower
 from wsiprof.units import MS, SECOND
 
-from scripted import GPU, Script
+from scripted import GPU, Script, cohort, on_gpu, with_lane
 
 FORMATS = ("perfetto", "html", "csv")
 RECORDED = sorted((Path(__file__).parents[1] / "sessions").glob("*.gz"))
@@ -88,3 +88,16 @@ def test_figures_and_causes_of_real_sessions_are_unchanged(packed, tmp_path):
         assert getattr(plain, name) == getattr(redacted, name)
     for name in ("cause", "other_causes", "flags", "predicted_tiles_per_second"):
         assert getattr(plain.verdict, name) == getattr(redacted.verdict, name)
+
+
+@pytest.mark.parametrize("uuid", [GPU.uuid, "another"])
+def test_gpus_are_still_told_apart(uuid):
+    script = with_lane(cohort([0], more=1), on_gpu(cohort([20], first=1), uuid))
+    timeline = RedactedTimeline(script.run)
+    for event in script.events:
+        timeline.add(event)
+    plain, redacted = summarise(script.timeline()), summarise(timeline)
+    assert timeline.lanes[1].gpu.uuid != uuid
+    assert redacted.cohort.gpu_hours == plain.cohort.gpu_hours
+    assert redacted.gpu_busy_fraction == plain.gpu_busy_fraction
+    assert redacted.ceiling_tiles_per_second == plain.ceiling_tiles_per_second

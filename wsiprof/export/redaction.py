@@ -107,11 +107,12 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
 
 
 class RedactedTimeline(Timeline):
-    """Slides and a script's stages are told apart by number."""
+    """Slides, GPUs and a script's stages are told apart by number."""
 
     def __init__(self, run: facts.Run) -> None:
         super().__init__(_scrub(run))
         self._stage_names: dict[str, str] = {}
+        self._gpu_names: dict[str, str] = {}
 
     def add(self, event: ev.Event) -> None:
         if isinstance(event, ev.TilesRead):
@@ -136,6 +137,9 @@ class RedactedTimeline(Timeline):
         elif isinstance(safe, ev.EngineReady) and self.head.watched and safe.engine.has_model:
             # A watched model is named for the script's own class.
             safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
+        if isinstance(event, ev.EngineReady | ev.GpuIdentified) and event.gpu:
+            name = self._gpu_names.setdefault(event.gpu.uuid, f"GPU {len(self._gpu_names) + 1}")
+            safe = replace(safe, gpu=replace(_scrub(event.gpu), uuid=name))
         super().add(safe)
 
     def _number(self, stage: str) -> str:
