@@ -5,12 +5,14 @@ import pytest
 
 import wsiprof
 from wsiprof import events as ev
+from wsiprof.analysis.lanes import pace_of
+from wsiprof.analysis.snapshot import Snapshot
 from wsiprof.analysis.summary import summarise
 from wsiprof.cli.report import run_report
 from wsiprof.events import facts
 from wsiprof.units import SECOND
 
-from scripted import BATCH, cohort, rank_of
+from scripted import BATCH, cohort, on_gpu, rank_of, with_lane
 
 
 def test_each_slide_has_its_own_rate_and_verdict_and_a_slow_one_stands_out():
@@ -46,16 +48,25 @@ def test_a_sample_is_scaled_to_whole_slides_and_then_to_the_cohort(wait_ms, seco
 
 
 def test_a_slow_lane_is_a_straggler_and_the_rate_counts_the_wait_for_it():
-    fast, slow = cohort([0, 0], more=2), cohort([40, 40], first=2)
-    timeline = fast.timeline()
-    for event in slow.end().events:
-        if not isinstance(event, ev.SystemSample):
-            timeline.add(msgspec.structs.replace(event, lane=int(not isinstance(event, ev.End))))
+    timeline = with_lane(cohort([0, 0], more=2), cohort([40, 40], first=2)).timeline()
     summary = summarise(timeline)
     assert [lane.straggler for lane in summary.lanes] == [None, "runs at 33% of the others' rate"]
+    paces = [pace_of(lane).tiles_per_second for lane in timeline.running_lanes]
+    assert paces == pytest.approx([lane.tiles_per_second for lane in summary.lanes])
     assert summary.tiles_per_second == pytest.approx(200 * BATCH / 6)
     assert summary.ceiling_tiles_per_second is None  # They share one GPU.
     assert summary.cohort.gpu_hours == pytest.approx(timeline.now / SECOND / 3600)
+
+
+@pytest.mark.parametrize(("uuid", "ceiling"), [("0", None), ("1", 3200)])
+def test_a_lane_has_a_ceiling_only_on_a_gpu_of_its_own(uuid, ceiling):
+    timeline = with_lane(cohort([0], more=1), on_gpu(cohort([0], first=1), uuid)).timeline()
+    summary = summarise(timeline)
+    assert Snapshot(timeline, timeline.now).ceiling == ceiling
+    assert summary.ceiling_tiles_per_second == (ceiling and 2 * ceiling)
+    assert summary.verdict.cause == "model"
+    assert ("ceiling" in summary.verdict.evidence[0]) == bool(ceiling)
+    assert ("ceiling" in summary.limits) == (not ceiling)
 
 
 @pytest.mark.parametrize(("minute", "rate"), [(0, 6400), (30, 3200)])

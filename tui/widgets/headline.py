@@ -95,15 +95,11 @@ def _figures(frame: Frame) -> list[_Figure]:
     no_gpu = (
         "no model" if not has_model else "model on the CPU" if not timeline.gpu else "no samples"
     )
+    never_alone = timeline.head.watched or timeline.shares_gpu
+    how_timed = "not run alone" if never_alone else "the model alone"
     return [
         _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),
-        _Figure(
-            "Ceiling",
-            number(ceiling),
-            "tiles/s",
-            None,
-            note="not run alone" if timeline.head.watched else "the model alone",
-        ),
+        _Figure("Ceiling", number(ceiling), "tiles/s", None, note=how_timed),
         _Figure("GPU busy", _whole_percent(busy), "%", _grade(busy), busy, no_gpu),
         _Figure("Loader wait", _whole_percent(wait), "%", "warning" if starved else None, wait),
         _Figure(

@@ -64,16 +64,19 @@ def outcome(slide: SlideSummary) -> str:
     return slide.cause or (NA if slide.status == "done" else slide.status)
 
 
+def worst_first(slide: SlideSummary) -> tuple[bool, bool, float]:
+    """A sort key: failures, outliers, and then the slowest."""
+    return not has_failed(slide), not slide.outlier, slide.tiles_per_second or float("inf")
+
+
+def has_failed(slide: SlideSummary) -> bool:
+    return slide.status == "failed" or bool(slide.failed_tiles)
+
+
 def notable_slides(slides: list[SlideSummary], count: int) -> list[SlideSummary]:
-    """In their own order. If not all fit: failures and outliers, and then the slowest."""
-    by_interest = sorted(
-        range(len(slides)),
-        key=lambda n: (
-            not (slides[n].status == "failed" or slides[n].failed_tiles or slides[n].outlier),
-            slides[n].tiles_per_second or float("inf"),
-        ),
-    )
-    return [slides[n] for n in sorted(by_interest[:count])]
+    """The worst, in their own order."""
+    worst = sorted(range(len(slides)), key=lambda n: worst_first(slides[n]))[:count]
+    return [slides[n] for n in sorted(worst)]
 
 
 SLIDE_HEADINGS = ("Slide", "tiles", "tiles/s", "layout", "verdict")

@@ -5,8 +5,11 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.series import ratio
 from wsiprof.analysis.summary_types import LaneSummary, Summary
+from wsiprof.analysis.timeline import Timeline
 from wsiprof.events.facts import Engine
+from wsiprof.units import NA, SECOND
 
 _AVERAGED = (
     *("gpu_busy_fraction", "loader_wait_fraction", "data_pipeline_fraction"),
@@ -102,6 +105,24 @@ def describe_lane(number: int, summary: Summary, engine: Engine | None, slides: 
         device=engine.device if engine else None,
         slides=slides,
         loop_seconds=_loop_seconds(summary) or None,
+    )
+
+
+def pace_of(lane: Timeline) -> LaneSummary:
+    """What `describe_lane` gives, less all that is too slow to work out for every frame."""
+    tiles, began = int(lane.batches["tiles"].sum()), lane.steady_start
+    seconds = None if began is None else (lane.accounted_until(lane.now) - began) / SECOND
+    return LaneSummary(
+        lane=lane.lane,
+        tiles=tiles,
+        tiles_per_second=ratio(tiles, seconds) if tiles else None,
+        gpu_busy_fraction=None,
+        loader_wait_fraction=None,
+        cause=NA,
+        device=lane.engine.device if lane.engine else None,
+        slides=len(lane.slides),
+        loop_seconds=seconds,
+        rank=lane.head.share.rank if lane.head.share else None,
     )
 
 

@@ -82,7 +82,7 @@ class Snapshot:
     @cached_property
     def ceiling(self) -> float | None:
         ceiling = self.timeline.ceiling
-        return ceiling.tiles_per_second if ceiling and ceiling.t <= self.at else None
+        return self.timeline.model_alone if ceiling and ceiling.t <= self.at else None
 
     @cached_property
     def progress(self) -> Progress:

@@ -47,12 +47,12 @@ def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
     running = timeline.running_lanes
     span = (min(loops)[0], max(end for _, end in loops)) if loops else None
     merged = lanes.merge(each, "lane", rate)
-    ceiling = sum(lane.ceiling.tiles_per_second for lane in running if lane.ceiling) or None
-    gpus = {lane.gpu.uuid: lane for lane in running if lane.gpu}
-    if span and len(gpus) < sum(lane.gpu is not None for lane in running):
+    ceilings = [lane.model_alone for lane in running]
+    if span and any(lane.shares_gpu for lane in running):
         # Each one's warm-up and CUDA events take in the other's kernels, so only NVML can tell.
+        gpus = {lane.gpu.uuid: lane for lane in running if lane.gpu}
         busy = [_device_busy(lane, *span) for lane in gpus.values()]
-        ceiling, limits = None, merged.limits | lanes.ONE_GPU_LIMITS
+        ceilings, limits = [], merged.limits | lanes.ONE_GPU_LIMITS
         merged = replace(
             merged, gpu_busy_fraction=ratio(total(np.array(busy)), len(busy)), limits=limits
         )
@@ -62,7 +62,7 @@ def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
     ]
     return replace(
         merged,
-        ceiling_tiles_per_second=ceiling,
+        ceiling_tiles_per_second=sum(filter(None, ceilings)) or None,
         lanes=lanes.mark_stragglers(described),
         loop_span_s=span,
     )
@@ -98,7 +98,7 @@ def _summarise_lane(timeline: Timeline) -> Summary:
         failed_slides=failed_slides,
         failed_tiles=sum(len(e.coords) for e in told if isinstance(e, ev.TilesFailed)),
         dropped_events=sum(event.count for event in dropped),
-        ceiling_tiles_per_second=timeline.ceiling.tiles_per_second if timeline.ceiling else None,
+        ceiling_tiles_per_second=timeline.model_alone,
         tiles_per_second=ratio(tiles * SECOND, window.end - window.start) if window else None,
         end_to_end_seconds=now / SECOND,
         phases=phase_seconds(timeline, now),
@@ -170,7 +170,9 @@ def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
     if timeline.gpu and window and window.gpu_busy is None and not explained:
         recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
     rate = (window.tiles_per_second or 0) if window else 0
-    if timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
+    if timeline.shares_gpu:
+        recorded |= lanes.ONE_GPU_LIMITS
+    elif timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
         recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
     if timeline.bucket_ns:
         recorded["detail"] = (

@@ -264,6 +264,16 @@ class Timeline:
         return [lane for lane in lanes if lane.steady_start is not None] or [self]
 
     @property
+    def shares_gpu(self) -> bool:
+        uuids = [lane.gpu.uuid for lane in self.lanes.values() if lane.gpu]
+        return self.gpu is not None and uuids.count(self.gpu.uuid) > 1
+
+    @property
+    def model_alone(self) -> float | None:
+        """The ceiling's rate, unless another lane's model was on the GPU while it was timed."""
+        return self.ceiling.tiles_per_second if self.ceiling and not self.shares_gpu else None
+
+    @property
     def head(self) -> Run:
         """What was known when the run began."""
         return self._head

@@ -102,7 +102,7 @@ def _as_alternative(cure: Remedy) -> Alternative:
 
 
 def _without_fault(case: Case) -> tuple[Finding, Remedy]:
-    forward, rate, ceiling = case.share("forward"), case.rate, case.ceiling
+    forward, rate, ceiling = case.share("forward"), case.rate, case.timeline.model_alone
     if case.watched and not case.engine.has_model and rate:
         seen = f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
         return Finding("unknown", 0, [seen]), Remedy(
