@@ -186,6 +186,7 @@ class ProfilerApp(ThemedApp[bool]):
         if number >= len(self._views):
             return
         self._tabs.current = number
+        self._keys.offers_zoom = self._views[number].HAS_TIME_AXIS
         for position, view in enumerate(self._views):
             view.display = position == number
         self._views[number].focus()
@@ -229,8 +230,13 @@ class ProfilerApp(ThemedApp[bool]):
         self._draw()
 
     def action_zoom(self, direction: int) -> None:
-        self._playhead.zoom(direction)
-        self._draw()
+        shown = self._views[self._tabs.current]
+        if shown.HAS_TIME_AXIS:
+            self._playhead.zoom(direction)
+            self._draw()
+        else:
+            self.clear_notifications()
+            self.notify(f"{shown.TITLE} has no time axis to zoom", timeout=2)
 
     def action_change_speed(self, direction: int) -> None:
         self._playhead.change_speed(direction)

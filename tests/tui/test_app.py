@@ -130,6 +130,9 @@ async def test_stepping_zooming_and_jumping_between_alerts(watch):
         assert "00:10" not in zoomed
         assert "00:40" in zoomed
         assert "00:10" in await viewer.press("0")
+        assert "zoom" not in (await viewer.press("2", *["plus"] * 3)).splitlines()[-1]
+        assert [n.message for n in viewer.app._notifications] == ["Map has no time axis to zoom"]
+        assert "00:10" in await viewer.press("1")
         await viewer.press("home")
         assert viewer.time == "00:00"
         assert "DONE" in await viewer.press("end")

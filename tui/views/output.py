@@ -19,6 +19,7 @@ class OutputView(View):
     """Always shows the log's end, wherever the playhead is."""
 
     TITLE = "Output"
+    HAS_TIME_AXIS = False
     BINDINGS: ClassVar[list[BindingType]] = [("up", "move(-1)"), ("down", "move(1)")]
 
     def __init__(self, log: Path) -> None:

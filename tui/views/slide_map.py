@@ -16,6 +16,7 @@ from wsiprof.units import NA, SECOND, number, size
 
 class SlideMapView(View):
     TITLE = "Map"
+    HAS_TIME_AXIS = False
     BINDINGS: ClassVar[list[BindingType]] = [("h", "toggle_heat"), ("g", "toggle_grid")]
 
     def __init__(self) -> None:

@@ -21,11 +21,7 @@ from wsiprof.units import NA, SECOND, clock, number, percent, plural
 _Row = tuple[SlideSummary, Timeline]
 _ORDERS: dict[str, Callable[[SlideSummary], tuple[object, ...]]] = {
     "in order": lambda row: (),
-    "slowest first": lambda row: (
-        not (row.status == "failed" or row.failed_tiles),
-        not row.outlier,
-        row.tiles_per_second or float("inf"),
-    ),
+    "slowest first": cohort_rows.worst_first,
 }
 # Going through ten thousand slides takes too long to do at every frame of a live run.
 _REFRESH_NS_PER_SLIDE = SECOND // 4000
@@ -35,6 +31,7 @@ class SlidesView(View):
     """Shows the whole run wherever the playhead is, so that any slide can be jumped to."""
 
     TITLE = "Slides"
+    HAS_TIME_AXIS = False
     BINDINGS: ClassVar[list[BindingType]] = [
         ("up", "move(-1)"),
         ("down", "move(1)"),
@@ -126,7 +123,7 @@ class SlidesView(View):
             row, lane = self._rows[position]
             if row.status != "failed":
                 row = replace(row, cause=slide_cause(lane, row.number))
-            is_bad = row.status == "failed" or row.failed_tiles
+            is_bad = cohort_rows.has_failed(row)
             ink = Ink("bad" if is_bad else "warning" if row.outlier else None)
             line = inside.area(0, y, None, 1)
             if position == self._selected:
@@ -194,28 +191,15 @@ def _draw_cells(
 
 def _paces(frame: Frame) -> list[tuple[LaneSummary, str]]:
     """Each lane, stragglers first, and what it is doing."""
-    each, doing = [], []
-    for lane in (lane for root in frame.sessions for lane in root.lanes.values()):
-        tiles, began = int(lane.batches["tiles"].sum()), lane.steady_start
-        seconds = None if began is None else (lane.accounted_until(lane.now) - began) / SECOND
-        each.append(
-            LaneSummary(
-                lane=lane.lane,
-                tiles=tiles,
-                tiles_per_second=ratio(tiles, seconds) if tiles else None,
-                gpu_busy_fraction=None,
-                loader_wait_fraction=None,
-                cause=NA,
-                device=lane.engine.device if lane.engine else None,
-                slides=len(lane.slides),
-                loop_seconds=seconds,
-                rank=lane.head.share.rank if lane.head.share else None,
-            )
-        )
-        opened = lane.slide_at(lane.now)
-        doing.append((opened.facts.id if opened else "starting") if lane.is_going else "ended")
-    paces = zip(lanes.mark_stragglers(each), doing, strict=True)
+    each = [lane for root in frame.sessions for lane in root.lanes.values()]
+    marked = lanes.mark_stragglers([lanes.pace_of(lane) for lane in each])
+    paces = zip(marked, map(_doing, each), strict=True)
     return sorted(paces, key=lambda pace: pace[0].straggler is None)
+
+
+def _doing(lane: Timeline) -> str:
+    opened = lane.slide_at(lane.now)
+    return (opened.facts.id if opened else "starting") if lane.is_going else "ended"
 
 
 def _draw_lanes(canvas: Canvas, paces: list[tuple[LaneSummary, str]]) -> None:

@@ -23,6 +23,7 @@ _METER, _NAME = 11, 20
 
 class StacksView(View):
     TITLE = "Stacks"
+    HAS_TIME_AXIS = False
     BINDINGS: ClassVar[list[BindingType]] = [
         ("up", "move(-1)"),
         ("down", "move(1)"),

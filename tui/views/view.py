@@ -15,6 +15,7 @@ WIDE = 120
 
 class View(Drawn, can_focus=True):
     TITLE: ClassVar[str]
+    HAS_TIME_AXIS: ClassVar[bool] = True
 
     def draw(self, canvas: Canvas, frame: Frame) -> None:
         if canvas.width < _SMALLEST[0] or canvas.height < _SMALLEST[1]:
@@ -29,7 +30,8 @@ class View(Drawn, can_focus=True):
 
     def action_move(self, rows: int) -> None:
         """Move through the view's list. With none, the wheel zooms the time axis."""
-        self.app.call_later(self.app.run_action, f"zoom({-rows})")
+        if self.HAS_TIME_AXIS:
+            self.app.call_later(self.app.run_action, f"zoom({-rows})")
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self.action_move(-1)

@@ -151,6 +151,8 @@ class TabBar(Drawn):
 class KeyBar(Drawn):
     """The main keys, and the labels that every view must carry."""
 
+    offers_zoom = True
+
     def draw(self, canvas: Canvas, frame: Frame) -> None:
         canvas.fill(BAR)
         labels = f"{' · '.join(frame.snapshot.labels)} "
@@ -164,7 +166,7 @@ class KeyBar(Drawn):
             *([("l", "lane", "next_lane")] * (len(frame.lanes) > 1)),
             ("e", "evidence", "evidence"),
             ("←→", "step", "step(-0.05)"),
-            ("+-", "zoom", "zoom(1)"),
+            *([("+-", "zoom", "zoom(1)")] * self.offers_zoom),
             ("n p", "alerts", "jump_to_alert(-1)"),
             ("<>", "speed", "change_speed(1)"),
             ("t", "theme", "next_theme"),
