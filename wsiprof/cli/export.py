@@ -41,12 +41,15 @@ def run_export(
     if others:
         raise InputError(f"{session} stands for several ranks; export each, such as {first.path}")
     follower = Follower(session := first.path)
+    named_slides = follower.timeline.head.slide_paths
     if redact:
         follower.timeline = RedactedTimeline(follower.timeline.head)
     try:
         keep_off_inputs(out, [str(session)], "the session itself")
         if out.exists():
-            keep_off_inputs(out, first.typed_run.slide_paths, "one of the session's slides")
+            # A watched run's slides are only in its events, which may take seconds to read.
+            slides = named_slides or first.typed_run.slide_paths
+            keep_off_inputs(out, slides, "one of the session's slides")
         check_out(out, force)
         with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_FORMATS[format](follower.catch_up()))
