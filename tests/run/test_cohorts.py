@@ -60,7 +60,7 @@ def embedded(slides, tmp_path_factory):
 def test_lanes_do_each_slide_once_and_a_bad_one_stops_no_other(embedded):
     folder, _, session = embedded
     summary = session.summary
-    assert summary["message"] == "1 slide could not be read"
+    assert summary["message"] == "1 slide could not be processed"
     assert [(s["id"], s["status"], s["tiles"]) for s in summary["per_slide"]] == [
         *zip(IDS[:4], ["done"] * 4, (4, 6, 8, 10), strict=True),
         ("bad", "failed", 0),

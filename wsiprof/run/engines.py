@@ -106,7 +106,8 @@ class Engines:
             return End(t=now, status="interrupted")
         problems = [f"lane {number}: {end.message}" for number, end in failed.items()]
         if losses := [plural(count, noun) for noun, count in self._lost.items() if count]:
-            problems.append(f"{' and '.join(losses)} could not be read")
+            # A slide also fails for want of coordinates, a spacing or room for its embeddings.
+            problems.append(f"{' and '.join(losses)} could not be processed")
         return End(
             t=now,
             status="failed" if problems else "complete",
