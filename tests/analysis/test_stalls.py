@@ -53,6 +53,12 @@ def test_a_death_lasts_until_the_workers_are_replaced():
     assert alert.end - alert.start == 600 * MS
 
 
+def test_a_restart_that_ends_just_short_of_a_stall_is_still_one_alert():
+    script = Script().batches(50).add(ev.WorkerDied, worker=1, exit_code=-9).idle(0.95)
+    (alert,) = alerts(script.add(ev.WorkersStarted, pids=[5, 6, 7, 8]).batches(1, 80).batches(50))
+    assert (alert.cause, alert.end - alert.start) == ("worker-died", 1050 * MS)
+
+
 def test_workers_that_end_with_the_run_raise_nothing():
     script = Script().batches(50).add(ev.Phase, name="finish")
     script.dead = (0, 1)

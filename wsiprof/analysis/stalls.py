@@ -157,12 +157,20 @@ class StallDetector:
         least = STALL_MIN_NS if self._intervals else self._first_batch_ns
         return gap > least and gap > STALL_MEDIANS * (self._usual_interval() or 0)
 
+    def _worker_began_the_gap(self) -> bool:
+        """Workers may be back just before the gap that they left is long enough to count."""
+        if not (self._gap_open and self.stalls and self._last_batch is not None):
+            return False
+        return _has_culprit(last := self.stalls[-1]) and (last.end or 0) > self._last_batch
+
     def _update(self, now: int) -> None:
         current = self.stalls[-1] if self.stalls and self.stalls[-1].end is None else None
         if not (self._gap_open or self._stopped or self._dead):
             if current:
                 self.stalls[-1] = replace(current, end=max(now, current.start))
             return
+        if current is None and self._worker_began_the_gap():
+            current = replace(self.stalls[-1], end=None)
         if current is None:
             current = Stall(start=now, noticed=now, usual_interval_ns=self._usual_interval())
             self.stalls.append(current)
