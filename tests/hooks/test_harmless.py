@@ -58,12 +58,15 @@ def test_a_command_that_a_signal_ends_looks_so(name, status):
     assert wsiprof.load("s.json").summary["status"] == status
 
 
+# A handler would miss a signal that comes just before a blocking read, until that read returns.
 COUNT_SIGNALS = """
-import signal, sys
-for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-    signal.signal(number, lambda number, _: print(number, flush=True))
+import select, signal, sys
+numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 print("ready", flush=True)
-sys.stdin.read()
+while not select.select([0], [], [], 0.01)[0]:
+    for number in signal.sigpending():
+        print(int(signal.sigwait([number])), flush=True)
 """
 
 
@@ -85,6 +88,20 @@ def test_each_signal_arrives_once_whether_sent_to_wsiprof_or_to_the_whole_job():
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.5)
         assert (process.communicate()[0], process.returncode) == ("", 0)
+
+
+def test_a_signal_to_the_job_is_not_sent_again_when_its_witness_runs_late():
+    command = [*RUN, sys.executable, "-c", COUNT_SIGNALS]
+    with subprocess.Popen(command, start_new_session=True, text=True, **PIPES) as process:
+        assert process.stdout.readline() == "ready\n"
+        (witness,) = [p for p in psutil.Process(process.pid).children() if "-IS" in p.cmdline()]
+        witness.suspend()
+        os.killpg(process.pid, signal.SIGINT)
+        assert int(process.stdout.readline()) == signal.SIGINT
+        time.sleep(0.4)
+        witness.resume()
+        time.sleep(0.2)
+        assert process.communicate()[0] == ""
 
 
 READ_ON_REQUEST = """
@@ -115,6 +132,7 @@ def test_the_command_goes_on_when_the_session_cannot_be_written():
         [*RUN, "sh", "-c", "sleep 2; echo done; exit 3"],
         capture_output=True,
         text=True,
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # It would be left cut short.
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
     )
     assert (done.returncode, done.stdout) == (3, "done\n")

@@ -1,6 +1,7 @@
 """The user's command, started as their shell would have started it but for the hooks."""
 
 import os
+import selectors
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from wsiprof.hooks.tracer import TRACER_VARIABLE
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 # A signal to a whole job reaches each of its processes within this long.
 _SPREAD_SECONDS = 0.05
+_WITNESS_SECONDS = 1.0
 _WITNESS = """
 import os, signal, sys
 numbers = [int(number) for number in sys.argv[1:]]
@@ -27,7 +29,8 @@ signal.set_wakeup_fd(1)
 for number in numbers:
     signal.signal(number, lambda *_: None)
 signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-sys.stdin.read()
+while os.read(0, 1):
+    os.write(1, bytes(1))
 """
 
 
@@ -55,7 +58,15 @@ class _Witness:
         os.set_blocking(self._reports.fileno(), False)
 
     def signals(self) -> set[int]:
-        return set(self._reports.read() or b"")
+        """On a crowded machine it may not have run yet, so it is asked, and answers with a 0."""
+        assert self._process.stdin is not None
+        seen = set(self._reports.read() or b"") - {0}
+        with suppress(BrokenPipeError), selectors.PollSelector() as answers:
+            answers.register(self._reports, selectors.EVENT_READ)
+            os.write(self._process.stdin.fileno(), b"?")
+            while 0 not in seen and answers.select(_WITNESS_SECONDS):
+                seen |= set(self._reports.read() or bytes(1))
+        return seen - {0}
 
     def close(self) -> None:
         self._process.kill()
