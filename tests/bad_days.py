@@ -59,6 +59,7 @@ class Job:
         script = 'trap : INT; "$@"; echo "exit code $?."; read _'
         command = [sys.executable, "-m", "wsiprof", verb, "--out", "s.json", *map(str, flags)]
         env = os.environ | {"TERM": "xterm-256color", "BAD_DAY": str(folder)}
+        env["PYTHONDONTWRITEBYTECODE"] = "1"  # A limit on file size would leave it cut short.
         self.terminal = pexpect.spawn("sh", ["-c", script, "sh", *command], cwd=folder, env=env)
         self._modes = termios.tcgetattr(self.terminal.child_fd)
 
@@ -88,8 +89,9 @@ class Job:
         self.until(lambda: time.monotonic() > end)
 
     def strike(self, blow):
+        """Returns whether there was anybody to strike."""
         role, signals = BLOWS[blow]
-        for process in self.processes():
+        for process in (victims := self.processes()):
             with suppress(psutil.Error):
                 self._mapped |= {region.path for region in process.memory_maps()}
         for number in signals:
@@ -97,9 +99,10 @@ class Job:
                 self.terminal.sendintr()
                 time.sleep(0.15)
                 continue
-            for victim in self.processes(role)[: None if role == "all" else 1]:
+            for victim in (victims := self.processes(role)[: None if role == "all" else 1]):
                 with suppress(psutil.NoSuchProcess):
                     victim.send_signal(number)
+        return bool(victims)
 
     def settle(self):
         """Wait for the end, as a user would. Returns the summary, if there is a session."""

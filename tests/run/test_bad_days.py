@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from wsiprof.events import SlideOpened
+from wsiprof.events import Batch, SlideOpened
 
 from bad_days import EMBEDDING, Job
 from support import events_of, read_embeddings, stained, write_slide
@@ -35,8 +35,10 @@ def test_a_blow_leaves_a_session_and_nothing_else(tmp_path, cohort, verb, device
     flags = ["--model", "none", "--workers", 0, "--loop", "--duration", seconds]
     with closing(Job(tmp_path, verb, [*cohort, *flags, "--device", devices])) as job:
         job.until(lambda: (b"\x1b[?1003h" if verb == "tui" else b"\x1b[?25l") in job.screen)
+        if blow == "terminate all":  # The others may fall in start-up, before any engine listens.
+            job.until(lambda: events_of(job.out, Batch))
         job.pause(random.Random(blow).uniform(0, 1))
-        job.strike(blow)
+        assert job.strike(blow)
         summary = job.settle()
     assert summary["status"] == status
     assert any("recorder was killed" in n for n in summary["notices"]) == (blow == "kill recorder")
@@ -46,10 +48,10 @@ def test_a_blow_leaves_a_session_and_nothing_else(tmp_path, cohort, verb, device
 def test_embeddings_outlast_a_full_session_disk_a_killed_planner_and_lost_slides(tmp_path, cohort):
     with closing(Job(tmp_path, "record", [*cohort, *EMBEDDING, "--device", "cpu"])) as job:
         job.until(lambda: events_of(job.out, SlideOpened))
-        job.strike("kill planner")
         (tmp_path / "3.tiff").unlink()
         with (tmp_path / "4.tiff").open("r+b") as file:
             file.truncate(1000)
+        assert job.strike("kill planner")
         job.processes("recorder")[0].rlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         assert job.settle()["status"] == "interrupted"
     saved = {path.name: len(read_embeddings(path)[0]) for path in (tmp_path / "out").iterdir()}

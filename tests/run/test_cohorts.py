@@ -277,6 +277,8 @@ def test_bench_and_tune_take_no_share_and_no_lanes(slides, monkeypatch):
     assert len(plan_trials(settings, None, "bench")[0].slide_paths) == 1
     with pytest.raises(InputError, match="one device"):
         plan_trials(replace(settings, device="cpu,cpu"), None, "tune")
+    with pytest.raises(InputError, match="cannot take --resume"):
+        plan_trials(replace(settings, embeddings="out", resume=True, force=True), None, "bench")
 
 
 @needs_gpu

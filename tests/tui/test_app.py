@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
+from textual.command import CommandList
 
 from wsiprof import events as ev
 from wsiprof.analysis.summary import summarise
@@ -54,6 +55,12 @@ class Viewer:
         await self.pilot.press(*keys)
         await self.pilot.pause()
         return self.text
+
+    async def until(self, condition):
+        deadline = time.monotonic() + 30
+        while not condition():
+            assert time.monotonic() < deadline, "timed out"
+            await self.pilot.pause(0.05)
 
     async def click(self, label):
         y, line = next((y, line) for y, line in enumerate(self.text.splitlines()) if label in line)
@@ -211,10 +218,11 @@ async def test_themes_are_chosen_and_remembered(watch):
         assert background(viewer) == PALETTES["light"].background
         await viewer.press("ctrl+p", *"blind")
         await viewer.app.workers.wait_for_complete()
-        await viewer.pilot.pause(0.5)
+        commands = viewer.app.screen.query_one(CommandList)
+        await viewer.until(lambda: commands.option_count == 1 and commands.highlighted == 0)
         await viewer.press("enter")
-        await viewer.pilot.pause(0.2)
-        assert background(viewer) == PALETTES["colour-blind"].background
+        await viewer.until(lambda: len(viewer.app.screen_stack) == 1)
+        await viewer.until(lambda: background(viewer) == PALETTES["colour-blind"].background)
         await viewer.press("t")
     assert preference.recall() == "dark"
 
