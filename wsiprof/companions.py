@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wsiprof.errors import InputError
-from wsiprof.slide_files import SlideEntry, files_by_id, names_of
+from wsiprof.slide_files import SlideEntry, files_by_id, names_of, original_of
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ def matching_files(kind: Companion, folder: str, slide: SlideEntry) -> list[Path
     by_id, path = files_by_id(folder, kind.endings), Path(slide.path)
     for key in names_of(slide):
         names = by_id.get(key, [])
-        # Masks may lie among their slides, and a staged slide is not at its own path.
-        if path.name in names and (len(names) > 1 or _is_same(Path(folder, path.name), path)):
+        # Masks may lie among their slides.
+        if path.name in names and (len(names) > 1 or _is_slide(Path(folder, path.name), slide)):
             names = [name for name in names if name != path.name]
         if names := [n for n in names if n.replace(HS2P_META, ".npz") not in set(names) - {n}]:
             return [Path(folder, name) for name in names]
@@ -69,5 +69,5 @@ def find_companion(kind: Companion, given: str, slide: SlideEntry) -> str:
     return str(files[0])
 
 
-def _is_same(one: Path, other: Path) -> bool:
-    return os.path.realpath(one) == os.path.realpath(other)
+def _is_slide(file: Path, slide: SlideEntry) -> bool:
+    return os.path.realpath(file) == os.path.realpath(original_of(slide.path))

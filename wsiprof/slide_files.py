@@ -18,6 +18,8 @@ EXTENSIONS = (
 )
 #: Formats in which the file that is named holds only a part of the slide.
 MANY_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
+#: Beside a staged copy, a file that holds the path that it was copied from.
+ORIGIN_NOTE = ".wsiprof-origin"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,14 @@ def slide_id(path: str) -> str:
     name = Path(path).name
     known = next((ending for ending in EXTENSIONS if name.lower().endswith(ending)), None)
     return name[: -len(known)] if known else Path(name).stem
+
+
+def original_of(path: str) -> Path:
+    """Where the slide lies among its neighbours, even if `path` is a staged copy."""
+    try:
+        return Path(os.fsdecode(Path(path).with_name(ORIGIN_NOTE).read_bytes()))
+    except OSError:
+        return Path(path)
 
 
 def names_of(slide: SlideEntry) -> list[str]:

@@ -10,7 +10,15 @@ from wsiprof.config import Settings
 from wsiprof.engine.imported.coordinates import Coordinates
 from wsiprof.engine.slides import SlideHeader, file_fingerprint, fingerprint
 from wsiprof.errors import InputError
-from wsiprof.slide_files import EXTENSIONS, SlideEntry, files_by_id, id_key, names_of, slide_id
+from wsiprof.slide_files import (
+    EXTENSIONS,
+    SlideEntry,
+    files_by_id,
+    id_key,
+    names_of,
+    original_of,
+    slide_id,
+)
 from wsiprof.slide_list import gather_slides
 
 
@@ -40,7 +48,7 @@ def check_identity(
 
 def _named(names: list[str], header: SlideHeader, settings: Settings) -> Iterable[Path]:
     """The slides beside this one or in the run that a folder would give files of these `names`."""
-    folder = Path(header.path).parent
+    folder = original_of(header.path).parent
     in_run = _run_slides(settings.slide, settings.manifest, Path.cwd())
     for name in names:
         yield from map(Path, in_run.get(name, ()))

@@ -94,7 +94,7 @@ class Recorder:
             self._journal.discard()
             raise
         words = [f"{size(copy.bytes)} were staged in {copy.seconds:.1f} s" if copy else None]
-        for path in paths:
+        for path in filter(os.path.exists, paths):
             if policy == "drop":
                 words.append(page_cache.drop(path))
             elif policy == "warm" and not self._stop_requests:

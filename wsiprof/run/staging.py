@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wsiprof.analysis.bench_types import Staging
 from wsiprof.errors import InputError, first_line
-from wsiprof.slide_files import MANY_FILES
+from wsiprof.slide_files import MANY_FILES, ORIGIN_NOTE
 from wsiprof.units import MIB, size
 from wsiprof.whole_file import scratch_path
 
@@ -48,10 +48,19 @@ def staged(
         try:
             for file, name in files:
                 _copy(file, Path(root, name), stop)
+            to_read = [_path_to_read(path, root / str(n)) for n, path in enumerate(paths)]
         except OSError as error:
             raise _refusal(folder, error) from None
         staging = Staging(folder=folder, bytes=needed, seconds=time.monotonic() - began)
-        yield [str(Path(root, str(n), Path(path).name)) for n, path in enumerate(paths)], staging
+        yield to_read, staging
+
+
+def _path_to_read(slide: str, folder: Path) -> str:
+    """A slide that is missing has no copy, and is to fail under its own name."""
+    if not (copy := folder / Path(slide).name).exists():
+        return slide
+    (folder / ORIGIN_NOTE).write_bytes(os.fsencode(Path(slide).absolute()))
+    return str(copy)
 
 
 def _refusal(folder: str, error: OSError) -> InputError:
