@@ -38,7 +38,7 @@ def measure_gap(first: Path, second: Path) -> Gap:
         (ours, our_places), (theirs, their_places) = _contents(one), _contents(other)
         if ours.shape[1] != theirs.shape[1]:
             raise ValueError(f"they have {ours.shape[1]:,} and {theirs.shape[1]:,} features a tile")
-        _, our_rows, their_rows = np.intersect1d(our_places, their_places, return_indices=True)
+        our_rows, their_rows = _matching_rows(our_places, their_places)
         order, step = np.argsort(our_rows), max(1, _VALUES_PER_READ // ours.shape[1])
         largest, not_finite = None, 0
         for start in range(0, len(order), step):
@@ -60,6 +60,18 @@ def _contents(file: h5py.File) -> tuple[h5py.Dataset, NDArray[Any]]:
         raise ValueError(f"{file.filename} lacks features (N, D) or coords (N, 2)")
     # As one complex number, a place can be sorted and matched.
     return features, coords[:].astype(np.float64) @ np.array([1, 1j])
+
+
+def _matching_rows(
+    ours: NDArray[Any], theirs: NDArray[Any]
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Given coordinates may repeat a place, whose nth row then matches the other side's nth."""
+    our_order, their_order = (np.argsort(places, kind="stable") for places in (ours, theirs))
+    ours, theirs = ours[our_order], theirs[their_order]
+    repeat = np.arange(len(ours)) - np.searchsorted(ours, ours)
+    match = np.searchsorted(theirs, ours) + repeat
+    found = match < np.searchsorted(theirs, ours, side="right")
+    return our_order[found], their_order[match[found]]
 
 
 def _rows(features: h5py.Dataset, rows: NDArray[np.intp]) -> NDArray[np.float64]:

@@ -4,8 +4,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from wsiprof.engine.embedding_gap import measure_gap
+from wsiprof.events.facts import Resume
+
+from scripted import Script
 
 FEATURES = np.random.default_rng(0).random((50, 8), np.float32)
 COORDS = np.column_stack([np.arange(50) % 7, np.arange(50) // 7]) * 224
@@ -37,6 +41,25 @@ def test_tiles_are_matched_by_slide_and_place(between, compare_files):
     assert found["max_abs"] == pytest.approx(0.25)
     assert (found["tiles"], found["unmatched_tiles"], found["not_finite_tiles"]) == (12, 38, 1)
     assert "largest difference 0.25 over 11 tiles" in compare_files("a.json", "b.json")[1].out
+
+
+def test_a_place_that_is_listed_twice_matches_row_for_row():
+    ours, theirs = [0, 1, 0, 2, 0], [2, 0, 0, 1]
+    first = write("a.h5", FEATURES[:5], COORDS[ours])
+    assert measure_gap(first, first) == (5, 0, 0, 0)
+    assert measure_gap(first, write("b.h5", FEATURES[[3, 0, 2, 1]], COORDS[theirs])) == (4, 1, 0, 0)
+
+
+def test_the_slides_that_a_resumed_run_skipped_are_compared(session, document):
+    write("b/x.h5", FEATURES + 1)
+    resumed = Script(planned=40).batches(40).end()
+    resumed.run = replace(
+        resumed.run,
+        settings=resumed.run.settings | {"embeddings": "b"},
+        resume=Resume(skipped=1, doubtful=0, examples=[]),
+    )
+    pair = session("a.json", embeddings=[write("a/x.h5")]), resumed.save(Path("b.json"))
+    assert document(*pair)["comparisons"][0]["embeddings"]["max_abs"] == pytest.approx(1)
 
 
 def test_a_relative_path_is_sought_beside_its_result_first(session, document):

@@ -1,7 +1,7 @@
 """One summary for a job whose ranks each wrote a session."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +67,8 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
     overlap = ratio(lanes.covered_seconds(loops), sum(end - start for start, end in loops))
     ceilings = [c for part in each if part.loop_span_s and (c := part.ceiling_tiles_per_second)]
     counts: dict[str, Any] = {name: sum(getattr(part, name) for part in each) for name in _COUNTS}
+    flags = unlike_flags([result.run for result in results])
+    unlike = [f"the ranks were not all given the same {flag}" for flag in flags]
     merged = replace(
         lanes.merge(parts, "rank", rate),
         **counts,
@@ -80,7 +82,7 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         stages_seen=[name for name, stats in stages.items() if stats],
         embeddings=[path for part in each for path in part.embeddings],
         failures=[line for part in each for line in part.failures],
-        notices=list(dict.fromkeys([*_unlike(results), *(n for s in each for n in s.notices)])),
+        notices=list(dict.fromkeys([*unlike, *(n for s in each for n in s.notices)])),
         limits={subject: why for part in each for subject, why in part.limits.items()},
         lanes=lanes.mark_stragglers([lane for result in results for lane in _lanes_of(result)]),
         loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
@@ -120,12 +122,13 @@ def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
     )
 
 
-def _unlike(results: Sequence[RankResult]) -> Iterator[str]:
+def unlike_flags(runs: Sequence[Run]) -> list[str]:
     """One rank may have been run again, and differently."""
-    for name in _WORK_SETTINGS:
-        values = [result.run.settings.get(name) for result in results]
-        if any(value != values[0] for value in values):
-            yield f"the ranks were not all given the same --{name.replace('_', '-')}"
+    return [
+        f"--{name.replace('_', '-')}"
+        for name in _WORK_SETTINGS
+        if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)
+    ]
 
 
 def _lanes_of(result: RankResult) -> list[LaneSummary]:

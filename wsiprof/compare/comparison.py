@@ -1,5 +1,6 @@
 """Each entry against the baseline: how much faster, in which stage, and what else differed."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -15,7 +16,10 @@ Finding = Literal["faster", "slower", "no clear difference", "cannot judge"]
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """`speedup` is above 1 for faster. `stage` is named only for a clear difference."""
+    """`speedup` is above 1 for faster.
+
+    `stage` is named only for a clear difference that is not mostly in the number of loops.
+    """
 
     baseline: Entry
     finding: Finding
@@ -64,6 +68,8 @@ def _against(baselines: Side, side: Side, entry: Entry) -> Comparison:
         finding = "faster" if low > 1 else "slower" if high < 1 else "no clear difference"
     changes = _changes(baseline.us_per_tile, entry.us_per_tile)
     sign = {"faster": -1, "slower": 1}.get(finding, 0)
+    if speedup and by_loops(baseline, entry, speedup):
+        sign = 0
     helping = {stage: sign * us for stage, us in changes.items() if us and sign * us > 0}
     found = differences(baseline.facts, entry.facts)
     return Comparison(
@@ -78,6 +84,12 @@ def _against(baselines: Side, side: Side, entry: Entry) -> Comparison:
         differences=found,
         embeddings=compare_embeddings(baseline, entry),
     )
+
+
+def by_loops(baseline: Entry, entry: Entry, speedup: float) -> bool:
+    """Whether running more or fewer loops at once makes over half of the difference."""
+    more = math.log(entry.loops_at_once / baseline.loops_at_once)
+    return speedup != 1 and more / math.log(speedup) > 0.5
 
 
 def _changes(before: Stages, after: Stages) -> Stages:

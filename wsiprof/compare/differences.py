@@ -60,6 +60,8 @@ def facts_of(run: Run, engine: Engine | None, **method: object) -> Facts:
     gpu, weights = machine.pop("gpu") or {}, in_force.pop("weights", None) or {}
     settings = run.settings | method | in_force
     settings |= {name: bool(settings.get(name)) for name in ("embeddings", "stage")}
+    if gpu:
+        machine["gpus"] = 1
     if weights:
         settings.pop("weights", None)
     if run.watched:

@@ -1,5 +1,6 @@
 """Pairing two results' embedding files by slide, and saying what could not be compared."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +22,7 @@ class EmbeddingDifference:
 
 
 def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | None:
-    if not (baseline.embeddings and other.embeddings):
+    if not all(entry.embeddings or entry.resumed_in for entry in (baseline, other)):
         return None
     from wsiprof.engine.embedding_gap import measure_gap
 
@@ -53,15 +54,25 @@ def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | N
 def _locate(entry: Entry, notes: list[str]) -> list[Path]:
     located, home = [], Path(entry.files[0]).parent
     for named in map(Path, entry.embeddings):
-        # Paths are recorded as they were typed, and a result is often moved with its embeddings.
-        places = home / named, named, home / named.parent.name / named.name
+        places = _places(home, named)
         try:
             located.append(next(path for path in places if path.is_file()).resolve())
         except StopIteration:
             notes.append(f"{named} is missing")
         except OSError as error:
             notes.append(f"cannot read {named}: {first_line(error)}")
+    if entry.resumed_in:
+        folders = (any_file.parent for any_file in _places(home, Path(entry.resumed_in, "any")))
+        if folder := next(filter(os.path.isdir, folders), None):
+            located += sorted(path.resolve() for path in folder.glob("[!.]*.h5"))
+        else:
+            notes.append(f"{entry.resumed_in} is missing")
     return list(dict.fromkeys(located))
+
+
+def _places(home: Path, named: Path) -> tuple[Path, ...]:
+    """Paths are recorded as they were typed, and a result is often moved with its embeddings."""
+    return home / named, named, home / named.parent.name / named.name
 
 
 def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str]:

@@ -10,6 +10,9 @@ import numpy as np
 
 from wsiprof.analysis import messages, spans
 from wsiprof.analysis.bench_types import BenchResult, Ladder
+from wsiprof.analysis.ranks import unlike_flags
+from wsiprof.analysis.series import ratio
+from wsiprof.analysis.summary_types import Summary
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.bench_file import is_bench, load_bench
 from wsiprof.compare import estimates
@@ -34,6 +37,8 @@ class Entry:
     """One model's speed in one file, or in a folder of repeated runs.
 
     `spread` is None where there is too little to judge. `problems` are why a gate cannot trust it.
+    `us_per_tile` is one loop's time. Where `queued`, a scheduler chose the `loops_at_once`.
+    `resumed_in` is a folder with the embeddings of slides that the run skipped.
     """
 
     name: str
@@ -51,6 +56,9 @@ class Entry:
     cause: str | None = None
     us_per_tile: Stages = field(default_factory=lambda: dict.fromkeys(STAGES))
     embeddings: list[str] = field(default_factory=list)
+    resumed_in: str | None = None
+    loops_at_once: float = 1
+    queued: bool = False
 
 
 def read_entries(path: Path, name: str) -> list[Entry]:
@@ -77,12 +85,14 @@ def _of_session(path: Path, name: str) -> Entry:
     summary, lanes = session.typed_summary, [lane for t in timelines for lane in t.running_lanes]
     run, rate = session.typed_run, summary.tiles_per_second or None
     floor = _floor(run.engine, summary.verdict.cause == "model")
-    # Lanes share a machine, so their errors do not average out.
-    within = max(filter(None, map(_within_run, lanes)), default=None) if rate else None
+    within, at_once = _within_lanes(lanes) if rate else None, _loops_at_once(summary)
     problems = _ending(summary.status, summary.message)
     if summary.failed_slides or summary.failed_tiles:
         lost = plural(summary.failed_slides, "slide"), plural(summary.failed_tiles, "tile")
-        problems.append(f"could not read {' and '.join(lost)}")
+        problems.append(f"could not process {' and '.join(lost)}")
+    if flags := unlike_flags([timeline.head for timeline in timelines]):
+        problems.append(f"has ranks that were not all given the same {', '.join(flags)}")
+    resumed = summary.cohort and summary.cohort.skipped
     if within is None:
         least = _LEAST_BLOCKS * _BATCHES_A_BLOCK + 1
         problems.append(f"is too short to judge, with under {least} batches")
@@ -93,15 +103,40 @@ def _of_session(path: Path, name: str) -> Entry:
         status=summary.status,
         model=run.engine.model if run.engine else None,
         labels=summary.labels,
-        facts=facts_of(run, run.engine, kind="session", lanes=len(lanes)),
+        facts=facts_of(run, run.engine, kind="session", lanes=len(lanes)) | _devices(lanes),
         problems=problems,
         tiles_per_second=rate,
         spread=estimates.combined(within, estimates.assumed(floor)) if within else None,
         floor=floor,
         cause=summary.verdict.cause,
-        us_per_tile=_us_per_tile(summary.loop_fractions or {}, rate),
+        us_per_tile=_us_per_tile(summary.loop_fractions or {}, rate and rate / at_once),
         embeddings=summary.embeddings,
+        resumed_in=run.settings.get("embeddings") if resumed else None,
+        loops_at_once=at_once,
+        queued=summary.ranks is not None and "job array" in summary.ranks.launcher,
     )
+
+
+def _devices(lanes: Sequence[Timeline]) -> Facts:
+    """A run's own description has only its first lane's."""
+    if len(lanes) == 1:
+        return {}
+    devices = sorted({lane.engine.device for lane in lanes if lane.engine})
+    facts: Facts = {("settings", "device"): ",".join(devices)}
+    if gpus := {lane.gpu.uuid for lane in lanes if lane.gpu}:
+        facts["machine", "gpus"] = len(gpus)
+    return facts
+
+
+def _loops_at_once(summary: Summary) -> float:
+    """Their mean number, over the time in which any ran."""
+    seconds = sum(lane.loop_seconds or 0 for lane in summary.lanes)
+    return ratio(seconds * (summary.tiles_per_second or 0), summary.tiles) or 1
+
+
+def _within_lanes(lanes: Sequence[Timeline]) -> Spread | None:
+    judged = [(s, float(lane.batches["tiles"].sum())) for lane in lanes if (s := _within_run(lane))]
+    return estimates.of_lanes(*zip(*judged, strict=True)) if judged else None
 
 
 def _within_run(lane: Timeline) -> Spread | None:

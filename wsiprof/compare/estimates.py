@@ -46,6 +46,12 @@ def combined(*parts: Spread) -> Spread:
     return Spread(total, total**2 / weight if weight else math.inf)
 
 
+def of_lanes(spreads: Sequence[Spread], tiles: Sequence[float]) -> Spread:
+    """Lanes share a machine, so their errors add up in full, each by its share of the tiles."""
+    parts = [math.sqrt(s.variance) * n / sum(tiles) for s, n in zip(spreads, tiles, strict=True)]
+    return Spread(sum(parts) ** 2, spreads[parts.index(max(parts))].freedom)
+
+
 def pooled(rates: Sequence[float], spreads: Sequence[Spread]) -> Spread:
     """Of the geometric mean of repeated runs.
 

@@ -24,7 +24,10 @@ def judge_gate(rows: Sequence[Row], percent: float) -> Gate:
             continue
         if row.entry.problems or found.baseline.problems:
             continue
-        least, most = (100 * (1 / end - 1) for end in (found.high, found.low))
+        # How many tasks of an array ran at once was the scheduler's choice, not the code's.
+        queued = row.entry.queued and found.baseline.queued
+        loops = row.entry.loops_at_once / found.baseline.loops_at_once if queued else 1
+        least, most = (100 * (loops / end - 1) for end in (found.high, found.low))
         if least > percent:
             slower.append(f"{row.entry.name} is slower by {least:,.1f}% to {most:,.1f}%")
         elif most > percent:

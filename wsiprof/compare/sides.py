@@ -10,10 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
+from wsiprof.bench_file import is_bench
 from wsiprof.compare import estimates
 from wsiprof.compare.differences import differences
 from wsiprof.compare.entries import Entry, mean_stages, read_entries
 from wsiprof.errors import InputError
+from wsiprof.session import Session
+from wsiprof.store.layout import common_path
 
 #: An entry for each model.
 Side = list[Entry]
@@ -32,7 +35,7 @@ def read_sides(paths: Sequence[Path]) -> list[Side]:
 
 
 def _read_folder(folder: Path, name: str) -> Side:
-    files = sorted(folder.glob("*.json"))
+    files = dict.fromkeys(map(_whole_job, sorted(folder.glob("*.json"))))
     if not files:
         raise InputError(f"{folder} holds no .json file; give a result, or a folder of repeats")
     repeats = defaultdict(list)
@@ -40,6 +43,12 @@ def _read_folder(folder: Path, name: str) -> Side:
         for position, entry in enumerate(read_entries(file, name)):
             repeats[position].append(entry)
     return [_pool(runs) for runs in repeats.values()]
+
+
+def _whole_job(file: Path) -> Path:
+    """The ranks of a job are parts of one run, not repeats."""
+    job = common_path(file)
+    return job if job != file and not is_bench(file) and Session(file).share else file
 
 
 def _pool(runs: list[Entry]) -> Entry:
@@ -71,5 +80,6 @@ def _pool(runs: list[Entry]) -> Entry:
         entry,
         tiles_per_second=geometric_mean(rates),
         spread=estimates.pooled(rates, [run.spread for run in used if run.spread]),
+        loops_at_once=geometric_mean(run.loops_at_once for run in used),
         us_per_tile=mean_stages([run.us_per_tile for run in used]),
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from wsiprof.compare.comparison import Comparison, Row
+from wsiprof.compare.comparison import Comparison, Row, by_loops
 from wsiprof.compare.differences import Difference
 from wsiprof.compare.embeddings import EmbeddingDifference
 from wsiprof.compare.entries import Entry
@@ -54,6 +54,11 @@ def details(row: Row) -> Pairs:
         pairs.append(("Different work", _words(", ".join(dict.fromkeys(groups)))))
     if found.stage:
         pairs.append(("Explained by", _explanation(entry, found, found.stage)))
+    elif found.finding in ("faster", "slower") and by_loops(
+        found.baseline, entry, found.speedup or 1
+    ):
+        loops = f"{found.baseline.loops_at_once:.1f} → {entry.loops_at_once:.1f}"
+        pairs.append(("Explained by", f"lanes or ranks running at once: {loops}"))
     causes = dict.fromkeys(side.cause or NA for side in (found.baseline, entry))
     pairs.append(("Verdict", " → ".join(causes)))
     if found.embeddings:
