@@ -12,7 +12,7 @@ from wsiprof.cli.export import run_export
 from wsiprof.errors import InputError
 from wsiprof.store.journal import Journal
 
-from scripted import Script
+from scripted import Script, cohort, rank_of
 
 FORMAT_1 = Path(__file__).parents[1] / "sessions" / "format-1.json"
 
@@ -81,3 +81,14 @@ def test_refusals_are_one_line_and_change_nothing(tmp_path, session, out, force,
         run_export(Path(session), "csv", Path(out), redact=True, force=force)
     assert "\n" not in str(refusal.value)
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_it_replaces_no_slide_list_and_hides_no_job(tmp_path):
+    (listed := tmp_path / "list.csv").write_text("wsi")
+    script = rank_of(cohort([0]).end(), 0, 2)
+    script.run = replace(script.run, settings={"manifest": "list.csv"})
+    session = script.save(tmp_path / "job.rank0.json")
+    for out, words in ((listed, "inputs"), (Path("job.json"), "would hide")):
+        with pytest.raises(InputError, match=words):
+            run_export(session, "csv", out, redact=False, force=True)
+    assert listed.read_text() == "wsi"

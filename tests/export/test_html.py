@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from wsiprof import events as ev
 from wsiprof.export.slide_maps import MAX_SLIDES
 
-from scripted import Script
+from rolled import rolled_up
+from scripted import Script, cohort, on_gpu, with_lane
 
 MARKUP = "<img src=x onerror=alert(1)>{{7*7}}&lt;\"'.svs"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -89,3 +90,15 @@ def test_a_watched_run_shows_its_command_lanes_and_parts_read(export, two_lanes)
     page = export(two_lanes, "html")
     for words in ("python a.py", "</i>lane 0", "</i>lane 1", 'alt="Parts read"', "<td>save</td>"):
         assert words in page
+
+
+def test_each_lane_has_its_own_maps_and_ceiling(export):
+    page = export(with_lane(cohort([0], more=1), on_gpu(cohort([0], first=1), "1")), "html")
+    assert page.count("ms a tile</span>") == 2
+    assert "model alone, 3,200" in page
+
+
+def test_a_slide_that_was_rolled_up_is_not_called_unread(export, tmp_path):
+    page = export(rolled_up(cohort([0] * 40).end(), tmp_path / "long.json"), "html")
+    assert "read cost rolled up" in page
+    assert "nothing read" not in page

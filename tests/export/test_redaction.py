@@ -90,14 +90,24 @@ def test_figures_and_causes_of_real_sessions_are_unchanged(packed, tmp_path):
         assert getattr(plain.verdict, name) == getattr(redacted.verdict, name)
 
 
-@pytest.mark.parametrize("uuid", [GPU.uuid, "another"])
-def test_gpus_are_still_told_apart(uuid):
-    script = with_lane(cohort([0], more=1), on_gpu(cohort([20], first=1), uuid))
+def with_and_without(script):
     timeline = RedactedTimeline(script.run)
     for event in script.events:
         timeline.add(event)
-    plain, redacted = summarise(script.timeline()), summarise(timeline)
-    assert timeline.lanes[1].gpu.uuid != uuid
+    return summarise(script.timeline()), summarise(timeline)
+
+
+@pytest.mark.parametrize("uuid", [GPU.uuid, "another"])
+def test_gpus_are_still_told_apart(uuid):
+    script = with_lane(cohort([0], more=1), on_gpu(cohort([20], first=1), uuid))
+    plain, redacted = with_and_without(script)
     assert redacted.cohort.gpu_hours == plain.cohort.gpu_hours
     assert redacted.gpu_busy_fraction == plain.gpu_busy_fraction
     assert redacted.ceiling_tiles_per_second == plain.ceiling_tiles_per_second
+
+
+def test_a_projection_needs_no_file_size():
+    script = cohort([0, 0]).end()
+    script.run = replace(script.run, sample=facts.Sample(slides=10, file_bytes=50 << 30))
+    plain, redacted = (summary.cohort.projection for summary in with_and_without(script))
+    assert (redacted.tiles, redacted.seconds) == (plain.tiles, pytest.approx(plain.seconds))

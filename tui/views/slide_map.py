@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 from textual.binding import BindingType
 
+from wsiprof.analysis.read_costs import is_rolled_up
 from wsiprof.events.facts import Slide
 from wsiprof.themes.heat import heat_colours
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
@@ -60,7 +61,9 @@ class SlideMapView(View):
                 [("█", Ink(legend.encoded)), (" encoded  ", PLAIN), waiting, (" to do", PLAIN)],
             )
         elif legend.heat_top is None:
-            canvas.text(0, 0, "Nothing read yet", MUTED)
+            opened = frame.snapshot.slide
+            lost = opened and is_rolled_up(frame.timeline, opened)
+            canvas.text(0, 0, "Read cost rolled up" if lost else "Nothing read yet", MUTED)
         else:
             levels = np.linspace(0, 1, canvas.width)
             if frame.palette:

@@ -33,3 +33,9 @@ def job_costs(timeline: Timeline, opened: SlideOpened, grid: NDArray[np.int32], 
     # The extra last entry is for the grid's -1, "no job".
     spent, read = (np.bincount(numbers, each, count + 1) for each in (jobs["read_ns"][rows], tiles))
     return np.asarray(spent / MS / np.where(read > 0, read, np.nan))[grid]
+
+
+def is_rolled_up(timeline: Timeline, opened: SlideOpened) -> bool:
+    """Whether some of the slide's jobs are known only as sums, which have no place on its map."""
+    tally = timeline.tallies.by_slide.get(opened.slide)
+    return tally is not None and timeline.is_merged(tally.since, tally.end)

@@ -15,6 +15,7 @@ from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.following import Follower
 from wsiprof.session import load
 from wsiprof.store.claims import check_out, keep_off_inputs, unwritable
+from wsiprof.store.layout import common_path
 from wsiprof.units import printable, size
 from wsiprof.whole_file import written_whole
 
@@ -37,19 +38,23 @@ def run_export(
         raise InputError(
             f"{session} is a bench result, which has no timeline; give one that `record` saved"
         )
-    first, *others = load(session).parts
-    if others:
+    first, *ranks = load(session).parts
+    if ranks:
         raise InputError(f"{session} stands for several ranks; export each, such as {first.path}")
     follower = Follower(session := first.path)
-    named_slides = follower.timeline.head.slide_paths
+    run = follower.timeline.head
+    if run.share and out.resolve() == common_path(session).resolve():
+        raise InputError(f"--out {out} would hide the ranks' sessions; choose another name")
     if redact:
         follower.timeline = RedactedTimeline(follower.timeline.head)
     try:
         keep_off_inputs(out, [str(session)], "the session itself")
         if out.exists():
             # A watched run's slides are only in its events, which may take seconds to read.
-            slides = named_slides or first.typed_run.slide_paths
+            slides = run.slide_paths or first.typed_run.slide_paths
             keep_off_inputs(out, slides, "one of the session's slides")
+            others = (run.settings.get(name) for name in ("manifest", "coords", "mask", "weights"))
+            keep_off_inputs(out, map(str, filter(None, others)), "one of the session's inputs")
         check_out(out, force)
         with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_FORMATS[format](follower.catch_up()))

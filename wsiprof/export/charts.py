@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wsiprof.analysis.report_rows import words
-from wsiprof.analysis.series import Floats
+from wsiprof.analysis.series import Floats, ratio
 from wsiprof.analysis.summary import Summary
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.export import curves
@@ -87,10 +87,8 @@ def draw_charts(timeline: Timeline, summary: Summary, axis: Axis) -> list[Chart]
         return list(zip(labels, _LANE_COLOURS, each, strict=False))
 
     rates = by_lane([curves.tile_rate(lane, edges) for lane in lanes], "accent")
-    charts = [
-        _lines("Tiles/s", rates, ceiling=summary.ceiling_tiles_per_second, tall=True),
-        _loop(lanes, edges),
-    ]
+    ceiling = ratio(summary.ceiling_tiles_per_second, len(lanes))  # Each line is one lane's.
+    charts = [_lines("Tiles/s", rates, ceiling=ceiling, tall=True), _loop(lanes, edges)]
     if any(lane.gpu for lane in lanes):
         busy = [curves.gpu_busy_percent(lane, edges) for lane in lanes]
         memory = [curves.gpu_reading(lane, "memory_bytes", edges) / GIB for lane in lanes]

@@ -69,7 +69,9 @@ def _title(timeline: Timeline) -> str:
     paths = timeline.run.slide_paths
     if len(paths) == 1:
         return paths[0].rpartition("/")[2]
-    return units.plural(len(paths), "slide") if paths else "A watched command"
+    if timeline.head.watched and not paths:
+        return "A watched command"
+    return units.plural(len(paths), "slide")
 
 
 def _colours(palette: Palette) -> dict[str, str]:

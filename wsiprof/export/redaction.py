@@ -14,6 +14,7 @@ import msgspec
 
 from wsiprof import events as ev
 from wsiprof.analysis.causes.workers import READING_FRAMES
+from wsiprof.analysis.series import ratio
 from wsiprof.analysis.stages import OWN_STAGES
 from wsiprof.analysis.timeline import NAMED_STAGE, Timeline
 from wsiprof.config import Settings
@@ -25,6 +26,8 @@ _Struct = TypeVar("_Struct", bound=msgspec.Struct)
 _DEVICE = r"(cpu|cuda|mps|xpu)(:\d+)?"
 _CAUSE = r"[a-z]+(-[a-z]+)?"
 _VERSION = r"\d[\d.]*"
+# A projection needs the slides' sizes only as parts of their cohort's.
+_COHORT_PARTS = 10**15
 _SETTINGS = frozenset(field.name for field in fields(Settings))
 
 
@@ -86,6 +89,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     ),
     # A number, but as good as a fingerprint.
     (facts.Slide, "file_bytes"): lambda _: None,
+    (facts.Sample, "file_bytes"): lambda _: _COHORT_PARTS,
     # Even without the thumbnail, a map is the tissue's outline.
     (ev.SlideOpened, "map"): lambda _: None,
     (facts.ThreadStack, "name"): _only("MainThread"),
@@ -111,6 +115,7 @@ class RedactedTimeline(Timeline):
 
     def __init__(self, run: facts.Run) -> None:
         super().__init__(_scrub(run))
+        self._cohort_bytes = run.sample.file_bytes if run.sample else None
         self._stage_names: dict[str, str] = {}
         self._gpu_names: dict[str, str] = {}
 
@@ -131,9 +136,11 @@ class RedactedTimeline(Timeline):
             # Where its readings are left, a stall is judged again, in words that can be shown.
             stalls = [replace(s, verdict=None) if s.detailed else s for s in safe.stalls]
             safe = replace(safe, stages=stages, stalls=stalls)
-        elif isinstance(safe, ev.SlideOpened):
-            name = _slide_name(safe.slide)
-            safe = replace(safe, facts=replace(safe.facts, id=name, path=name))
+        elif isinstance(event, ev.SlideOpened):
+            name, part = _slide_name(event.slide), ratio(event.facts.file_bytes, self._cohort_bytes)
+            parts = round(part * _COHORT_PARTS) if part else None
+            slide = replace(_scrub(event.facts), id=name, path=name, file_bytes=parts)
+            safe = replace(safe, facts=slide)
         elif isinstance(safe, ev.EngineReady) and self.head.watched and safe.engine.has_model:
             # A watched model is named for the script's own class.
             safe = replace(safe, engine=replace(safe.engine, model=REDACTED))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from wsiprof.analysis.read_costs import HEAT_QUANTILE, job_costs, unpack_grid
+from wsiprof.analysis.read_costs import HEAT_QUANTILE, is_rolled_up, job_costs, unpack_grid
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import Slide, SlideMap
@@ -24,13 +24,14 @@ _UNREAD = (*channels(DARK.other), 110)
 
 @dataclass(frozen=True)
 class Pictures:
-    """`heat_top` is in ms a tile. A watched slide has only `parts_read`."""
+    """`heat_top` is in ms a tile, and is lost in a roll-up. A watched slide has `parts_read`."""
 
     facts: Slide
     thumbnail: str | None = None
     heat: str | None = None
     heat_top: float | None = None
     parts_read: str | None = None
+    rolled_up: bool = False
 
 
 def draw_slides(timeline: Timeline) -> list[Pictures]:
@@ -41,7 +42,7 @@ def _draw(timeline: Timeline, opened: SlideOpened) -> Pictures:
     if opened.map is None:
         return Pictures(opened.facts, parts_read=_parts_read(timeline, opened))
     try:
-        return _draw_map(timeline, opened, opened.map)
+        return _draw_map(timeline.lanes[opened.lane], opened, opened.map)
     except (OSError, ValueError, IndexError, zlib.error, Image.DecompressionBombError):
         return Pictures(opened.facts)
 
@@ -56,9 +57,8 @@ def _draw_map(timeline: Timeline, opened: SlideOpened, slide_map: SlideMap) -> P
         top = float(np.quantile(costs[read], HEAT_QUANTILE))
         pixels[read, :3] = heat_colours(np.clip(costs[read] / (top or 1), 0, 1), HEAT_PALETTE)
         pixels[read, 3] = 255
-    return Pictures(
-        opened.facts, _uri("jpeg", slide_map.thumbnail), _png(Image.fromarray(pixels)), top
-    )
+    thumbnail, heat = _uri("jpeg", slide_map.thumbnail), _png(Image.fromarray(pixels))
+    return Pictures(opened.facts, thumbnail, heat, top, rolled_up=is_rolled_up(timeline, opened))
 
 
 def _parts_read(timeline: Timeline, opened: SlideOpened) -> str | None:
