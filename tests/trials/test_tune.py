@@ -39,16 +39,21 @@ def test_it_leaves_a_slow_reader_and_prints_a_command_that_runs():
 def test_it_survives_running_out_of_memory_and_shows_what_precision_costs(slide):
     Path("small.py").write_text(SMALL_MEMORY)
     flags = ["--slide", slide, "--model", "small:Model", "--device", "cpu", "--tile-size", 32]
+    flags += ["--embeddings", "kept", "--resume"]
     done = run_cli("tune", *flags, "--budget", 6, "--allow", "precision")
     assert done.returncode == 0, done.stderr
     lines = done.stdout.splitlines()
+    assert {"kept", "--resume"} < set(lines[-1].split())
+    assert not Path("kept").exists()
     assert "ran out of memory" in lines[1]
     assert int(lines[-1].partition("--batch-size ")[2].split()[0]) <= 8
     *_, error, _ = next(line for line in lines if "bf16" in line).split()
     assert 0 < float(error) < 0.05
 
 
-@pytest.mark.parametrize("flags", [["--budget", 0], ["--level", 9], ["--allow", "anything"]])
+@pytest.mark.parametrize(
+    "flags", [["--budget", 0], ["--level", 9], ["--allow", "anything"], ["--resume"]]
+)
 def test_bad_input_gets_one_line(slide, flags):
     done = run_cli("tune", "--slide", slide, "--model", "none", *flags)
     assert (done.returncode, len(done.stderr.splitlines()), done.stdout) == (2, 1, "")

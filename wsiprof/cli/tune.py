@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection
 from contextlib import closing
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from rich.table import Table
@@ -27,7 +27,10 @@ def run_tune(settings: Settings, budget: float, allowed: Collection[Lossy]) -> i
         raise InputError("--cache-policy does not apply to tune, whose slide is soon cached")
     if settings.model == "none" and {"precision", "compile"}.intersection(allowed):
         raise InputError("--allow precision and --allow compile need a model; name one")
-    run, _ = plan_trials(settings, None, "tune")
+    settings.check()
+    # It writes no embeddings, so those that exist are not in its way.
+    timed = replace(settings, embeddings=None, resume=False)
+    run, _ = plan_trials(timed, None, "tune")
     code = 0
     with (
         interruptible(),
@@ -43,7 +46,7 @@ def run_tune(settings: Settings, budget: float, allowed: Collection[Lossy]) -> i
 
         tuner = Tuner(driver, paths[0], run.machine.usable_cores, budget, tell)
         try:
-            tuner.search(settings, allowed)
+            tuner.search(timed, allowed)
         except KeyboardInterrupt:
             if not any(each.rate for each in tuner.tried):
                 raise
@@ -110,5 +113,6 @@ def _print_result(tuner: Tuner, given: Settings) -> None:
         rows.append(("Error", "the largest change in an embedding's value, over one batch"))
     out.print()
     print_pairs(out, rows)
+    picked = replace(best.settings, embeddings=given.embeddings, resume=given.resume)
     # On a line of its own and never wrapped, so that it can be copied or taken with `tail -1`.
-    print(f"\n{shlex.join(['wsiprof', 'record', *flags_of(best.settings, Settings())])}")
+    print(f"\n{shlex.join(['wsiprof', 'record', *flags_of(picked, Settings())])}")

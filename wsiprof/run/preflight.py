@@ -58,11 +58,12 @@ def plan_trials(settings: Settings, out: Path | None, verb: str) -> tuple[Run, P
     for flag, given in {
         "--manifest": settings.manifest,
         "--sample": settings.sample,
+        "--resume": settings.resume,
         "a list of devices": settings.device == "all" or "," in (settings.device or ""),
     }.items():
         if given:
             raise InputError(f"{verb} times one slide on one device, so it cannot take {flag}")
-    return plan_run(replace(settings, share="off", resume=False), out)
+    return plan_run(replace(settings, share="off"), out)
 
 
 def plan_watch(
