@@ -60,6 +60,8 @@ def test_the_slides_that_a_resumed_run_skipped_are_compared(session, document):
     )
     pair = session("a.json", embeddings=[write("a/x.h5")]), resumed.save(Path("b.json"))
     assert document(*pair)["comparisons"][0]["embeddings"]["max_abs"] == pytest.approx(1)
+    (found,) = document(session("first.json", embeddings=["b/x.h5"]), "b.json")["comparisons"]
+    assert found["embeddings"]["notes"] == [f"both use {Path('b').resolve()}, in which one resumed"]
 
 
 def test_a_relative_path_is_sought_beside_its_result_first(session, document):

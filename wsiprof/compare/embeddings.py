@@ -28,8 +28,13 @@ def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | N
 
     found = EmbeddingDifference()
     ours, theirs = _locate(baseline, found.notes), _locate(other, found.notes)
+    resumed = baseline.resumed_in or other.resumed_in
     for path in [path for path in ours if path in theirs]:
-        found.notes.append(f"both name {path}, so one overwrote the other")
+        found.notes.append(
+            f"both use {path.parent}, in which one resumed"
+            if resumed
+            else f"both name {path}, so one overwrote the other"
+        )
         ours.remove(path)
         theirs.remove(path)
     pairs, alone = _pair(_slides(baseline, ours, found.notes), _slides(other, theirs, found.notes))

@@ -87,8 +87,8 @@ def _of_session(path: Path, name: str) -> Entry:
     floor = _floor(run.engine, summary.verdict.cause == "model")
     within, at_once = _within_lanes(lanes) if rate else None, _loops_at_once(summary)
     problems = _ending(summary.status, summary.message)
-    if summary.failed_slides or summary.failed_tiles:
-        lost = plural(summary.failed_slides, "slide"), plural(summary.failed_tiles, "tile")
+    failed = {"slide": summary.failed_slides, "tile": summary.failed_tiles}
+    if lost := [plural(count, noun) for noun, count in failed.items() if count]:
         problems.append(f"could not process {' and '.join(lost)}")
     if flags := unlike_flags([timeline.head for timeline in timelines]):
         problems.append(f"has ranks that were not all given the same {', '.join(flags)}")
