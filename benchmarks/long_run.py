@@ -26,20 +26,19 @@ def peak_memory(pid: int) -> int:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def simulate(out: Path, seconds: int, slides: int, watch: bool) -> tuple[dict, list[int]]:
+def simulate(out: Path, seconds: int, slides: int) -> tuple[dict, list[int]]:
     """What the recorder cost, and the peak memory over time of a viewer that followed it."""
     out.unlink(missing_ok=True)
     command = [sys.executable, made_up_day.__file__, out, str(seconds), str(slides)]
     peaks = []
     with subprocess.Popen(command, stdout=subprocess.PIPE) as recorder:
-        while watch and not (out.exists() and out.stat().st_size):
+        while not (out.exists() and out.stat().st_size):
             time.sleep(0.1)
-        if watch:
-            with open_viewer(out, *SIZE) as viewer:
-                while recorder.poll() is None:
-                    viewer.send("18"[len(peaks) % 2] if slides > 1 else "1")
-                    drain(viewer, 2)
-                    peaks.append(peak_memory(viewer.pid))
+        with open_viewer(out, *SIZE) as viewer:
+            while recorder.poll() is None:
+                viewer.send("18"[len(peaks) % 2] if slides > 1 else "1")
+                drain(viewer, 2)
+                peaks.append(peak_memory(viewer.pid))
         return json.loads(recorder.communicate()[0]), peaks
 
 
@@ -113,8 +112,9 @@ def main() -> int:
     def quarters(values: list[float]) -> str:
         return "; by quarter " + ", ".join(f"{value / MB:.0f}" for value in values)
 
-    tenth, _ = simulate(folder / "tenth.json", seconds // 10, max(1, args.slides // 10), False)
-    cost, peaks = simulate(out := folder / "day.json", seconds, args.slides, True)
+    # Both have a viewer, which slows the recorder where the two share a core.
+    tenth, _ = simulate(folder / "tenth.json", seconds // 10, max(1, args.slides // 10))
+    cost, peaks = simulate(out := folder / "day.json", seconds, args.slides)
     under("Recorder's memory", cost["peak"] / MB, 200, "MB", quarters(cost["memory"]))
     by_quarter = [part[-1] for part in np.array_split(peaks, 4) if len(part)]
     under("Viewer's memory", peaks[-1] / MB, 200, "MB", quarters(by_quarter))
