@@ -14,7 +14,7 @@ from wsiprof.export.perfetto import trace_lines
 from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.following import Follower
 from wsiprof.session import load
-from wsiprof.store.claims import check_out, keep_off_inputs, unwritable
+from wsiprof.store.claims import check_out, keep_off_inputs, named_inputs, unwritable
 from wsiprof.store.layout import common_path
 from wsiprof.units import printable, size
 from wsiprof.whole_file import written_whole
@@ -53,8 +53,7 @@ def run_export(
             # A watched run's slides are only in its events, which may take seconds to read.
             slides = run.slide_paths or first.typed_run.slide_paths
             keep_off_inputs(out, slides, "one of the session's slides")
-            others = (run.settings.get(name) for name in ("manifest", "coords", "mask", "weights"))
-            keep_off_inputs(out, map(str, filter(None, others)), "one of the session's inputs")
+            keep_off_inputs(out, named_inputs(run.settings), "one of the session's inputs")
         check_out(out, force)
         with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_FORMATS[format](follower.catch_up()))

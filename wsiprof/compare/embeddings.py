@@ -59,7 +59,7 @@ def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | N
 def _locate(entry: Entry, notes: list[str]) -> list[Path]:
     located, home = [], Path(entry.files[0]).parent
     for named in map(Path, entry.embeddings):
-        places = _places(home, named)
+        places = (folder / named.name for folder in _folders(home, named.parent))
         try:
             located.append(next(path for path in places if path.is_file()).resolve())
         except StopIteration:
@@ -67,17 +67,16 @@ def _locate(entry: Entry, notes: list[str]) -> list[Path]:
         except OSError as error:
             notes.append(f"cannot read {named}: {first_line(error)}")
     if entry.resumed_in:
-        folders = (any_file.parent for any_file in _places(home, Path(entry.resumed_in, "any")))
-        if folder := next(filter(os.path.isdir, folders), None):
+        if folder := next(filter(os.path.isdir, _folders(home, Path(entry.resumed_in))), None):
             located += sorted(path.resolve() for path in folder.glob("[!.]*.h5"))
         else:
             notes.append(f"{entry.resumed_in} is missing")
     return list(dict.fromkeys(located))
 
 
-def _places(home: Path, named: Path) -> tuple[Path, ...]:
+def _folders(home: Path, named: Path) -> tuple[Path, ...]:
     """Paths are recorded as they were typed, and a result is often moved with its embeddings."""
-    return home / named, named, home / named.parent.name / named.name
+    return home / named, named, home / named.name
 
 
 def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str]:

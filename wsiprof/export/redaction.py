@@ -136,10 +136,10 @@ class RedactedTimeline(Timeline):
             # Where its readings are left, a stall is judged again, in words that can be shown.
             stalls = [replace(s, verdict=None) if s.detailed else s for s in safe.stalls]
             safe = replace(safe, stages=stages, stalls=stalls)
-        elif isinstance(event, ev.SlideOpened):
+        elif isinstance(event, ev.SlideOpened) and isinstance(safe, ev.SlideOpened):
             name, part = _slide_name(event.slide), ratio(event.facts.file_bytes, self._cohort_bytes)
             parts = round(part * _COHORT_PARTS) if part else None
-            slide = replace(_scrub(event.facts), id=name, path=name, file_bytes=parts)
+            slide = replace(safe.facts, id=name, path=name, file_bytes=parts)
             safe = replace(safe, facts=slide)
         elif isinstance(safe, ev.EngineReady) and self.head.watched and safe.engine.has_model:
             # A watched model is named for the script's own class.

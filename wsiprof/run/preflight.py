@@ -18,7 +18,7 @@ from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.run.roster import draw_up
-from wsiprof.store.claims import keep_off_inputs
+from wsiprof.store.claims import keep_off_inputs, named_inputs
 from wsiprof.store.layout import log_path, rank_path
 
 
@@ -36,10 +36,10 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
         raise InputError(f"no weights file {weights}; give a file, auto, pretrained or random")
     chosen = draw_up(settings)
     paths = [slide.path for slide in chosen.slides]
-    inputs = [*paths, weights, *filter(None, (settings.manifest, settings.coords, settings.mask))]
     if (share := chosen.share) and share.job:
         out = out or Path(f"wsiprof-{share.job}.json")
-    run, out = _describe(msgspec.to_builtins(settings), paths, out, inputs)
+    given = msgspec.to_builtins(settings)
+    run, out = _describe(given, paths, out, [*paths, *named_inputs(given)])
     run = msgspec.structs.replace(
         run,
         listed=chosen.slides if settings.manifest else [],

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -45,6 +45,12 @@ def check_out(path: Path, force: bool) -> None:
         raise unwritable(path, error) from None
     if not force:
         raise InputError(f"{path} exists; pass --force to replace it, or choose another --out")
+
+
+def named_inputs(settings: Mapping[str, object]) -> list[str]:
+    """The files that a run reads beside its slides."""
+    names = ("weights", "manifest", "coords", "mask")
+    return [str(path) for name in names if (path := settings.get(name))]
 
 
 def keep_off_inputs(path: Path, inputs: Iterable[str], what: str = "a slide or an input") -> None:

@@ -68,7 +68,7 @@ def pick(candidates: Collection[Candidate]) -> Candidate:
 
 def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) -> None:
     """Adds a rate, and makes the settings say what was in force."""
-    settings = replace(candidate.settings, loop=True, duration=seconds, embeddings=None)
+    settings = replace(candidate.settings, loop=True, duration=seconds)
     settings.check()
     timeline = driver.perform(Order(settings=settings, path=path, seconds=seconds)).timeline
     start = timeline.steady_start or 0
@@ -245,9 +245,7 @@ class Tuner:
     def _embed(self, candidate: Candidate) -> np.ndarray[Any, Any] | None:
         """One batch of tiles, since only full batches take a compiled model's path."""
         assert candidate.engine is not None
-        settings = replace(
-            candidate.settings, max_tiles=candidate.engine.batch_size, loop=False, embeddings=None
-        )
+        settings = replace(candidate.settings, max_tiles=candidate.engine.batch_size, loop=False)
         try:
             trial = self._driver.perform(
                 Order(settings=settings, path=self._path, features="return")
