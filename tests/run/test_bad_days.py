@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from wsiprof.events import Batch, SlideOpened
+from wsiprof.events import Batch, SlideOpened, WorkerDied
 
 from bad_days import EMBEDDING, Job
 from support import events_of, read_embeddings, stained, write_slide
@@ -24,6 +24,10 @@ def cohort(tmp_path):
     ("verb", "devices", "blow", "status"),
     [
         ("record", "cpu,cpu", "terminate all", "interrupted"),
+        ("record", "cpu", "terminate", "interrupted"),
+        ("record", "cpu", "hang up", "interrupted"),
+        ("record", "cpu", "kill engine", "failed"),
+        ("record", "cpu", "kill worker", "interrupted"),
         ("record", "cpu", "ctrl-c twice", "interrupted"),
         ("record", "cpu", "kill recorder", "interrupted"),
         ("tui", "cpu", "kill recorder", "interrupted"),
@@ -32,13 +36,18 @@ def cohort(tmp_path):
 )
 def test_a_blow_leaves_a_session_and_nothing_else(tmp_path, cohort, verb, devices, blow, status):
     seconds = 1 if status == "complete" else 100
-    flags = ["--model", "none", "--workers", 0, "--loop", "--duration", seconds]
+    workers = int(blow in ("kill engine", "kill worker"))
+    flags = ["--model", "none", "--workers", workers, "--loop", "--duration", seconds]
     with closing(Job(tmp_path, verb, [*cohort, *flags, "--device", devices])) as job:
         job.until(lambda: (b"\x1b[?1003h" if verb == "tui" else b"\x1b[?25l") in job.screen)
-        if blow == "terminate all":  # The others may fall in start-up, before any engine listens.
+        # The others may fall in start-up, before there is an engine to listen or to be killed.
+        if workers or blow == "terminate all":
             job.until(lambda: events_of(job.out, Batch))
         job.pause(random.Random(blow).uniform(0, 1))
         assert job.strike(blow)
+        if blow == "kill worker":  # The run outlives it.
+            job.until(lambda: events_of(job.out, WorkerDied))
+            assert job.strike("terminate")
         summary = job.settle()
     assert summary["status"] == status
     assert any("recorder was killed" in n for n in summary["notices"]) == (blow == "kill recorder")
