@@ -48,6 +48,12 @@ class CpuRunner(Runner):
         return self._preprocess(torch.from_numpy(pixels))
 
     @torch.inference_mode()
+    def feature_width(self) -> int:
+        inputs = self._preprocess.empty_input(2).normal_()
+        self._check_model(inputs)
+        return int(self._model(inputs).shape[-1])
+
+    @torch.inference_mode()
     def compile(self, batch_size: int) -> None:
         inputs = self._preprocess.empty_input(batch_size).normal_()
         self._check_model(inputs)

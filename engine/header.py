@@ -43,6 +43,8 @@ class SlideHeader:
     """`stated_mpp` is the level-0 spacing along x that the file claims, true or not.
 
     `notices` say where the picture that is read may not be the one that the user expects.
+    `bounds` is the scanned area's level-0 x, y, width and height, where the format gives one.
+    A slide is `corrected` where OpenSlide's own downsamples or pixels would be wrong.
     """
 
     path: str
@@ -53,6 +55,9 @@ class SlideHeader:
     file_bytes: int
     notices: tuple[str, ...] = ()
     stated_mpp_y: float | None = None
+    objective_power: float | None = None
+    bounds: tuple[int, int, int, int] | None = None
+    corrected: bool = False
 
     @property
     def name(self) -> str:

@@ -63,6 +63,10 @@ class Runner:
         """The most GPU memory that torch has held since the last call."""
         return None
 
+    def feature_width(self) -> int | None:
+        """The length of a tile's embedding, from a trial call that needs no warm-up."""
+        return None
+
     def compile(self, batch_size: int) -> None:
         """Compile the model for full batches."""
 

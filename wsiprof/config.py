@@ -2,8 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from enum import Flag, auto
+from typing import Literal, TypeVar
 
 from wsiprof.errors import InputError
 from wsiprof.units import parse_size
@@ -15,6 +16,42 @@ DEVICES = r"all|(cpu|cuda(:\d+)?)(,(cpu|cuda(:\d+)?)){0,63}"
 
 Precision = Literal["fp32", "fp16", "bf16"]
 ReaderChoice = Literal["auto", "blocks", "openslide"]
+Interpolation = Literal["bilinear", "bicubic"]
+_Value = TypeVar("_Value")
+
+
+class Role(Flag):
+    """What a setting does to a run's result. One with no role changes only its speed.
+
+    Resuming, merging ranks, trials and `compare` all go by these, and keep no lists of their own.
+    """
+
+    #: Changes the vector that a tile becomes.
+    MODEL = auto()
+    #: Changes the tiles of every slide.
+    TILES = auto()
+    #: Corrects what a slide says of itself, so like embeddings may differ in it.
+    SPACING = auto()
+    #: Changes how much of the work is done.
+    AMOUNT = auto()
+    #: Changes the result only by rounding, so the work is the same.
+    ROUNDING = auto()
+    #: Says where things are or what may be replaced, which `compare` does not show.
+    PLACE = auto()
+    RESULT = MODEL | TILES | SPACING | AMOUNT
+
+
+def _setting(default: _Value, role: Role) -> _Value:
+    return field(default=default, metadata={"role": role})
+
+
+def settings_with(role: Role) -> list[str]:
+    """The names of the settings that have any of these roles."""
+    return [each.name for each in fields(Settings) if each.metadata.get("role", Role(0)) & role]
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +61,7 @@ class Settings:
     Parameters
     ----------
     slide
-        A slide, or a folder of them. Repeatable.
+        Slides, or folders that are searched with their subfolders. Repeatable.
     manifest
         A CSV list of slides, as hs2p, TRIDENT or CLAM take it. With --slide FOLDER, its names are
         looked up there.
@@ -33,15 +70,17 @@ class Settings:
     mask
         An image of where the tissue is, or a folder of them.
     tile_size
-        Tile edge in pixels. Default: the encoder's input size.
+        Tile edge in pixels. Default: the encoder's input size, over any crop.
     overlap
         Share of a tile that its neighbour repeats, from 0 to 0.99. Default: 0.
     mpp
-        Target spacing in microns per pixel. Default: 0.5, or level 0 if the slide has no spacing.
+        Target spacing in microns per pixel. Default: 0.5.
     level
         Read this pyramid level instead of a target spacing.
     slide_mpp
-        The true level-0 spacing, where the file's is missing or wrong.
+        The true level-0 spacing of every slide, whatever its file states.
+    fallback_mpp
+        The level-0 spacing of the slides that state none, or an implausible one.
     min_tissue
         Least tissue share of a tile. 0 keeps the whole grid. Default: 0.1.
     max_tiles
@@ -55,6 +94,11 @@ class Settings:
         reading alone. Default: resnet50.
     weights
         pretrained, random or a file. Default: auto, which is pretrained if possible, else random.
+    interpolation
+        How a tile is resized for the model. Default: the preset's own, else bilinear.
+    crop
+        The share of a tile's edge that the model sees, around its centre, as in 0.875. Default: the
+        preset's own, else 1.
     device
         cpu, cuda or cuda:N; several, as in cuda:0,cuda:1; or all. Default: the first GPU, if any.
     precision
@@ -107,20 +151,23 @@ class Settings:
         Never roll up the quiet stretches of a long run. The session then grows without limit.
     """
 
-    slide: tuple[str, ...] = ()
-    tile_size: int | None = None
-    overlap: float = 0.0
-    mpp: float | None = None
-    level: int | None = None
-    slide_mpp: float | None = None
-    min_tissue: float = 0.1
-    max_tiles: int | None = None
-    duration: float | None = None
+    slide: tuple[str, ...] = _setting((), Role.PLACE)
+    tile_size: int | None = _setting(None, Role.MODEL)
+    overlap: float = _setting(0.0, Role.TILES)
+    mpp: float | None = _setting(None, Role.TILES)
+    level: int | None = _setting(None, Role.TILES)
+    slide_mpp: float | None = _setting(None, Role.SPACING)
+    fallback_mpp: float | None = _setting(None, Role.SPACING)
+    min_tissue: float = _setting(0.1, Role.TILES)
+    max_tiles: int | None = _setting(None, Role.AMOUNT)
+    duration: float | None = _setting(None, Role.AMOUNT)
     loop: bool = False
-    model: str = "resnet50"
-    weights: str = "auto"
+    model: str = _setting("resnet50", Role.MODEL)
+    weights: str = _setting("auto", Role.MODEL)
+    interpolation: Interpolation | None = _setting(None, Role.MODEL)
+    crop: float | None = _setting(None, Role.MODEL)
     device: str | None = None
-    precision: Precision | None = None
+    precision: Precision | None = _setting(None, Role.MODEL | Role.ROUNDING)
     batch_size: int | None = None
     workers: int | None = None
     prefetch: int | None = None
@@ -129,20 +176,20 @@ class Settings:
     openslide_cache: str | None = None
     serial_copy: bool = False
     embeddings: str | None = None
-    force: bool = False
+    force: bool = _setting(False, Role.PLACE)
     stacks: bool = False
     kernel_trace: bool = False
-    decode: Literal["cpu", "gpu"] = "cpu"
-    compile: bool = False
+    decode: Literal["cpu", "gpu"] = _setting("cpu", Role.MODEL | Role.ROUNDING)
+    compile: bool = _setting(False, Role.MODEL | Role.ROUNDING)
     cache_policy: Literal["warm", "fresh-reader", "drop"] | None = None
     stage: str | None = None
-    manifest: str | None = None
-    coords: str | None = None
-    mask: str | None = None
-    resume: bool = False
-    sample: int | None = None
-    share: str = "auto"
-    keep_detail: bool = False
+    manifest: str | None = _setting(None, Role.PLACE)
+    coords: str | None = _setting(None, Role.TILES | Role.PLACE)
+    mask: str | None = _setting(None, Role.TILES | Role.PLACE)
+    resume: bool = _setting(False, Role.PLACE)
+    sample: int | None = _setting(None, Role.AMOUNT)
+    share: str = _setting("auto", Role.PLACE)
+    keep_detail: bool = _setting(False, Role.PLACE)
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -164,7 +211,7 @@ class Settings:
                 allowed = (
                     f"a number from {least} up" if most == math.inf else f"from {least} to {most}"
                 )
-                raise InputError(f"--{name.replace('_', '-')} must be {allowed}, not {value}")
+                raise InputError(f"{flag_of(name)} must be {allowed}, not {value}")
         conflicts = {
             "no slide was given; pass --slide PATH, or try `wsiprof demo`": (
                 not self.slide and self.manifest is None
@@ -231,6 +278,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "mpp": (0.001, 1000),
     "level": (0, math.inf),
     "slide_mpp": (0.001, 1000),
+    "fallback_mpp": (0.001, 1000),
+    "crop": (0.1, 1),
     "min_tissue": (0, 1),
     "max_tiles": (1, math.inf),
     "sample": (1, math.inf),

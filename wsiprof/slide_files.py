@@ -16,6 +16,13 @@ EXTENSIONS = (
     # These have no ".ome" form here, so `a.ome.btf` keeps the id `a.ome`.
     *(".qptiff", ".ptiff", ".ptif", ".btf", ".tf2", ".tf8"),
 )
+UNREAD_FORMATS = {
+    ".vsi": "Olympus VSI",
+    ".isyntax": "Philips iSyntax",
+    ".kfb": "KFBIO KFB",
+    ".sdpc": "Sqray SDPC",
+    ".ome.zarr": "OME-Zarr",
+}
 #: Formats in which the file that is named holds only a part of the slide.
 MANY_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
 #: Beside a staged copy, a file that holds the path that it was copied from.
@@ -37,6 +44,19 @@ def slide_id(path: str) -> str:
     name = Path(path).name
     known = next((ending for ending in EXTENSIONS if name.lower().endswith(ending)), None)
     return name[: -len(known)] if known else Path(name).stem
+
+
+def files_of(path: str) -> list[Path]:
+    """Every file that holds a part of the slide, in a fixed order, with the named one first."""
+    slide = Path(path)
+    data = slide.resolve().with_suffix("").rglob("*") if slide.suffix.lower() == ".mrxs" else ()
+    return [slide, *sorted(file for file in data if file.is_file())]
+
+
+def unread_format(path: str) -> str | None:
+    """The name of the slide's format, if it is one that no reader here can decode."""
+    name = Path(path).name.lower()
+    return next((kind for ending, kind in UNREAD_FORMATS.items() if name.endswith(ending)), None)
 
 
 def original_of(path: str) -> Path:

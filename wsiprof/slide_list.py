@@ -42,8 +42,11 @@ _OTHER_UNITS = re.compile(
 _NO_VALUE = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 
 
-def gather_slides(settings: Settings) -> list[SlideEntry]:
-    """Raises `InputError` for whatever is wrong that shows without opening a slide."""
+def gather_slides(settings: Settings, notices: list[str] | None = None) -> list[SlideEntry]:
+    """Raises `InputError` for whatever is wrong that shows without opening a slide.
+
+    `notices` is given a line for each kind of file that was passed over.
+    """
     folders = [path for path in settings.slide if settings.manifest and os.path.isdir(path)]
     named = find_slides(path for path in settings.slide if path not in folders)
     listed = read_slide_list(settings.manifest, folders) if settings.manifest else []

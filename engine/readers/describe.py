@@ -184,6 +184,9 @@ def _describe(path: str, slide: openslide.OpenSlide, file_bytes: int) -> SlideHe
         block = (block_width, block_height) if block_width and block_height else None
         levels.append(Level(index, width, height, slide.level_downsamples[index], block))
     mpp, mpp_y = properties.get("openslide.mpp-x"), properties.get("openslide.mpp-y")
+    bounds = [properties.get(f"openslide.bounds-{part}") for part in ("x", "y", "width", "height")]
+    x, y, width, height = (int(value or 0) for value in bounds)
+    power = properties.get("openslide.objective-power")
     return SlideHeader(
         path=path,
         vendor=properties["openslide.vendor"],
@@ -192,4 +195,6 @@ def _describe(path: str, slide: openslide.OpenSlide, file_bytes: int) -> SlideHe
         synthetic=properties.get("openslide.comment", "").startswith(SYNTHETIC_MARK),
         file_bytes=file_bytes,
         stated_mpp_y=float(mpp_y) if mpp_y else None,
+        objective_power=float(power) if power else None,
+        bounds=(x, y, width, height) if width and height else None,
     )

@@ -56,7 +56,8 @@ class Weights(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Transform(msgspec.Struct, frozen=True, kw_only=True):
-    """A tile is resized to `size` if need be, scaled to 0-1, then normalised.
+    """A tile is resized to `size` if need be, cut to the central `crop` of its edge, scaled to 0-1,
+    then normalised.
 
     `pooling` is how a preset or a transformers model turns its tokens or maps into one vector.
     """
@@ -66,6 +67,15 @@ class Transform(msgspec.Struct, frozen=True, kw_only=True):
     std: tuple[float, ...]
     resize: str = "antialiased bilinear"
     pooling: str | None = None
+    crop: float = 1.0
+
+    @property
+    def input_size(self) -> int:
+        return max(1, round(self.size * self.crop))
+
+    @property
+    def interpolation(self) -> str:
+        return self.resize.removeprefix("antialiased ")
 
 
 class Engine(msgspec.Struct, frozen=True, kw_only=True):
@@ -148,6 +158,7 @@ class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
     """A JPEG thumbnail, and for each of its pixels the batch and the worker batch that cover it.
 
     The two grids are zlib-compressed little-endian int32, row by row, with -1 for no tile.
+    `left_out` is compressed too, and has a byte for each pixel: 1 for ink or a dark border.
     """
 
     width: int
@@ -155,6 +166,7 @@ class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
     thumbnail: bytes
     batch_grid: bytes
     job_grid: bytes
+    left_out: bytes | None = None
 
 
 class ThreadStack(msgspec.Struct, frozen=True, kw_only=True):
