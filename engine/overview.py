@@ -2,9 +2,9 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,8 @@ _LARGEST_SQUARE = 6144
 # Unreadable parts are painted as stain, so that their tiles are tried and counted if they fail.
 _DAMAGE = (200, 30, 30)
 _CACHE_BYTES = 256 * MIB  # Four 4096 px blocks, which is all that one piece can touch.
+# Not a context variable, which the threads that build an overview would not inherit.
+_listeners: list[Callable[[float], None]] = []
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,30 @@ class Overview:
     @property
     def image(self) -> Image.Image:
         return Image.fromarray(self.pixels)
+
+
+@contextmanager
+def reporting_progress(callback: Callable[[float], None]) -> Iterator[None]:
+    """Each finished piece of any overview in this process calls back with the fraction done.
+
+    Calls come one at a time, from any thread. An overview that is built again starts again.
+    """
+    _listeners.append(callback)
+    try:
+        yield
+    finally:
+        _listeners.remove(callback)
+
+
+class _Progress:
+    def __init__(self, pieces: int) -> None:
+        self._pieces, self._done, self._lock = pieces, 0, threading.Lock()
+
+    def advance(self) -> None:
+        with self._lock:
+            self._done += 1
+            for callback in tuple(_listeners):
+                callback(self._done / self._pieces)
 
 
 def build_overview(
@@ -97,6 +123,8 @@ def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -
     pixels = np.full((-(-level.height // factor), -(-level.width // factor), 3), WHITE, np.uint8)
     own, decoded = threading.local(), threading.Event()
     errors: list[str] = []
+    corners = list(_stored_corners(level, index, width, height))
+    progress = _Progress(len(corners))
 
     def paint(corner: tuple[int, int]) -> None:
         x, y = corner
@@ -113,11 +141,12 @@ def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -
             decoded.set()
         if factor > 1:
             place[:] = np.asarray(Image.fromarray(piece).reduce(factor))
+        progress.advance()
 
     # A large piece or block takes over 100 MB, so those go one at a time.
     large = max(width * height, math.prod(block)) > _PIECE**2
     with ExitStack() as readers, ThreadPoolExecutor(1 if large else threads) as pool:
-        list(pool.map(paint, _stored_corners(level, index, width, height)))
+        list(pool.map(paint, corners))
     if errors and not decoded.is_set():
         raise UnsupportedLayoutError(errors[0])
     return Overview(pixels, level.downsample * factor, bool(errors), from_blocks=True)
@@ -139,9 +168,11 @@ def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
     image = Image.new("RGB", (-(-level.width // factor), -(-level.height // factor)), "white")
     step = max(1, _PIECE // factor) * factor
     errors = []
+    corners = list(_corners(level, step, step))
+    progress = _Progress(len(corners))
     slide = _open(header)
     try:
-        for x, y in _corners(level, step, step):
+        for x, y in corners:
             try:
                 piece = _read_piece(slide, level, x, y, step)
                 image.paste(piece.reduce(factor), (x // factor, y // factor))
@@ -150,6 +181,7 @@ def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
                 slide.close()  # One bad block disables the handle.
                 slide = _open(header)
                 _salvage(header, level, (x, y, step), image, factor)
+            progress.advance()
     finally:
         slide.close()
     if errors and image.getextrema() == tuple((value, value) for value in _DAMAGE):
