@@ -58,7 +58,7 @@ def main() -> int:
             args.batch_size, args.reader, args.workers, args.prefetch
         )
     ]
-    run, _ = plan_run(base, None)
+    run, *_ = plan_run(base, None)
     with closing(Driver(run)) as driver:
         for candidate in grid:
             try_once(driver, run.slide_paths[0], candidate, args.seconds)

@@ -1,34 +1,30 @@
 """One lane's slides in order, each prepared while the one before it is being read."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from wsiprof.config import Settings
+from wsiprof import events as ev
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
-from wsiprof.engine.resume import OutdatedError, is_finished
+from wsiprof.engine.replies import Failed, Found, Passed, Progress, Remark, Reply, Request
 from wsiprof.engine.slide_queue import SlideQueue
-from wsiprof.errors import InputError
-from wsiprof.events import Emit, Limit, Notice, RunClock, SlideFailed, SlideOpened, SlideSkipped
-from wsiprof.slide_files import SlideEntry
+from wsiprof.errors import InputError, RunError
+from wsiprof.orders import settings_for
+from wsiprof.slide_files import SlideEntry, original_of
 
 
 class Plans(Protocol):
-    def ask(self, request: SlideRequest) -> None: ...
+    def ask(self, request: Request) -> None: ...
 
-    def answer(self, timeout: float | None) -> PreparedSlide | str | None: ...
-
-
-def settings_for(slide: SlideEntry, settings: Settings) -> Settings:
-    """With what the slide's row in a list says."""
-    mask = None if settings.coords else slide.mask or settings.mask
-    return replace(settings, slide_mpp=slide.slide_mpp or settings.slide_mpp, mask=mask)
+    def answer(self, timeout: float | None) -> Reply | None: ...
 
 
 class SlideFeed:
     """`template` is the request for every slide, but for what is the slide's own.
 
-    The first `doubtful` slides have embeddings already, which may be out of date.
+    A feed that `relieves` goes on to other tasks' slides once the queue is empty. `on_empty` is
+    given each slide that has no tiles.
     """
 
     def __init__(
@@ -36,23 +32,28 @@ class SlideFeed:
         queue: SlideQueue,
         template: SlideRequest,
         planner: Plans,
-        clock: RunClock,
-        emit: Emit,
-        doubtful: int = 0,
+        clock: ev.RunClock,
+        emit: ev.Emit,
+        relieves: bool = False,
+        on_empty: Callable[[PreparedSlide], None] | None = None,
     ) -> None:
         self._queue = queue
         self._template = template
         self._planner = planner
         self._clock = clock
         self._emit = emit
-        self._doubtful = set(range(doubtful))
-        self._asked: int | None = None
+        self._relieves = relieves
+        self._on_empty = on_empty
+        self._is_asking = False
+        self._number: int | None = None
+        self._ready: PreparedSlide | None = None
         self._repeats: deque[PreparedSlide] = deque()
-        self.failures: list[str] = []
+        self._failures: list[Failed] = []
 
     @property
     def more_to_prepare(self) -> bool:
-        return self._asked is not None or self._queue.waiting > 0
+        may_relieve = self._relieves and self._queue.tiles_left != 0
+        return self._is_asking or bool(self._ready) or self._queue.waiting > 0 or may_relieve
 
     @property
     def repeats(self) -> bool:
@@ -67,78 +68,108 @@ class SlideFeed:
         while self.more_to_prepare:
             if slide := self.poll(timeout=None):
                 return slide
-        if may_refuse and 0 < len(self.failures) == len(self._queue.slides):
-            others = len(self.failures) - 1
-            raise InputError(self.failures[0] + (f" ({others} more failed)" if others else ""))
+        bad = [failure.message for failure in self._failures if not failure.crashed]
+        if may_refuse and 0 < len(bad) == len(self._queue.slides):
+            raise InputError(bad[0] + (f" ({len(bad) - 1} more failed)" if bad[1:] else ""))
         return None
 
     def look_ahead(self) -> None:
-        if self._asked is None and self._queue.plentiful:
-            self._ask(self._queue.take())
+        """Keep the planner at work on the next slide. Never waits."""
+        if not self.more_to_prepare or self._ready:
+            return
+        if not self._is_asking and (self._queue.plentiful or not self._queue.waiting):
+            self._ask_next()
+        self._listen(0)
 
     def poll(self, timeout: float | None = 0) -> PreparedSlide | None:
         """The next slide with tiles, if it is ready."""
         if not self.more_to_prepare:
             self._repeats.rotate(-1)
             return self._repeats[-1] if self._repeats else None
-        if self._asked is None:
-            self._ask(self._queue.take())
-        if self._asked is None or (reply := self._planner.answer(timeout)) is None:
-            return None
-        number, self._asked = self._asked, None
-        if not isinstance(reply, str) and number in self._doubtful:
-            self._doubtful.remove(number)
-            try:
-                folder = self._template.settings.embeddings or ""
-                if is_finished(folder, reply.facts, reply.coords):
-                    self._emit(SlideSkipped(t=self._clock.now(), slide=number))
-                    return None
-            except OutdatedError as error:
-                reply = str(error)
-        if isinstance(reply, str):
-            self.failures.append(reply)
-            self._emit(SlideFailed(t=self._clock.now(), slide=number, message=reply))
-            return None
-        if (left := self._queue.tiles_left) and (reply.facts.tiles or 0) > left:
-            self._ask(number)  # It was tiled whole to be compared.
-            return None
-        self._queue.take_tiles(reply.facts.tiles or 0)
-        self._announce(reply)
-        if not reply.facts.tiles:
-            return None
-        self._template = replace(self._template, share=reply.share)
-        if self.repeats:
-            self._repeats.append(reply)
-        return reply
+        if not (self._is_asking or self._ready):
+            self._ask_next()
+        self._listen(timeout)
+        slide, self._ready = self._ready, None
+        if slide:
+            self._open(slide)
+            self._template = replace(self._template, share=slide.share)
+            if self.repeats:
+                self._repeats.append(slide)
+        return slide
 
-    def _ask(self, number: int | None) -> None:
-        self._asked = number
-        if number is not None:
-            slide, template = self._queue.slides[number], self._template
-            # A finished slide is compared whole, whatever is left of --max-tiles.
-            limit = self._queue.tiles_left or template.max_tiles
-            self._planner.ask(
-                replace(
-                    template,
-                    number=number,
-                    path=slide.path,
-                    id=slide.id,
-                    settings=settings_for(slide, template.settings),
-                    max_tiles=None if number in self._doubtful else limit,
-                )
+    def _ask_next(self) -> None:
+        if (number := self._queue.take()) is not None:
+            self._ask(number, self._queue.slides[number])
+        elif self._relieves and self._queue.tiles_left != 0:
+            self._is_asking, self._number = True, None
+            self._planner.ask(None)
+
+    def _ask(self, number: int, slide: SlideEntry) -> None:
+        template = self._template
+        self._is_asking, self._number = True, number
+        self._planner.ask(
+            replace(
+                template,
+                number=number,
+                path=slide.path,
+                id=slide.id,
+                listed=slide,
+                settings=settings_for(slide, template.settings),
+                max_tiles=self._queue.tiles_left or template.max_tiles,
             )
+        )
 
-    def _announce(self, slide: PreparedSlide) -> None:
+    def _listen(self, timeout: float | None) -> None:
+        while self._is_asking and (reply := self._planner.answer(timeout)) is not None:
+            self._is_asking = isinstance(reply, Remark | Progress)
+            if self._number is None:
+                self._take_over(reply)
+            else:
+                self._take_in(self._number, reply)
+
+    def _take_over(self, reply: Reply) -> None:
+        if isinstance(reply, Failed):
+            raise RunError(reply.message)
+        assert isinstance(reply, Found)
+        if (slide := reply.slide) is None:
+            self._relieves = False
+            return
+        number = self._queue.next_number()
+        path = str(original_of(slide.path))
+        self._emit(ev.SlideTaken(t=self._clock.now(), slide=number, path=path, id=slide.id))
+        self._ask(number, slide)
+
+    def _take_in(self, number: int, reply: Reply) -> None:
         now = self._clock.now()
-        self._emit(SlideOpened(t=now, slide=slide.number, facts=slide.facts, map=slide.map))
+        match reply:
+            case Remark():
+                self._emit(ev.Notice(t=now, message=reply.message))
+            case Progress():
+                self._emit(ev.OverviewProgress(t=now, slide=number, fraction=reply.fraction))
+            case Passed():
+                self._emit(ev.SlideSkipped(t=now, slide=number, to_peer=reply.to_peer))
+            case Failed():
+                self._failures.append(reply)
+                self._emit(ev.SlideFailed(t=now, slide=number, message=reply.message))
+            case PreparedSlide() if reply.facts.tiles:
+                self._ready = reply
+            case PreparedSlide():
+                self._open(reply)
+                if self._on_empty:
+                    self._on_empty(reply)
+
+    def _open(self, slide: PreparedSlide) -> None:
+        self._queue.take_tiles(slide.facts.tiles or 0)
+        now = self._clock.now()
+        self._emit(ev.SlideOpened(t=now, slide=slide.number, facts=slide.facts, map=slide.map))
         for message in slide.notices:
-            self._emit(Notice(t=now, message=message))
+            self._emit(ev.Notice(t=now, message=message))
         if slide.facts.reader == "openslide":
             amplification = (
                 "estimated from the block grid and the cache size, as OpenSlide counts no decodes"
                 if slide.facts.block
                 else "this format does not give its block size"
             )
-            self._emit(Limit(t=now, subject="read amplification", reason=amplification))
+            self._emit(ev.Limit(t=now, subject="read amplification", reason=amplification))
             reason = "OpenSlide does not tell storage and decoding apart"
-            self._emit(Limit(t=now, subject="storage wait", reason=reason))
+            self._emit(ev.Limit(t=now, subject="storage wait", reason=reason))

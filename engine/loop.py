@@ -121,6 +121,7 @@ class Loop:
     def _keep_workers_fed(self) -> None:
         if self._loader.wants_plan and (slide := self._feed.poll()):
             self._add(slide)
+        self._feed.look_ahead()
         self._loader.pump()
 
     def _wait(self, since: int) -> None:

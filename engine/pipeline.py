@@ -3,18 +3,16 @@
 import gc
 import signal
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 from wsiprof.children import STOP_SIGNALS, heeded
 from wsiprof.engine import assembly
-from wsiprof.engine.embeddings import EmbeddingWriter
-from wsiprof.engine.feed import SlideFeed, settings_for
+from wsiprof.engine.feed import SlideFeed
 from wsiprof.engine.loader import Loader
 from wsiprof.engine.loop import Loop
 from wsiprof.engine.model import Model, load_model
+from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.planner import Planner
 from wsiprof.engine.prepare import PreparedSlide, SlideRequest
-from wsiprof.engine.resume import check_model
 from wsiprof.engine.scale import choose_scale
 from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.engine.slides import read_header
@@ -30,7 +28,7 @@ from wsiprof.events import (
     RunClock,
 )
 from wsiprof.events.facts import Engine
-from wsiprof.orders import Assignment
+from wsiprof.orders import Assignment, settings_for
 
 
 class Pipeline:
@@ -46,27 +44,29 @@ class Pipeline:
         settings, assignment = self._settings, self._assignment
         slides, share, resume = assignment.slides, assignment.share, assignment.resume
         # Where other slides are being done, or have been, a bad one is no reason to refuse the run.
-        is_whole_cohort = not share and not (resume and resume.skipped)
-        if not slides and not resume:
+        is_whole_cohort = not share and not (resume and (resume.skipped or resume.doubtful))
+        if not (slides or resume or assignment.claims):
             return End(t=self._clock.now(), status="complete")
         if len(slides) == 1 and is_whole_cohort and settings.coords is None:
             # Torch takes seconds to import, and a bad slide can be refused before that.
             choose_scale(read_header(slides[0].path), settings_for(slides[0], settings))
         with ExitStack() as stack:
-            planner = stack.enter_context(closing(Planner()))
+            planner = stack.enter_context(closing(Planner(assignment.claims, assignment.others)))
             local_rank = share.local_rank if share else None
             model = load_model(settings, self._clock, self._emit, assignment.sharing, local_rank)
             planner.wait_until_started()
             self._enter("tiling")
             request = assembly.slide_request(settings, model, "", assignment.sharing)
-            feed = self._make_feed(request, planner, model)
+            writer = self._open_writer(stack, model, request)
+            feed = self._make_feed(request, planner, writer)
             first = feed.first(may_refuse=is_whole_cohort)
             engine = assembly.describe_engine(settings, model, request, first, feed.more_to_prepare)
             self.batch_size = engine.batch_size
             self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
             complete = True
             if first:
-                loop, loader = self._set_up(stack, model, engine, request, first, feed)
+                loader = self._set_up(stack, model, engine, request, first, feed)
+                loop = Loop(feed, loader, model.runner, writer, self._clock, self._emit)
                 # The workers and the writer must be stopped in a phase of their own.
                 stack.callback(self._enter, "finish")
                 # A scheduler may send any of them to the whole job.
@@ -78,15 +78,30 @@ class Pipeline:
 
         return End(t=self._clock.now(), status="complete" if complete else "interrupted")
 
-    def _make_feed(self, request: SlideRequest, planner: Planner, model: Model) -> SlideFeed:
+    def _open_writer(
+        self, stack: ExitStack, model: Model, request: SlideRequest
+    ) -> EmbeddingWriter | None:
+        """Only now are the weights known, and what the defaults came to."""
+        settings, given = self._settings, self._assignment
+        if settings.embeddings is None:
+            return None
+        engine = assembly.describe_engine(settings, model, request, None)
+        width = model.runner.feature_width()
+        assert width is not None
+        ids = [slide.id for slide in (*given.slides, *given.others)]
+        examples = given.resume.examples if given.resume else ()
+        return stack.enter_context(
+            EmbeddingWriter(settings, engine, width, self._clock, self._emit, ids, examples)
+        )
+
+    def _make_feed(
+        self, request: SlideRequest, planner: Planner, writer: EmbeddingWriter | None
+    ) -> SlideFeed:
         settings, given = self._settings, self._assignment
         max_tiles = None if settings.sample else settings.max_tiles
         queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
-        doubtful = 0
-        if given.resume:
-            check_model(given.resume, assembly.describe_engine(settings, model, request, None))
-            doubtful = given.resume.doubtful
-        return SlideFeed(queue, request, planner, self._clock, self._emit, doubtful)
+        relieves, on_empty = given.claims is not None, writer.finish if writer else None
+        return SlideFeed(queue, request, planner, self._clock, self._emit, relieves, on_empty)
 
     def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:
         """Done last, since the profiler slows kernel launches even after it has stopped."""
@@ -115,7 +130,7 @@ class Pipeline:
         request: SlideRequest,
         first: PreparedSlide,
         feed: SlideFeed,
-    ) -> tuple[Loop, Loader]:
+    ) -> Loader:
         """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
         self._enter("startup")
         plan = first.plan
@@ -131,13 +146,6 @@ class Pipeline:
         lengths = range(1, engine.batch_size) if feed.more_to_prepare else map(len, plan.batches)
         if ceiling := model.runner.warm_up(engine.batch_size, plan.size, lengths):
             self._emit(ceiling)
-        writer = None
-        if (folder := self._settings.embeddings) is not None:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            writer = EmbeddingWriter(
-                self._settings, self._assignment.slides, engine, self._clock, self._emit
-            )
-            stack.enter_context(closing(writer))
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()
-        return Loop(feed, loader, model.runner, writer, self._clock, self._emit), loader
+        return loader

@@ -3,7 +3,6 @@
 import pickle
 import select
 import socket
-import subprocess
 import time
 from collections import deque
 from typing import Protocol
@@ -12,12 +11,10 @@ from wsiprof import children
 from wsiprof.engine.ring import Ring
 from wsiprof.engine.worker import MAX_MESSAGE, Result, Ticket, Worker
 from wsiprof.errors import RunError
-from wsiprof.events import Emit, RunClock, WorkerDied, WorkersStarted
+from wsiprof.events import Emit, Notice, RunClock, WorkerDied, WorkersStarted
 
 MAX_RESTARTS = 3
 _CHECK_SECONDS = 0.1
-# Workers do no linear algebra, and a thread pool in each would only cost memory and start-up.
-_SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 class Pool(Protocol):
@@ -76,7 +73,7 @@ class ProcessPool:
         self._readable = select.poll()
         self._readable.register(self._channel, select.POLLIN)
         self._unsent = deque(self._unfinished.values())
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._processes: list[children.Child] = []
         try:
             with theirs:
                 fds = (self._ring.fd, theirs.fileno())
@@ -84,14 +81,18 @@ class ProcessPool:
                     arguments = (number, *fds, self._clock.origin)
                     self._processes.append(
                         children.spawn(
-                            "wsiprof.engine.worker", *arguments, env=_SINGLE_THREADED, pass_fds=fds
+                            "wsiprof.engine.worker",
+                            *arguments,
+                            env=children.SINGLE_THREADED,
+                            pass_fds=fds,
                         )
                     )
             ready = 0
             while ready < self.workers:
                 ready += len(self._receive(_CHECK_SECONDS))
-                if dead := self._first_dead():
-                    raise RunError(f"a reader worker {children.describe_exit(dead[1])} on starting")
+                if (dead := self._first_dead()) is not None:
+                    ending = self._processes[dead].describe_end()
+                    raise RunError(f"on starting, a reader worker {ending}")
         except BaseException:
             self.close()
             raise
@@ -108,8 +109,8 @@ class ProcessPool:
             del self._unfinished[result.plan, result.job]
         if time.monotonic() > self._next_check:
             self._next_check = time.monotonic() + _CHECK_SECONDS
-            if dead := self._first_dead():
-                self._replace_workers(*dead)
+            if (dead := self._first_dead()) is not None:
+                self._replace_workers(dead)
         self._send()
         return results
 
@@ -142,18 +143,19 @@ class ProcessPool:
                 pass
         return messages
 
-    def _first_dead(self) -> tuple[int, int] | None:
+    def _first_dead(self) -> int | None:
         codes = enumerate(process.poll() for process in self._processes)
-        return next(((number, code) for number, code in codes if code is not None), None)
+        return next((number for number, code in codes if code is not None), None)
 
-    def _replace_workers(self, number: int, code: int) -> None:
+    def _replace_workers(self, number: int) -> None:
         """Restart them all: the dead one's job is unknown, and none may run twice at once."""
-        self._emit(WorkerDied(t=self._clock.now(), worker=number, exit_code=code))
+        process, now = self._processes[number], self._clock.now()
+        self._emit(WorkerDied(t=now, worker=number, exit_code=process.returncode))
         self.restarts += 1
+        death = f"reader worker {number} {process.describe_end()}"
         if self.restarts > MAX_RESTARTS:
-            raise RunError(
-                f"reader worker {number} {children.describe_exit(code)}, and workers have now died"
-                f" {self.restarts} times; if memory is short, lower --workers"
-            )
+            raise RunError(f"workers have died {self.restarts} times, and last {death}")
+        if process.ran_out_of_memory:
+            self._emit(Notice(t=now, message=death))
         self.close()
         self._start()

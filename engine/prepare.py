@@ -12,6 +12,7 @@ from wsiprof.config import Settings
 from wsiprof.engine import ring
 from wsiprof.engine.core_speed import measure_crowding
 from wsiprof.engine.memory import MemoryShare, divide_memory, held_bytes
+from wsiprof.engine.outputs.provenance import Provenance, slide_inputs, tile_inputs
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan, plan_reads
@@ -21,7 +22,8 @@ from wsiprof.engine.slides import Ints, fingerprint, read_header
 from wsiprof.engine.tiling import blocks_per_tile
 from wsiprof.events.facts import Slide, SlideMap
 from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE
-from wsiprof.slide_files import slide_id
+from wsiprof.slide_files import SlideEntry, slide_id
+from wsiprof.slide_stamps import slide_contents
 
 _OPENING_THREADS = 8
 _NOTABLE_BYTES = 256 * units.MIB
@@ -31,7 +33,7 @@ _NOTABLE_BYTES = 256 * units.MIB
 class SlideRequest:
     """`workers` is the number wanted. `share` is None until a first slide has settled it.
 
-    With no `id`, the slide has that of its file name.
+    With no `id`, the slide has that of its file name. `listed` is the slide as it was given.
     """
 
     number: int
@@ -43,6 +45,7 @@ class SlideRequest:
     max_tiles: int | None
     share: MemoryShare | None = None
     id: str | None = None
+    listed: SlideEntry | None = None
 
     @property
     def ring_bytes(self) -> int:
@@ -55,6 +58,7 @@ class PreparedSlide:
     """`coords` are the tiles' level-0 origins, in the order that embeddings are saved.
 
     `batch_limit` is the batch size that fits in memory, which a small slide does not reach.
+    It has a `provenance` if its embeddings are to be saved.
     """
 
     number: int
@@ -65,11 +69,14 @@ class PreparedSlide:
     batch_limit: int
     notices: list[str]
     share: MemoryShare
+    provenance: Provenance | None
 
 
 def prepare_slide(request: SlideRequest) -> PreparedSlide:
     began = time.monotonic_ns()
     settings = request.settings
+    # Before the first byte is read, so that any later change shows.
+    inputs = None if settings.embeddings is None else slide_inputs(request.path, settings)
     header = read_header(request.path)
     id = request.id or slide_id(header.path)
     # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
@@ -170,9 +177,13 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         tiles_from=tiles.source and str(Path(tiles.source).absolute()),
         tiles_available=len(every_origin) if is_cut else None,
         extra_decoding=extra_decoding,
+        mpp_source=scale.mpp_source,
     )
+    provenance = None
+    if inputs:
+        provenance = Provenance(inputs | tile_inputs(facts.tiles_from), slide_contents(header.path))
     return PreparedSlide(
-        request.number, facts, slide_map, coords, plan, batch_limit, notices, share
+        request.number, facts, slide_map, coords, plan, batch_limit, notices, share, provenance
     )
 
 

@@ -5,7 +5,7 @@ import re
 import signal
 import traceback
 
-from wsiprof import children
+from wsiprof import children, shortages
 from wsiprof.errors import InputError, RunError
 from wsiprof.events import End, RunClock
 from wsiprof.hooks.tracer import allow_stack_dumps
@@ -27,6 +27,8 @@ def ending_for(error: Exception, clock: RunClock, batch_size: int | None) -> End
     """`batch_size` is None until the model has been loaded."""
     if _ran_out_of_gpu_memory(error):
         message = f"the GPU ran out of memory{_memory_advice(batch_size)}"
+    elif shortage := shortages.explain(error):
+        message = shortage
     elif isinstance(error, InputError | RunError):
         rejected = isinstance(error, InputError)
         return End(t=clock.now(), status="failed", message=str(error), rejected=rejected)

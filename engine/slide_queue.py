@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 from wsiprof.slide_files import SlideEntry
 
-_BYTES = 8
+_BYTES = 16
 
 
 class SlideQueue:
-    """A counter in the memory file `fd`, which starts empty. A lone lane needs none.
+    """Counters in the memory file `fd`, which starts empty. A lone lane needs none.
 
     Each lane's first slide is kept for it, or the lane that started first could take them all.
     For the same reason, each has an equal part of `max_tiles`.
@@ -57,6 +57,12 @@ class SlideQueue:
                 number = self._lanes + self._taken[0]
                 self._taken[0] += 1
             return number
+
+    def next_number(self) -> int:
+        """For a slide that is taken over from another task, and comes after this one's own."""
+        with self._locked():
+            self._taken[1] += 1
+            return len(self.slides) + self._taken[1] - 1
 
     def take_tiles(self, count: int) -> None:
         if self.tiles_left:

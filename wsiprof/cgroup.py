@@ -68,6 +68,25 @@ def usable_cores(proc: Path = PROC_SELF) -> int:
     return cores if quota is None else max(1, min(cores, math.ceil(quota)))
 
 
+def oom_kills(proc: Path = PROC_SELF) -> int | None:
+    """How many of our group's processes the kernel has killed for want of memory."""
+    files = [folder / "memory.events" for folder in directories(None, proc)]
+    files += [folder / "memory.oom_control" for folder in directories("memory", proc)]
+    for file in files:
+        with suppress(OSError, KeyError, ValueError):
+            return int(dict(map(str.split, file.read_text().splitlines()))["oom_kill"])
+    return None
+
+
+def process_limit(proc: Path = PROC_SELF) -> int | None:
+    """The tightest limit on the processes and threads of our group or any ancestor."""
+    limits = []
+    for folder in (*directories(None, proc), *directories("pids", proc)):
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            limits.append(int((folder / "pids.max").read_text()))
+    return min(limits, default=None)
+
+
 def usable_memory(proc: Path = PROC_SELF) -> int:
     """The machine's memory in bytes, or the tightest limit on our group or any ancestor."""
     files = [folder / "memory.max" for folder in directories(None, proc)]

@@ -10,22 +10,41 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from wsiprof.errors import first_line
+from wsiprof import cgroup, shortages
+from wsiprof.errors import RunError, first_line
 from wsiprof.hooks.tracer import allow_stack_dumps
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PARENT_VARIABLE = "WSIPROF_PARENT"
 _PR_SET_PDEATHSIG = 1
+#: For helpers that do no linear algebra, where a thread pool would only cost memory and start-up.
+SINGLE_THREADED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class Child(subprocess.Popen[bytes]):
+    def __init__(self, command: list[str], **options: Any) -> None:
+        self._oom_kills = cgroup.oom_kills()
+        super().__init__(command, **options)
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.returncode == -signal.SIGKILL and cgroup.oom_kills() != self._oom_kills
+
+    def describe_end(self) -> str:
+        """Once it has ended."""
+        if self.ran_out_of_memory:
+            return f"was killed as {shortages.out_of_memory()}"
+        return describe_exit(self.returncode)
 
 
 def spawn(
-    module: str, *arguments: object, env: dict[str, str] | None = None, **options: Any
-) -> subprocess.Popen[bytes]:
-    """Run one of our modules with this interpreter and its import path."""
+    module: str, *arguments: object, env: Mapping[str, str | None] | None = None, **options: Any
+) -> Child:
+    """Run one of our modules with this interpreter and its import path. None unsets a variable."""
     # The kernel sends the death signal when the parent *thread* ends, so only the main thread
     # may ask for it. Other threads' children end when they find their sockets closed.
     on_main_thread = threading.current_thread() is threading.main_thread()
@@ -36,7 +55,11 @@ def spawn(
         _PARENT_VARIABLE: str(os.getpid()) if on_main_thread else "",
     }
     command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
-    return subprocess.Popen(command, env=environment, **{"stdin": subprocess.DEVNULL, **options})
+    variables = {name: value for name, value in environment.items() if value is not None}
+    try:
+        return Child(command, env=variables, **{"stdin": subprocess.DEVNULL, **options})
+    except BlockingIOError:
+        raise RunError(shortages.out_of_processes()) from None
 
 
 def die_with_parent() -> None:

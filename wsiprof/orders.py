@@ -1,18 +1,23 @@
 """What an engine is asked to do, and what that of `bench` and `tune` answers besides events."""
 
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
 
 from wsiprof.config import Settings
 from wsiprof.events.facts import Resume, Share
+from wsiprof.slide_claims import Claims
 from wsiprof.slide_files import SlideEntry
 
 RungName = Literal["model-only", "cached", "wsi", "read-only"]
 
 
 class Assignment(msgspec.Struct, frozen=True, kw_only=True):
-    """One lane's part in a recording. All the lanes count off `slides` in the file `queue_fd`."""
+    """One lane's part in a recording. All the lanes count off `slides` in the file `queue_fd`.
+
+    `others` are the unfinished slides of other ranks' shares. With `claims`, they come afterwards.
+    """
 
     settings: Settings
     slides: list[SlideEntry]
@@ -21,6 +26,8 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     queue_fd: int | None = None
     share: Share | None = None
     resume: Resume | None = None
+    others: list[SlideEntry] = []
+    claims: Claims | None = None
 
     @property
     def sharing(self) -> int:
@@ -63,5 +70,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     decoded: list[tuple[Literal["cpu", "gpu"], int, int, float]] = []
 
 
-def embeddings_name(slide_id: str) -> str:
-    return f"{slide_id}.h5"
+def settings_for(slide: SlideEntry, settings: Settings) -> Settings:
+    """With what the slide's row in a list says."""
+    mask = None if settings.coords else slide.mask or settings.mask
+    return replace(settings, slide_mpp=slide.slide_mpp or settings.slide_mpp, mask=mask)

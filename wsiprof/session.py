@@ -143,14 +143,21 @@ def merge_jobs(sessions: Sequence[Session]) -> list[Session]:
 def _by_job(sessions: Sequence[Session]) -> list[list[Session]]:
     """A rank that was run again has another job number, so only the cohort and its division count.
 
-    Where that puts one rank in a job twice, the files' names must agree too.
+    The tasks of one launch belong together even if each was given other slides. Where that puts
+    one rank in a job twice, the files' names must agree too.
     """
     groups: dict[object, list[Session]] = defaultdict(list)
     shares = [[part.share for part in session.parts if part.share] for session in sessions]
-    seen = Counter((s.cohort_sha256, s.count, s.rank) for each in shares for s in each)
-    repeated = {key[:2] for key, count in seen.items() if count > 1}
+    cohorts: dict[str, str] = {}
+
+    def job_of(share: Share) -> tuple[str, int]:
+        own = share.cohort_sha256
+        return cohorts.setdefault(share.launch, own) if share.launch else own, share.count
+
+    seen = Counter((job_of(share), share.rank) for each in shares for share in each)
+    repeated = {job for (job, _), count in seen.items() if count > 1}
     for position, (session, each) in enumerate(zip(sessions, shares, strict=True)):
-        job = (each[0].cohort_sha256, each[0].count) if each else position
+        job = job_of(each[0]) if each else position
         groups[job, job in repeated and common_path(session.path)].append(session)
     return list(groups.values())
 

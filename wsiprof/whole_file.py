@@ -30,7 +30,7 @@ def written_whole(path: Path) -> Iterator[Path]:
 def scratch_path(folder: Path, kind: str) -> Path:
     """A hidden name that says whose it is, so that a later process can clear it away."""
     sweep(folder.absolute())
-    return folder / f".wsiprof-{_pid_space()}-{os.getpid()}-{uuid.uuid4().hex[:12]}.{kind}"
+    return folder / f".wsiprof-{pid_space()}-{os.getpid()}-{uuid.uuid4().hex[:12]}.{kind}"
 
 
 @cache  # Once is enough, and a folder of embeddings is slow to list.
@@ -40,7 +40,7 @@ def sweep(folder: Path) -> None:
         for scrap in filter(None, (_SCRAP.fullmatch(entry.name) for entry in folder.iterdir())):
             path, (space, pid, kind) = folder / scrap[0], scrap.groups()
             with suppress(OSError):
-                if space == _pid_space():
+                if space == pid_space():
                     abandoned = _has_gone(int(pid))
                 else:
                     age = time.time() - path.stat().st_mtime
@@ -58,7 +58,7 @@ def _has_gone(pid: int) -> bool:
 
 
 @cache
-def _pid_space() -> str:
+def pid_space() -> str:
     """The same for processes that see each other's ids: those of one boot and one container."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()

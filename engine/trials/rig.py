@@ -6,19 +6,18 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from wsiprof import events as ev
 from wsiprof.cgroup import usable_memory
-from wsiprof.config import Settings
+from wsiprof.config import Role, Settings, settings_with
 from wsiprof.engine import assembly
-from wsiprof.engine.embeddings import EmbeddingWriter
 from wsiprof.engine.feed import SlideFeed
 from wsiprof.engine.loader import Loader, TileBatch
 from wsiprof.engine.loop import Batches, Loop
 from wsiprof.engine.model import DEFAULT_TILE_SIZE, Model, load_model
+from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.prepare import PreparedSlide, prepare_slide
 from wsiprof.engine.ring import Ring, batch_bytes
 from wsiprof.engine.runner import Features, Runner
@@ -61,7 +60,7 @@ class Rig:
         # A bad slide is refused before the model is loaded.
         size_read = partial(read_size, read_header(order.path), slide_id(order.path), settings)
         size_read(settings.tile_size or DEFAULT_TILE_SIZE)
-        names = ("model", "weights", "device", "precision", "compile", "decode", "tile_size")
+        names = ["device", *settings_with(Role.MODEL)]
         if self._changed("model", [getattr(settings, name) for name in names]):
             self._load(settings)
         model = self._model
@@ -80,6 +79,9 @@ class Rig:
         slide = self._slide
         self._engine = engine = assembly.describe_engine(settings, model, self._request, slide)
         self.batch_size = engine.batch_size
+        if settings.embeddings is not None and self._changed("folder", settings.embeddings):
+            with self._writer(settings):
+                pass  # A folder of unlike embeddings is refused now, and not after the passes.
         self._emit(ev.EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
         if order.fresh or self._changed("reading", self._ready["slide"]):
             self._reading.close()
@@ -189,13 +191,16 @@ class Rig:
         self._held["model-only"] = inputs
         self._held_on_gpu = sum(batch.pixels.nbytes for batch in inputs)
 
+    def _writer(self, settings: Settings) -> EmbeddingWriter:
+        width, ids = self._model.runner.feature_width(), [self._slide.facts.id]
+        assert width is not None
+        return EmbeddingWriter(settings, self._engine, width, self._clock, self._emit, ids)
+
     def _with_features(self, outcome: Outcome, features: Features, order: Order) -> Outcome:
         if order.features == "return":
             return Outcome(features=features.ravel()[:_RETURNED_VALUES].tobytes())
-        if order.features == "save" and (folder := order.settings.embeddings):
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            saving = order.settings, _listed(self._slide), self._engine, self._clock, self._emit
-            with closing(EmbeddingWriter(*saving)) as writer:
+        if order.features == "save" and order.settings.embeddings is not None:
+            with self._writer(order.settings) as writer:
                 writer.add(np.arange(len(features)), features)
                 writer.finish(self._slide)
         reference = self._reference = features if self._reference is None else self._reference

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wsiprof.engine.loader import TileBatch
-from wsiprof.engine.prepare import PreparedSlide, SlideRequest
+from wsiprof.engine.prepare import PreparedSlide
 from wsiprof.engine.readers.plan import ReadPlan
+from wsiprof.engine.replies import Request
 from wsiprof.engine.runner import Features
 from wsiprof.engine.slides import Ints
 
@@ -18,7 +19,7 @@ class Planned:
     def __init__(self, slide: PreparedSlide) -> None:
         self._slide = slide
 
-    def ask(self, request: SlideRequest) -> None:
+    def ask(self, request: Request) -> None:
         pass
 
     def answer(self, timeout: float | None) -> PreparedSlide:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tifffile
@@ -46,8 +48,33 @@ def test_an_unusable_spacing_is_a_notice_unless_one_was_asked_for(mpp):
     scale = choose_scale(header(mpp), Settings())
     assert (scale.level.index, scale.read_size(224)) == (0, 224)
     assert "level 0" in scale.notice
-    with pytest.raises(InputError, match="--slide-mpp"):
-        choose_scale(header(mpp), Settings(mpp=0.5))
+    for strict in ({"mpp": 0.5}, {"embeddings": "out"}):
+        with pytest.raises(InputError, match="too coarse" if mpp == 29 else "--fallback-mpp"):
+            choose_scale(header(mpp), Settings(**strict))
+
+
+@pytest.mark.parametrize(
+    ("mpp", "power", "settings", "expected"),
+    [
+        (None, 40, {}, (0.25, "objective power", 448)),
+        (352.78, 20, {"fallback_mpp": 0.25}, (0.5, "objective power", 224)),
+        (None, 0, {"fallback_mpp": 0.25}, (0.25, "fallback", 448)),
+        (0.5, 40, {"fallback_mpp": 0.25}, (0.5, "stated", 224)),
+        (0.25, 40, {"slide_mpp": 0.5}, (0.5, "given", 224)),
+    ],
+)
+def test_a_spacing_comes_from_the_surest_source(mpp, power, settings, expected):
+    slide = replace(header(mpp), objective_power=power)
+    scale = choose_scale(slide, Settings(embeddings="out", **settings))
+    assert (scale.slide_mpp, scale.mpp_source, scale.read_size(224)) == expected
+    assert ("overruled" in (scale.notice or "")) == ("slide_mpp" in settings)
+
+
+def test_stretched_tiles_are_not_embedded():
+    slide = replace(header(0.5), stated_mpp_y=0.25)
+    with pytest.raises(InputError, match="stretched"):
+        choose_scale(slide, Settings(embeddings="out"))
+    assert choose_scale(slide, Settings(embeddings="out", slide_mpp=0.5)).slide_mpp == 0.5
 
 
 @pytest.fixture

@@ -8,21 +8,17 @@ import sys
 from dataclasses import replace
 
 import h5py
-import msgspec
 import numpy as np
 import pytest
 
 import wsiprof
 from wsiprof.config import Settings
-from wsiprof.engine.prepare import SlideRequest, prepare_slide
-from wsiprof.engine.resume import check_model, is_finished
 from wsiprof.engine.slide_queue import SlideQueue
 from wsiprof.errors import InputError
 from wsiprof.run.preflight import plan_run, plan_trials
-from wsiprof.run.roster import overlooked_folders
-from wsiprof.run.shares import find_share
 from wsiprof.slide_files import SlideEntry
 
+from launchers import torchrun
 from support import WSIPROF, needs_gpu, read_embeddings, record, run_cli, stained, write_slide
 
 NAMES = ("a.1.svs", "a.2.svs", "b & [c] é.SVS", "d.tiff", "e.tiff")
@@ -73,20 +69,13 @@ def test_lanes_do_each_slide_once_and_a_bad_one_stops_no_other(embedded):
     assert len(read_embeddings(folder / "features/007.h5")[0]) == 12
 
 
-@pytest.fixture
-def resumable(embedded, tmp_path):
+def test_resume_does_only_what_is_missing_unfinished_or_changed(embedded, tmp_path):
     shutil.copytree(embedded[0], tmp_path, dirs_exist_ok=True)
-    return Settings(manifest="list.csv", model="means:build", embeddings="features", resume=True)
-
-
-def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embedded, tmp_path):
     features = tmp_path / "features"
     (features / "a.1.h5").unlink()
     with h5py.File(features / "a.2.h5", "r+") as file:
         file.attrs["complete"] = False
-    with h5py.File(features / "d.h5", "r+") as file:  # As the first release wrote them.
-        for name in ("complete", "tiling", "inputs"):
-            del file.attrs[name]
+    (tmp_path / "slides/d.tiff").touch()
     write_slide(tmp_path / "slides/e.tiff", stained(448, 448, 9))
     before = {path.name: path.read_bytes() for path in features.iterdir()}
 
@@ -107,44 +96,6 @@ def test_resume_does_only_what_is_missing_unfinished_or_changed(resumable, embed
     np.testing.assert_array_equal(old[0], new[0])
 
 
-@pytest.mark.parametrize("change", [{"mpp": 1.0}, {"overlap": 0.5}, {"min_tissue": 0.0}])
-def test_resume_refuses_other_tiling_even_for_other_slides(resumable, slides, change):
-    for named in ({}, {"manifest": None, "slide": (str(slides / "e.tiff"),)}):
-        with pytest.raises(InputError, match=r"made differently \(--[a-z-]+ was .* and is now"):
-            plan_run(replace(resumable, **change, **named, force=True), None)
-
-
-def test_resume_refuses_another_model_and_other_programs_files(resumable, embedded, tmp_path):
-    run, _ = plan_run(replace(resumable, mpp=0.5), None)
-    assert (run.resume.skipped, len(run.slide_paths)) == (5, 1)
-    engine = wsiprof.load(embedded[2].path).typed_run.engine
-    check_model(run.resume, engine)
-    with pytest.raises(InputError, match="precision was fp32 and is now bf16"):
-        check_model(run.resume, msgspec.structs.replace(engine, precision="bf16"))
-    h5py.File(tmp_path / "features/d.h5", "w").close()
-    with pytest.raises(InputError, match="another program wrote it"):
-        plan_run(resumable, None)
-
-
-def test_a_file_with_no_record_of_its_settings_is_judged_by_its_tiles(resumable, tmp_path):
-    with h5py.File(tmp_path / "features/d.h5", "r+") as file:
-        for name in ("complete", "tiling", "inputs"):
-            del file.attrs[name]
-    (tmp_path / "features/a.1.h5").unlink()
-    run, _ = plan_run(resumable, None)
-    assert ([slide.id for slide in run.listed], run.resume.doubtful) == (["d", "a.1", "bad"], 1)
-
-    def finished(**settings):
-        request = SlideRequest(0, "slides/d.tiff", Settings(**settings), 224, 16, 1, None)
-        slide = prepare_slide(request)
-        return is_finished("features", slide.facts, slide.coords)
-
-    assert finished()
-    assert not finished(overlap=0.5)  # It has only some of these tiles, as if cut short.
-    with pytest.raises(InputError, match="the level and the size read was"):
-        finished(mpp=1.0)
-
-
 def test_ranks_refuse_an_out_that_would_hide_their_sessions(slides, tmp_path):
     (tmp_path / "run.json").touch()
     with pytest.raises(InputError, match="would hide"):
@@ -156,13 +107,6 @@ def test_max_tiles_is_divided_among_the_lanes(slides):
     summary = record("s.json", *flags).summary
     assert [lane["tiles"] for lane in summary["lanes"]] == [5, 4, 4]
     assert (summary["cohort"]["done"], summary["cohort"]["left"]) == (1, 4)
-
-
-def test_slides_in_a_subfolder_are_pointed_out(slides, tmp_path):
-    shutil.copytree(slides, tmp_path / "more")
-    shutil.copy(slides / "d.tiff", tmp_path / "top.tiff")
-    alone, both = (plan_run(Settings(slide=s), None)[0] for s in [(".",), (".", "more")])
-    assert [len(list(overlooked_folders(run))) for run in (alone, both)] == [1, 0]
 
 
 def test_a_lane_leaves_the_last_slides_to_whoever_is_free_first():
@@ -213,65 +157,8 @@ def test_torchrun_ranks_share_the_cohort_and_a_bad_slide_stops_no_other_rank(sli
     assert (merged["slides"], merged["failed_slides"], merged["ranks"]["count"]) == (2, 1, 2)
 
 
-def srun(rank, count, **more):
-    names = {"PROCID": rank, "LOCALID": rank, "NTASKS": count, "STEP_NUM_TASKS": count}
-    names |= {"JOB_ID": 7, "STEP_ID": 0} | more
-    return {f"SLURM_{name}": str(value) for name, value in names.items() if value is not None}
-
-
-def array(task, first, last, count, step=1):
-    names = {"TASK_ID": task, "TASK_MIN": first, "TASK_MAX": last, "TASK_COUNT": count}
-    names |= {"TASK_STEP": step, "JOB_ID": 36}
-    return {f"SLURM_ARRAY_{name}": str(value) for name, value in names.items()}
-
-
-def test_slurm_tasks_inside_array_tasks_do_each_slide_once(slides):
-    command = [*WSIPROF, "record", "--slide", slides, "--model", "none", "--workers", "0"]
-    ranks = [
-        subprocess.Popen(command, env=os.environ | array(task, 1, 3, 3) | srun(rank, 2))
-        for task in (1, 2, 3)
-        for rank in (0, 1)
-    ]
-    assert [rank.wait() for rank in ranks] == [0] * 6  # The sixth has nothing to do.
-    summary = wsiprof.load("wsiprof-36.json").summary
-    assert (summary["status"], summary["tiles"]) == ("complete", 40)
-    assert [(s["rank"], s["id"]) for s in summary["per_slide"]] == list(enumerate(IDS))
-
-
-TORCHRUN = {"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
-TWO = [SlideEntry("a", "a"), SlideEntry("b", "b")]
-
-
-@pytest.mark.parametrize(
-    ("asked", "env", "expected"),
-    [
-        ("auto", {"RANK": "1"}, None),
-        ("auto", srun(0, 4, STEP_ID=None, STEP_NUM_TASKS=None), None),  # The batch script itself.
-        ("auto", srun(0, 4, STEP_ID=4294967290), None),  # salloc's shell.
-        ("auto", srun(0, 4, PTY_PORT=1), None),
-        ("auto", srun(1, 8, STEP_NUM_TASKS=2), (1, 2, 1)),
-        ("auto", srun(1, 2) | TORCHRUN, (3, 4, 1)),
-        ("auto", array(7, 1, 10, 4, step=3), (2, 4, None)),
-        ("auto", array(5, 5, 5, 1), None),
-        ("auto", array(1, 0, 1, 2) | TORCHRUN, (7, 8, 1)),
-        ("off", TORCHRUN, None),
-        ("1/3", array(5, 1, 7, 3), (1, 3, None)),
-    ],
-)
-def test_a_share_follows_the_launcher(asked, env, expected):
-    share = find_share(asked, TWO, env)
-    assert (share and (share.rank, share.count, share.local_rank)) == expected
-
-
-def test_a_share_that_cannot_be_told_is_refused_and_one_slide_a_task_is_left_alone():
-    for asked, env in [("auto", array(5, 1, 7, 3)), ("auto", srun("x", 2)), ("2/2", {})]:
-        with pytest.raises(InputError, match="--share RANK/COUNT"):
-            find_share(asked, TWO, env)
-    assert find_share("auto", TWO[:1], array(1, 0, 1, 2) | srun(1, 2)) is None
-
-
 def test_bench_and_tune_take_no_share_and_no_lanes(slides, monkeypatch):
-    for name, value in TORCHRUN.items():
+    for name, value in torchrun(3, 4, 2).items():
         monkeypatch.setenv(name, value)
     settings = Settings(slide=(str(slides / "d.tiff"),))
     assert len(plan_trials(settings, None, "bench")[0].slide_paths) == 1

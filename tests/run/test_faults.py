@@ -148,7 +148,8 @@ def test_damage_costs_only_its_own_tiles_and_slides(tmp_path):
     assert (summary["tiles"], summary["failed_tiles"]) == (60, 4)
     failed = {xy for event in events_of("s.json", TilesFailed) for xy in event.coords}
     assert failed == {(0, 0), (64, 0), (0, 64), (64, 64)}
-    assert_embeddings_are_mean_colours("out/b.h5", good, 60)
+    assert_embeddings_are_mean_colours("out/partial/b.h5", good, 60)
+    assert not (tmp_path / "out/b.h5").exists()
 
 
 def test_force_keeps_the_old_session_if_the_new_run_never_began(slide, tmp_path):

@@ -91,14 +91,14 @@ class SlidesView(View):
         self._refreshed, self._rows, cohorts = (now, state), [], []
         for root in frame.sessions:
             rows = slide_rows(root, judged=False)
-            cohorts.append(describe_cohort(root, rows))
+            cohorts.append((root.head, describe_cohort(root, rows)))
             for row in rows:
                 row.rank = root.head.share.rank if root.head.share else None
                 self._rows.append((row, root.lanes[row.lane]))
-        self._cohort, share = cohorts[0], frame.sessions[0].head.share
+        self._cohort, share = cohorts[0][1], frame.sessions[0].head.share
         if share and len(cohorts) > 1:
             mark_outliers(rows := [row for row, _ in self._rows])
-            self._cohort = merge_cohorts(cohorts, rows, share)
+            self._cohort = merge_cohorts(cohorts, rows)
         key = list(_ORDERS.values())[self._order]
         self._rows.sort(key=lambda pair: key(pair[0]))
 

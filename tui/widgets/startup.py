@@ -6,7 +6,7 @@ from wsiprof.analysis.summary import phase_seconds
 from wsiprof.events import PhaseName
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
-from wsiprof.units import NA, SECOND, number, plural, size
+from wsiprof.units import NA, SECOND, number, percent, plural, size
 
 _SPINNER = "◐◓◑◒"
 
@@ -61,10 +61,12 @@ def _steps(frame: Frame) -> dict[PhaseName, str]:
         return {"startup": "the command, until its loop begins", "steady": "the first batch"}
     model, opened = str(frame.timeline.head.settings.get("model")), snapshot.slide
     ceiling = f"{number(snapshot.ceiling)} tiles/s, the ceiling" if snapshot.ceiling else ""
+    overview = frame.timeline.overview_at(snapshot.at)
+    building = f"the overview is {percent(overview.fraction)} built" if overview else ""
     steps: dict[PhaseName, str] = {
         "startup": "libraries and workers",
         "model_load": model,
-        "tiling": plural(opened.facts.tiles or 0, "tile") if opened else "",
+        "tiling": plural(opened.facts.tiles or 0, "tile") if opened else building,
         "compile": "torch.compile, which can take minutes",
         "warmup": ceiling or "timing the model alone",
         "steady": "reading the first batch",

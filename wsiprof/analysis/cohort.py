@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.progress import run_progress
+from wsiprof.analysis.progress import run_progress, slides_given, unopened
 from wsiprof.analysis.projection import project
 from wsiprof.analysis.series import ratio
 from wsiprof.analysis.summary_types import Cohort, SlideStatus, SlideSummary
@@ -37,24 +37,32 @@ def slide_cause(lane: Timeline, number: int) -> str | None:
 
 def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
     """Every slide that a lane has tried, in the run's order. Judging them is what takes time."""
-    rows = []
-    for event in timeline.messages:
-        if isinstance(event, ev.SlideFailed | ev.SlideSkipped):
-            message = event.message if isinstance(event, ev.SlideFailed) else None
-            name = _unopened_id(timeline, event.slide)
+    told, rows = timeline.messages, []
+    failures = {event.slide: event.message for event in told if isinstance(event, ev.SlideFailed)}
+    saved = {event.slide for event in told if isinstance(event, ev.EmbeddingsSaved)}
+    taken = {event.slide: event.id for event in told if isinstance(event, ev.SlideTaken)}
+    saves = timeline.head.settings.get("embeddings") is not None
+    for event in unopened(timeline):
+        if not (isinstance(event, ev.SlideSkipped) and event.to_peer):
+            name = taken.get(event.slide) or _unopened_id(timeline, event.slide)
+            message = failures.get(event.slide)
             status: SlideStatus = "skipped" if message is None else "failed"
             rows.append(SlideSummary(event.slide, name, event.lane, status, message=message))
     for lane in timeline.lanes.values():
         tallies, going = lane.tallies.by_slide, lane.is_going
         for number, opened in lane.slides.items():
             facts, tally = opened.facts, tallies.get(number, _NOT_BEGUN)
-            if facts.batches is None:  # Only a watched script knows when it has done with a slide.
+            if number in failures:
+                status = "failed"
+            elif facts.batches is None:  # Only a watched script knows when it is done with a slide.
                 status = "running" if going and tally.end == lane.batches_end else "done"
-            elif tally.batches >= facts.batches:
+            elif tally.batches < facts.batches:
+                status = "running" if going else "unfinished"
+            elif saves and facts.tiles and number not in saved:
+                status = "running" if timeline.status == "running" else "unfinished"
+            else:
                 is_cut = facts.tiles_available and not timeline.head.sample
                 status = "unfinished" if is_cut else "done"
-            else:
-                status = "running" if going else "unfinished"
             lost = lane.failed_tiles.get(number, [])
             seconds = tally.loop_ns / SECOND or None
             rows.append(
@@ -76,6 +84,7 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
                     level=facts.level,
                     read_size=facts.read_size,
                     cause=tally.cause or (slide_cause(lane, number) if judged else None),
+                    message=failures.get(number),
                 )
             )
     rows.sort(key=lambda row: row.number)
@@ -117,7 +126,7 @@ def outlier_ids(rows: Sequence[SlideSummary]) -> list[str]:
 def describe_cohort(timeline: Timeline, rows: Sequence[SlideSummary]) -> Cohort:
     head, counts = timeline.head, Counter(row.status for row in rows)
     resumed = head.resume.skipped if head.resume else 0
-    given = max(len(head.slide_paths), len(rows))
+    given = max(slides_given(timeline), len(rows))
     left = given - counts["done"] - counts["failed"] - counts["skipped"]
     gpus = len({lane.gpu.uuid for lane in timeline.lanes.values() if lane.gpu}) or None
     ended = timeline.end is not None and timeline.status != "interrupted"
@@ -134,4 +143,5 @@ def describe_cohort(timeline: Timeline, rows: Sequence[SlideSummary]) -> Cohort:
         gpu_hours=gpus and gpus * timeline.now / SECOND / HOUR_SECONDS,
         gpu_hours_left=gpus and eta and gpus * eta / HOUR_SECONDS,
         projection=project(timeline, gpus),
+        empty=sum(row.status == "done" and row.tiles_planned == 0 for row in rows),
     )

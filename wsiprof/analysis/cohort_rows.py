@@ -11,12 +11,14 @@ def lane_name(rank: int | None, lane: int, short: bool = False) -> str:
 
 
 def is_cohort(cohort: Cohort) -> bool:
-    return cohort.slides > 1 or bool(cohort.projection or cohort.skipped)
+    return cohort.slides > 1 or bool(cohort.projection or cohort.skipped or cohort.empty)
 
 
 def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
     counts = {"failed": cohort.failed, "skipped as finished": cohort.skipped, "left": cohort.left}
     progress = [f"{cohort.done:,} of {plural(cohort.slides, 'slide')} done"]
+    if cohort.empty:
+        progress[0] += f" ({cohort.empty:,} with no tiles)"
     progress += [f"{count:,} {state}" for state, count in counts.items() if count]
     if cohort.eta_seconds is not None and cohort.left:
         progress.append(f"ETA {clock(cohort.eta_seconds)}")
@@ -55,6 +57,8 @@ def layout(slide: SlideSummary) -> str:
 
 def outcome(slide: SlideSummary) -> str:
     """Its verdict, unless there is something more pressing to say."""
+    if slide.status == "failed":
+        return "failed"
     if slide.failed_tiles:
         return f"{plural(slide.failed_tiles, 'tile')} failed"
     if slide.status == "done" and slide.tiles_planned == 0:

@@ -34,14 +34,15 @@ def opening_lines(run: Run) -> list[str]:
     lines, skipped = [], run.resume.skipped if run.resume else 0
     if share := run.share:
         own = len(range(share.rank, share.cohort_slides, share.count))
+        part = f"{own:,} of {plural(share.cohort_slides, 'slide')}"
+        work = f"takes {part}; --share off takes all"
+        if share.launch:
+            work = f"begins with {part}, and goes on to any that no other task has claimed"
         lines.append(
-            f"{share.launcher} makes this rank {share.rank} of {share.count}, which takes"
-            f" {own:,} of {plural(share.cohort_slides, 'slide')}; --share off takes all"
+            f"{share.launcher} makes this rank {share.rank} of {share.count}, which {work}"
         )
     if skipped:
         lines.append(f"--resume skips {plural(skipped, 'finished slide')}")
-    if run.resume and run.resume.unmarked:
-        lines.append(f"{run.resume.unmarked} does not say how it was tiled, so that is not checked")
     if len(run.devices) <= str(run.settings.get("device")).count(",") and run.devices:
         lines.append(f"a lane takes whole slides, so only {', '.join(run.devices)} will work")
     return lines

@@ -32,6 +32,23 @@ class Progress:
     mean_rate: float | None = None
 
 
+def unopened(timeline: Timeline) -> list[SlideFailed | SlideSkipped]:
+    """What became of the slides that were never opened. A slide can also fail once it is read."""
+    lanes = timeline.lanes
+    return [
+        event
+        for event in timeline.messages
+        if isinstance(event, SlideFailed | SlideSkipped)
+        and not (event.lane in lanes and event.slide in lanes[event.lane].slides)
+    ]
+
+
+def slides_given(timeline: Timeline) -> int:
+    """Less those that were left to other tasks."""
+    left = sum(isinstance(event, SlideSkipped) and event.to_peer for event in timeline.messages)
+    return len(timeline.head.slide_paths) - left
+
+
 def run_progress(timeline: Timeline, at: int, recent_rate: float | None = None) -> Progress:
     """Of all the lanes. Slides differ, so a cohort's ETA goes by the rate since the start."""
     lanes = timeline.lanes.values()
@@ -42,7 +59,7 @@ def run_progress(timeline: Timeline, at: int, recent_rate: float | None = None) 
         if opened.t <= at and opened.facts.tiles is not None
     ]
     told = [event for event in timeline.messages if event.t <= at]
-    passed = sum(isinstance(event, SlideFailed | SlideSkipped) for event in told)
+    passed = sum(event.t <= at for event in unopened(timeline))
     tiles = sum(event.tiles for event in told if isinstance(event, Dropped))
     begun = [(lane.batches, done) for lane in lanes if (done := lane.batches.count_until(at))]
     if not begun:

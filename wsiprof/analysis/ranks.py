@@ -17,6 +17,7 @@ from wsiprof.analysis.summary_types import (
     SlideSummary,
     Summary,
 )
+from wsiprof.config import Role, flag_of, settings_with
 from wsiprof.events import Status
 from wsiprof.events.facts import Run, Share
 from wsiprof.events.rollups import Sketch
@@ -24,10 +25,6 @@ from wsiprof.units import HOUR_SECONDS, plural
 
 _WORST_FIRST: tuple[Status, ...] = ("running", "failed", "interrupted", "complete")
 _COUNTS = ("slides", "failed_slides", "failed_tiles", "dropped_events")
-_WORK_SETTINGS = (
-    *("model", "weights", "precision", "tile_size", "overlap", "mpp", "level", "slide_mpp"),
-    *("min_tissue", "coords", "mask", "max_tiles", "duration", "sample"),
-)
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,9 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         lanes=lanes.mark_stragglers([lane for result in results for lane in _lanes_of(result)]),
         loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
         per_slide=rows,
-        cohort=merge_cohorts([part.cohort for part in each if part.cohort], rows, share),
+        cohort=merge_cohorts(
+            [(r.run, r.summary.cohort) for r in results if r.summary.cohort], rows
+        ),
         ranks=Ranks(count=share.count, launcher=share.launcher, missing=missing),
     )
     return _count_gpus_once(merged, results)
@@ -125,8 +124,8 @@ def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
 def unlike_flags(runs: Sequence[Run]) -> list[str]:
     """One rank may have been run again, and differently."""
     return [
-        f"--{name.replace('_', '-')}"
-        for name in _WORK_SETTINGS
+        flag_of(name)
+        for name in settings_with(Role.RESULT)
         if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)
     ]
 
@@ -142,24 +141,37 @@ def _total(values: Iterable[float | None]) -> float | None:
     return sum(measured) if measured else None
 
 
-def merge_cohorts(parts: list[Cohort], rows: list[SlideSummary], share: Share) -> Cohort:
-    done, failed, skipped = (
-        sum(getattr(part, name) for part in parts) for name in ("done", "failed", "skipped")
+def merge_cohorts(ranks: Sequence[tuple[Run, Cohort]], rows: list[SlideSummary]) -> Cohort:
+    """The tasks of a launch may each have been given other slides."""
+    parts = [cohort for _, cohort in ranks]
+    done, failed, skipped, empty = (
+        sum(getattr(part, name) for part in parts)
+        for name in ("done", "failed", "skipped", "empty")
     )
+    lists: dict[str, int] = {}
+    # Every task of a launch counts the slides of its list that were finished before it.
+    earlier: dict[str, list[int]] = defaultdict(list)
+    for run, _ in ranks:
+        if run.share:
+            lists[run.share.cohort_sha256] = run.share.cohort_slides
+            if run.share.launch and run.resume:
+                earlier[run.share.cohort_sha256].append(run.resume.skipped - run.resume.own)
+    skipped -= sum(sum(counts) - min(counts) for counts in earlier.values())
     projected = [part.projection for part in parts if part.projection]
-    slides = sum(part.slides for part in parts) if projected else share.cohort_slides
+    slides = sum(part.slides for part in parts) if projected else sum(lists.values())
     return Cohort(
         slides=slides,
         done=done,
         failed=failed,
         skipped=skipped,
-        left=slides - done - failed - skipped,
+        left=max(0, slides - done - failed - skipped),
         median_tiles_per_second=usual_rate(rows),
         outliers=outlier_ids(rows),
         eta_seconds=max(filter(None, (part.eta_seconds for part in parts)), default=None),
         gpu_hours=_total(part.gpu_hours for part in parts),
         gpu_hours_left=_total(part.gpu_hours_left for part in parts),
         projection=_projection(projected) if projected else None,
+        empty=empty,
     )
 
 

@@ -31,7 +31,7 @@ def summarise(timeline: Timeline) -> Summary:
     stages, rows = whole_run_stats(running), slide_rows(timeline)
     return replace(
         whole,
-        slides=len(timeline.all_slides) + whole.failed_slides,
+        slides=sum(row.status != "skipped" for row in rows),
         stages=stages,
         stages_seen=[name for name, stats in stages.items() if stats],
         per_slide=rows,

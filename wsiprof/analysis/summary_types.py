@@ -99,7 +99,10 @@ class Projection:
 
 @dataclass(frozen=True)
 class Cohort:
-    """`gpu_hours` counts each GPU from the run's start to its end, busy or not."""
+    """`gpu_hours` counts each GPU from the run's start to its end, busy or not.
+
+    Of the slides that are `done`, `empty` had no tiles.
+    """
 
     slides: int
     done: int
@@ -112,6 +115,7 @@ class Cohort:
     gpu_hours: float | None
     gpu_hours_left: float | None
     projection: Projection | None
+    empty: int = 0
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from wsiprof.analysis.tallies import SlideTallies
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.events.facts import Engine, Gpu, Run
 from wsiprof.events.rollups import Sketch
+from wsiprof.units import SECOND
 
 SCOPES = ("host", "cgroup")
 NAMED_STAGE = "stage:"
@@ -26,6 +27,8 @@ _SYSTEM_FIELDS = (
     *("t", "cpu_ns", "rss_bytes", "minor_faults", "major_faults"),
     *("others_cpu_ns", "others_kernel_ns", "steal_ns", "quota_periods", "throttled_periods"),
 )
+_MAX_LANES = 64
+_LULL_NS = 30 * SECOND
 _NO_PRESSURE = ev.Pressure()
 _TIME = attrgetter("t")
 # A script may put a slide's id in the name.
@@ -47,8 +50,9 @@ class Timeline:
         # A finished session's head also holds what its events say, and they will say it again.
         machine = msgspec.structs.replace(run.machine, gpu=None)
         self._head = msgspec.structs.replace(run, machine=machine, slides=[], limits={})
-        if run.watched:
-            self._head = msgspec.structs.replace(self._head, slide_paths=[])
+        self._head = msgspec.structs.replace(
+            self._head, slide_paths=[] if run.watched else [*run.slide_paths]
+        )
         self.lane = lane
         self.lanes = {lane: self}
         self._root = self
@@ -70,6 +74,7 @@ class Timeline:
         self.slides: dict[int, ev.SlideOpened] = {}
         self.limits: dict[str, str] = {}
         self.messages: list[ev.Event] = []
+        self.overviews: list[ev.OverviewProgress] = []
         self.failed_tiles: dict[int, list[tuple[int, int]]] = {}
         self.detector = StallDetector()
         #: Kept for `alerts.explain`, as a viewer would otherwise judge every stall at every frame.
@@ -152,7 +157,7 @@ class Timeline:
         return lane
 
     def _adopt(self, lane: "Timeline") -> None:
-        lane._root, lane.lanes = self, self.lanes
+        lane._root, lane.lanes, lane._head = self, self.lanes, self._head
         lane.system, lane.limits, lane.messages = self.system, self.limits, self.messages
 
     def _add_own(self, event: ev.Event) -> None:
@@ -202,6 +207,10 @@ class Timeline:
                 self.ceiling = event
             case ev.SlideOpened():
                 self.slides[event.slide] = event
+            case ev.SlideTaken():
+                self._list_slide(event)
+            case ev.OverviewProgress():
+                self.overviews.append(event)
             case ev.TilesFailed():
                 # A slide that is cut off fails batch after batch, and is told of once.
                 if event.slide not in self.failed_tiles:
@@ -221,6 +230,15 @@ class Timeline:
                 self._restore(event)
             case _:
                 self.messages.append(event)
+
+    def _list_slide(self, taken: ev.SlideTaken) -> None:
+        """Lanes' events may cross, and a finished session's head has the slide already."""
+        paths = self._head.slide_paths
+        if len(paths) <= taken.slide <= len(paths) + _MAX_LANES:
+            paths += [taken.path] * (taken.slide + 1 - len(paths))
+        if 0 <= taken.slide < len(paths):
+            paths[taken.slide] = taken.path
+            self.messages.append(taken)
 
     def _restore(self, rollup: ev.Rollup) -> None:
         self.bucket_ns, self.merged_stages = rollup.bucket_ns, dict(rollup.stages)
@@ -328,6 +346,14 @@ class Timeline:
             [self.phases[-1].t] if self._head.watched and self.phases[-1].name == "finish" else []
         )
         return min([time, max(known, default=0), *over])
+
+    def overview_at(self, time: int) -> ev.OverviewProgress | None:
+        """How far the overview had got that was then being built, if that was slow."""
+        position = bisect_right(self.overviews, time, key=_TIME)
+        latest = self.overviews[position - 1] if position else None
+        opened = latest and self.slides.get(latest.slide)
+        is_over = latest is None or (opened and opened.t <= time) or time - latest.t > _LULL_NS
+        return None if is_over else latest
 
     def dumps_between(self, start: int, end: int) -> list[ev.StackDump]:
         return self.dumps[

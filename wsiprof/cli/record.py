@@ -8,7 +8,7 @@ from rich import progress as bars
 
 from wsiprof import events as ev
 from wsiprof.analysis import messages
-from wsiprof.analysis.progress import PHASE_NAMES, run_progress
+from wsiprof.analysis.progress import PHASE_NAMES, run_progress, slides_given
 from wsiprof.analysis.timeline import Timeline
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import console
@@ -18,13 +18,15 @@ from wsiprof.run.preflight import plan_run
 from wsiprof.run.recorder import EXIT_CODES, Recorder
 from wsiprof.run.siblings import outlast_siblings
 from wsiprof.session import load
-from wsiprof.units import SECOND, clock, number, printable
+from wsiprof.units import SECOND, clock, number, percent, printable
+
+_LOG_EVERY_NS = 5 * SECOND
 
 
 def run_headless(settings: Settings, out: Path | None) -> int:
-    run, out = plan_run(settings, out)
+    run, out, roster = plan_run(settings, out)
     try:
-        recorder = Recorder(run, out)
+        recorder = Recorder(run, out, roster)
         with _Commentary() as commentary:
             end = recorder.record(commentary.watch)
         with suppress(OSError):  # The terminal may have hung up.
@@ -56,6 +58,7 @@ class _Commentary:
         self._stalls_closed: Counter[int] = Counter()
         self._held: list[str] = []
         self._steady = False
+        self._overview_line_due: dict[int, int] = {}
 
     def __enter__(self) -> "_Commentary":
         if not self._bar.disable:
@@ -74,7 +77,9 @@ class _Commentary:
                 self._steady |= event.name == "steady"
                 phases = [lane.phases[-1].name for lane in timeline.lanes.values()]
                 name = "steady" if "steady" in phases else event.name
-                self._bar.update(self._task, description=PHASE_NAMES[name])
+                self._bar.update(self._task, description=PHASE_NAMES[name], detail="")
+            case ev.OverviewProgress():
+                self._show_overview(event, timeline)
             case ev.SystemSample() if self._steady and not self._bar.disable:
                 self._show_progress(timeline)
             case ev.TilesFailed():
@@ -94,13 +99,27 @@ class _Commentary:
                     self._console.print(printable(line), soft_wrap=True)
             self._held.clear()
 
+    def _show_overview(self, event: ev.OverviewProgress, timeline: Timeline) -> None:
+        name = printable(Path(timeline.head.slide_paths[event.slide]).name)
+        detail = f"the overview of {name} is {percent(event.fraction)} built"
+        if not self._bar.disable:
+            if not self._steady:
+                self._bar.update(self._task, total=1, completed=event.fraction, detail=detail)
+        elif event.t >= self._overview_line_due.setdefault(event.slide, event.t + _LOG_EVERY_NS):
+            self._overview_line_due[event.slide] = event.t + _LOG_EVERY_NS
+            with suppress(OSError):
+                self._console.print(detail, soft_wrap=True)
+
     def _show_progress(self, timeline: Timeline) -> None:
         done = run_progress(timeline, timeline.now)
         rate, left = number(done.mean_rate), clock(done.seconds_left)
         detail = f"{done.tiles:,} tiles  {rate} tiles/s  ETA {left}"
-        if (slides := len(timeline.head.slide_paths)) > 1:
+        if (slides := slides_given(timeline)) > 1:
             begun = sum(len(lane.tallies.by_slide) for lane in timeline.lanes.values())
             detail = f"slide {begun:,}/{slides:,}  {detail}"
+        lanes = timeline.lanes.values()
+        if slow := next(filter(None, (lane.overview_at(timeline.now) for lane in lanes)), None):
+            detail += f"  next overview {percent(slow.fraction)}"
         self._bar.update(self._task, total=1, completed=done.fraction or 0, detail=detail)
 
     def _note_stalls(self, lane: Timeline) -> None:

@@ -17,10 +17,10 @@ from wsiprof.session import load
 
 
 def run_and_watch(settings: Settings, out: Path | None, theme: str | None) -> int:
-    run, out = plan_run(settings, out)
+    run, out, roster = plan_run(settings, out)
     require_terminal("tui", "record")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    return watch_recording(DetachedRecording(run, out), out, theme)
+    return watch_recording(DetachedRecording(run, out, roster=roster), out, theme)
 
 
 def watch_recording(

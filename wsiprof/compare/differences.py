@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from wsiprof.analysis.messages import command_line
+from wsiprof.config import Role, settings_with
 from wsiprof.events.facts import Engine, Run, Slide
 
 #: Values by group and name.
@@ -18,23 +19,13 @@ _SLIDE_FACTS = {
     "slide": ("fingerprint", "width", "height", "block"),
     "coordinates": ("coords_sha256", "tiles", "level", "read_size"),
 }
+_PLACES, _ROUNDING = settings_with(Role.PLACE), settings_with(Role.ROUNDING)
 # These say where things are, or follow from the rest, or change by the minute.
-_IGNORED = (
-    "slide",
-    "manifest",
-    "coords",
-    "mask",
-    "resume",
-    "share",
-    "keep_detail",
-    "force",
-    "compile",
-    "shm_queue_bytes",
-    "batch_bytes",
-    "shm_free_bytes",
-)
+_IGNORED = (*_PLACES, "compile", "shm_queue_bytes", "batch_bytes", "shm_free_bytes")
+# The slides' own facts show what the other settings came to, and the weights have their hash.
+_WORK_SETTINGS = {*settings_with(Role.MODEL), "transform", "max_tiles"} - {*_ROUNDING, "weights"}
 _WORK = {
-    *(("settings", name) for name in ("model", "tile_size", "transform", "max_tiles")),
+    *(("settings", name) for name in _WORK_SETTINGS),
     *(("slide", name) for name in ("count", "fingerprint", "width", "height")),
     *(("coordinates", name) for name in _SLIDE_FACTS["coordinates"]),
     ("weights", "sha256"),
@@ -64,6 +55,8 @@ def facts_of(run: Run, engine: Engine | None, **method: object) -> Facts:
         machine["gpus"] = 1
     if weights:
         settings.pop("weights", None)
+    if engine and engine.transform:
+        settings |= {"crop": engine.transform.crop, "interpolation": engine.transform.interpolation}
     if run.watched:
         settings["command"] = command_line(run)
     # A looping run opens its slides many times.

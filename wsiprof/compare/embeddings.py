@@ -24,7 +24,7 @@ class EmbeddingDifference:
 def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | None:
     if not all(entry.embeddings or entry.resumed_in for entry in (baseline, other)):
         return None
-    from wsiprof.engine.embedding_gap import measure_gap
+    from wsiprof.engine.outputs.difference import measure_gap
 
     found = EmbeddingDifference()
     ours, theirs = _locate(baseline, found.notes), _locate(other, found.notes)
@@ -76,12 +76,12 @@ def _locate(entry: Entry, notes: list[str]) -> list[Path]:
 
 def _folders(home: Path, named: Path) -> tuple[Path, ...]:
     """Paths are recorded as they were typed, and a result is often moved with its embeddings."""
-    return home / named, named, home / named.name
+    return home / named, named, home / named.name, home.joinpath(*named.parts[-2:])
 
 
 def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str]:
     """Which slide each file is of, for the files that are still this entry's."""
-    from wsiprof.engine.embedding_gap import read_label
+    from wsiprof.engine.outputs.difference import read_label
 
     expected = entry.facts.get(("weights", "sha256")), entry.facts.get(("settings", "precision"))
     slides = {}

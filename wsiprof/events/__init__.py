@@ -110,15 +110,36 @@ class StageTimed(Event, frozen=True, kw_only=True):
     start: int
 
 
+class SlideTaken(Event, frozen=True, kw_only=True):
+    """A slide of another task's share was taken, and is added to the run's `slide_paths`."""
+
+    slide: int
+    path: str
+    id: str
+
+
+class OverviewProgress(Event, frozen=True, kw_only=True):
+    """How much of a slide's overview is built, where that takes over a second."""
+
+    slide: int
+    fraction: float
+
+
 class SlideFailed(Event, frozen=True, kw_only=True):
+    """It could not be opened, or its embeddings were unfit to save."""
+
     slide: int
     message: str
 
 
 class SlideSkipped(Event, frozen=True, kw_only=True):
-    """With --resume, a slide turned out on opening to be finished already."""
+    """With --resume, a slide turned out on opening to be finished already.
+
+    Or it is left `to_peer`, another task of the launch, and is then no part of this run.
+    """
 
     slide: int
+    to_peer: bool = False
 
 
 class TilesFailed(Event, frozen=True, kw_only=True):
@@ -287,6 +308,8 @@ AnyEvent = (
     | LoaderStarted
     | LoaderEnded
     | StageTimed
+    | SlideTaken
+    | OverviewProgress
     | SlideFailed
     | SlideSkipped
     | TilesFailed

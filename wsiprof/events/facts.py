@@ -8,6 +8,8 @@ from wsiprof.slide_files import SlideEntry
 
 #: The model of a watched loop in which none has run.
 UNSEEN = "unseen"
+#: `given` is by --slide-mpp, a slide list or a file of coordinates.
+SpacingSource = Literal["stated", "given", "objective power", "fallback"]
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):
@@ -119,6 +121,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     `overview_ns` is the part of `tiling_ns` that built the overview. `tiles_from` is the file of
     coordinates or the mask that chose the tiles. `tiles_available` is set where only some are run;
     in a --sample, each of those needs `extra_decoding` times the blocks that it would among all.
+    `mpp_source` is where `slide_mpp` came from.
     """
 
     id: str
@@ -152,6 +155,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     tiles_from: str | None = None
     tiles_available: int | None = None
     extra_decoding: float | None = None
+    mpp_source: SpacingSource | None = None
 
 
 class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
@@ -202,8 +206,9 @@ class KernelTrace(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Share(msgspec.Struct, frozen=True, kw_only=True):
-    """This run does every `count`-th slide of a cohort, from number `rank`.
+    """This run's share of a cohort is every `count`-th slide, from number `rank`.
 
+    With a `launch`, which names the tasks that see each other's claims, it only begins with those.
     `cohort_sha256` covers the ids of all of them. `sharing` ranks use the same cores.
     """
 
@@ -215,6 +220,7 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     cohort_sha256: str
     local_rank: int | None = None
     sharing: int = 1
+    launch: str | None = None
 
 
 class Sample(msgspec.Struct, frozen=True, kw_only=True):
@@ -227,14 +233,17 @@ class Sample(msgspec.Struct, frozen=True, kw_only=True):
 class Resume(msgspec.Struct, frozen=True, kw_only=True):
     """`skipped` slides were finished, and are not among the run's.
 
-    The first `doubtful` of the run's must be opened to tell. `examples` has an embeddings file for
-    each way in which the model was run, and `unmarked` is one whose tiling could not be checked.
+    In a launch they are counted over all the slides that were given, and `own` of them were done by
+    an earlier attempt of this task. Another `doubtful` must be opened to tell.
+    `examples` has an embeddings file for each way in which the model was run. `unmarked`, in
+    sessions of version 0.1, is one whose tiling could not be checked.
     """
 
     skipped: int
     doubtful: int
     examples: list[str]
     unmarked: str | None = None
+    own: int = 0
 
 
 class Run(msgspec.Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from wsiprof import children
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
 from wsiprof.run.recorder import EXIT_CODES, Recorder
+from wsiprof.run.roster import Roster
 from wsiprof.run.watching.watcher import Watcher
 from wsiprof.units import printable
 
@@ -24,7 +25,9 @@ _CLAIMED = b"claimed\n"
 class DetachedRecording:
     """Returns once the session file exists, or raises the reason that it cannot be made."""
 
-    def __init__(self, run: Run, out: Path, argv: Sequence[str] = ()) -> None:
+    def __init__(
+        self, run: Run, out: Path, argv: Sequence[str] = (), roster: Roster | None = None
+    ) -> None:
         self._watched = run.watched
         # In memory, since what it has to say may be that the disk is full.
         self._errors = os.fdopen(os.memfd_create("wsiprof-errors"), "w+b")
@@ -36,18 +39,18 @@ class DetachedRecording:
             start_new_session=True,
         )
         try:
-            self._begin(run, out, argv)
+            self._begin(run, out, argv, roster)
         except KeyboardInterrupt:
             self._process.terminate()
             self._process.wait()
             raise
 
-    def _begin(self, run: Run, out: Path, argv: Sequence[str]) -> None:
+    def _begin(self, run: Run, out: Path, argv: Sequence[str], roster: Roster | None) -> None:
         assert self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError), self._process.stdin as request:
             environment = list(children.original_environment().items())
             request.write(
-                msgspec.json.encode((run, str(out), [*map(os.fsencode, argv)], environment))
+                msgspec.json.encode((run, str(out), [*map(os.fsencode, argv)], environment, roster))
             )
         with self._process.stdout as reply:
             if reply.readline() != _CLAIMED:
@@ -89,11 +92,11 @@ def _claimed() -> None:
 
 
 def main() -> int:
-    request = tuple[Run, str, list[bytes], list[tuple[bytes, bytes]]]
-    run, out, argv, environment = msgspec.json.decode(sys.stdin.buffer.read(), type=request)
+    request = tuple[Run, str, list[bytes], list[tuple[bytes, bytes]], Roster | None]
+    run, out, argv, environment, roster = msgspec.json.decode(sys.stdin.buffer.read(), type=request)
     try:
-        if not run.watched:
-            recorder = Recorder(run, Path(out))
+        if roster:
+            recorder = Recorder(run, Path(out), roster)
             _claimed()
             return EXIT_CODES[recorder.record().status]
         watcher = Watcher(run, Path(out), [*map(os.fsdecode, argv)], dict(environment), logged=True)

@@ -5,16 +5,19 @@ import tempfile
 from pathlib import Path
 
 from wsiprof.config import Settings
+from wsiprof.engine.outputs.paths import PARTIAL, file_path
 from wsiprof.errors import InputError, first_line
-from wsiprof.orders import embeddings_name
+from wsiprof.slide_claims import Claims
 from wsiprof.slide_files import SlideEntry
 
 
-def check_folder(folder: str, slides: list[SlideEntry], settings: Settings) -> None:
+def check_folder(
+    folder: str, slides: list[SlideEntry], settings: Settings, claims: Claims | None
+) -> None:
     _check_writable(folder)
     _keep_off_coordinates(folder, settings.coords, slides)
     if not (settings.resume or settings.force):
-        _refuse_existing(folder, slides)
+        _refuse_existing(folder, slides, claims)
 
 
 def _check_writable(folder: str) -> None:
@@ -33,14 +36,17 @@ def _keep_off_coordinates(folder: str, coords: str | None, slides: list[SlideEnt
     if coords is None:
         return
     source, target = Path(coords).resolve(), Path(folder).resolve()
-    names = {embeddings_name(slide.id) for slide in slides}
+    names = {file_path(folder, slide.id).name for slide in slides}
     if source == target or (source.parent == target and source.name in names):
         raise InputError(f"--embeddings {folder} holds the coordinates; choose another folder")
 
 
-def _refuse_existing(folder: str, slides: list[SlideEntry]) -> None:
+def _refuse_existing(folder: str, slides: list[SlideEntry], claims: Claims | None) -> None:
+    """What the tasks of this launch have written is in nobody's way."""
     for slide in slides:
-        if (target := Path(folder, embeddings_name(slide.id))).exists():
+        targets = (file_path(folder, slide.id, subfolder) for subfolder in ("", PARTIAL))
+        target = next(filter(os.path.exists, targets), None)
+        if target and not (claims and claims.holder(slide) is not None):
             raise InputError(
                 f"{target} exists; skip finished slides with --resume, replace them with --force,"
                 " or choose another folder"

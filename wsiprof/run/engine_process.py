@@ -12,6 +12,7 @@ from wsiprof import children
 from wsiprof.events import RunClock
 from wsiprof.hooks.tracer import TRACER_VARIABLE
 from wsiprof.orders import Assignment
+from wsiprof.run.shares import launchers_thread_limit
 from wsiprof.units import MIB
 
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1", "KINETO_LOG_LEVEL": "6"}
@@ -58,7 +59,7 @@ class EngineProcess:
         self._process = children.spawn(
             "wsiprof.engine.trials" if outcomes else "wsiprof.engine",
             *(self.events.write_fd, clock.origin, *extra),
-            env={**_QUIET, TRACER_VARIABLE: str(os.getpid())},
+            env={**_QUIET, **launchers_thread_limit(), TRACER_VARIABLE: str(os.getpid())},
             pass_fds=[self.events.write_fd, *extra, *filter(None, [shared_fd])],
             stdin=subprocess.PIPE,
             stdout=self.output.write_fd,
@@ -87,6 +88,9 @@ class EngineProcess:
     @property
     def exit_code(self) -> int | None:
         return self._process.poll()
+
+    def describe_end(self) -> str:
+        return self._process.describe_end()
 
     def ask_to_stop(self) -> None:
         self._process.terminate()

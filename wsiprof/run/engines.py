@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from wsiprof import children
+from wsiprof import children, shortages
 from wsiprof.config import Settings
 from wsiprof.events import (
+    Emit,
     End,
     Event,
     LaneEnded,
@@ -25,7 +26,8 @@ from wsiprof.events import (
 from wsiprof.events.facts import Run
 from wsiprof.orders import Assignment
 from wsiprof.run.engine_process import EngineProcess
-from wsiprof.slide_files import SlideEntry, slide_id
+from wsiprof.run.roster import Roster
+from wsiprof.slide_files import original_of
 from wsiprof.units import plural
 
 # Time to end the batch in hand and save finished slides. Slurm allows 30 s by default.
@@ -43,13 +45,19 @@ class _Lane:
     reported: End | None = None
     end: End | None = None
     last_output: str = ""
+    lacks_threads: bool = False
 
 
 class Engines:
-    """`paths` are where the run's slides are read from, which may be staged copies."""
+    """`paths` are where the run's slides are read from, which may be staged copies.
 
-    def __init__(self, run: Run, paths: list[str], clock: RunClock) -> None:
-        self._run, self._clock = run, clock
+    `observe` is shown each event that an engine sends.
+    """
+
+    def __init__(
+        self, run: Run, roster: Roster, paths: list[str], clock: RunClock, observe: Emit
+    ) -> None:
+        self._clock, self._observe = clock, observe
         self._kill_at: float | None = None
         self._output_lines = 0
         self._lanes: list[_Lane] = []
@@ -58,7 +66,7 @@ class Engines:
         with ExitStack() as stack:
             queue = os.memfd_create("wsiprof-queue")
             stack.callback(os.close, queue)
-            for assignment in _assignments(run, paths, queue):
+            for assignment in _assignments(run, roster, paths, queue):
                 process = stack.enter_context(closing(EngineProcess(clock, shared_fd=queue)))
                 self._lanes.append(_Lane(assignment.lane, process))
                 process.assign(assignment)
@@ -116,14 +124,15 @@ class Engines:
         )
 
     def _sent(self, lane: _Lane) -> Iterator[Event]:
-        for event in map(codec.decode, lane.process.events.lines()):
+        for event in filter(None, map(codec.decode, lane.process.events.lines())):
+            self._observe(event)
             if isinstance(event, End):
                 lane.reported = event
             elif isinstance(event, SlideOpened):  # The engine may have read a staged copy.
-                path = self._run.slide_paths[event.slide]
+                path = str(original_of(event.facts.path))
                 facts = msgspec.structs.replace(event.facts, path=path)
                 yield msgspec.structs.replace(event, facts=facts)
-            elif event:
+            else:
                 self.began |= isinstance(event, Phase) and event.name == "steady"
                 self._lost["slide"] += isinstance(event, SlideFailed)
                 self._lost["tile"] += len(event.coords) if isinstance(event, TilesFailed) else 0
@@ -133,6 +142,7 @@ class Engines:
         for line in lane.process.output.lines():
             if text := line.decode(errors="replace").rstrip()[:_MAX_OUTPUT_CHARACTERS]:
                 lane.last_output = text
+                lane.lacks_threads |= shortages.lacks_threads(text)
                 self._output_lines += 1
                 if self._output_lines <= _MAX_OUTPUT_LINES:
                     yield Output(t=self._clock.now(), text=text)
@@ -141,11 +151,13 @@ class Engines:
         now, code = self._clock.now(), lane.process.exit_code or 0
         if lane.reported:
             lane.end = lane.reported
+        elif lane.lacks_threads and not self._kill_at:  # OpenBLAS then sends itself SIGINT.
+            lane.end = End(t=now, status="failed", message=shortages.out_of_processes())
         elif self._kill_at or -code in children.STOP_SIGNALS:
             lane.end = End(t=now, status="interrupted")
         else:
             last_words = f" after printing: {lane.last_output}" if lane.last_output else ""
-            message = f"the engine {children.describe_exit(code)}{last_words}"
+            message = f"the engine {lane.process.describe_end()}{last_words}"
             lane.end = End(t=now, status="failed", message=message)
         if len(self._lanes) > 1:
             end = lane.end
@@ -153,10 +165,9 @@ class Engines:
             yield LaneEnded(t=now, lane=lane.number, status=end.status, message=end.message)
 
 
-def _assignments(run: Run, paths: list[str], queue: int) -> Iterator[Assignment]:
+def _assignments(run: Run, roster: Roster, paths: list[str], queue: int) -> Iterator[Assignment]:
     settings = msgspec.convert(run.settings, Settings)
-    listed = run.listed or [SlideEntry(path, slide_id(path)) for path in run.slide_paths]
-    slides = [replace(slide, path=path) for slide, path in zip(listed, paths, strict=True)]
+    slides = [replace(slide, path=path) for slide, path in zip(roster.slides, paths, strict=True)]
     devices: list[str | None] = [*run.devices] or [settings.device]
     for lane, device in enumerate(devices):
         yield Assignment(
@@ -167,4 +178,6 @@ def _assignments(run: Run, paths: list[str], queue: int) -> Iterator[Assignment]
             queue_fd=queue,
             share=run.share,
             resume=run.resume,
+            others=roster.others,
+            claims=roster.claims,
         )

@@ -17,7 +17,8 @@ from wsiprof.config import Settings
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.probes.machine import describe_machine, own_commit
-from wsiprof.run.roster import draw_up
+from wsiprof.run.roster import Roster, draw_up
+from wsiprof.slide_files import SlideEntry, slide_id
 from wsiprof.store.claims import keep_off_inputs, named_inputs
 from wsiprof.store.layout import log_path, rank_path
 
@@ -27,22 +28,27 @@ def require_linux() -> None:
         raise InputError("recording needs Linux; `replay` and `report` work here")
 
 
-def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
+def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path, Roster]:
     """Raises `InputError` for anything wrong that shows without opening a slide or a model."""
     require_linux()
     settings.check()
     weights = settings.weights
     if weights not in ("auto", "pretrained", "random") and not Path(weights).is_file():
         raise InputError(f"no weights file {weights}; give a file, auto, pretrained or random")
-    chosen = draw_up(settings)
+    chosen = draw_up(settings, out.parent if out else Path())
     paths = [slide.path for slide in chosen.slides]
     if (share := chosen.share) and share.job:
         out = out or Path(f"wsiprof-{share.job}.json")
     given = msgspec.to_builtins(settings)
-    run, out = _describe(given, paths, out, [*paths, *named_inputs(given)])
+    inputs = [*paths, *(slide.path for slide in chosen.others), *named_inputs(given)]
+    run, out = _describe(given, paths, out, inputs)
+    _check_encodable(chosen)
+    says_more = any(
+        slide != SlideEntry(slide.path, slide_id(slide.path)) for slide in chosen.slides
+    )
     run = msgspec.structs.replace(
         run,
-        listed=chosen.slides if settings.manifest else [],
+        listed=chosen.slides if settings.manifest or says_more else [],
         devices=chosen.devices,
         share=share,
         sample=chosen.sample,
@@ -50,7 +56,7 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path]:
     )
     if share and os.path.lexists(out):
         raise InputError(f"{out} exists, and would hide the ranks' sessions; choose another --out")
-    return run, rank_path(out, share.rank) if share else out
+    return run, rank_path(out, share.rank) if share else out, chosen
 
 
 def plan_trials(settings: Settings, out: Path | None, verb: str) -> tuple[Run, Path]:
@@ -63,7 +69,7 @@ def plan_trials(settings: Settings, out: Path | None, verb: str) -> tuple[Run, P
     }.items():
         if given:
             raise InputError(f"{verb} times one slide on one device, so it cannot take {flag}")
-    return plan_run(replace(settings, share="off"), out)
+    return plan_run(replace(settings, share="off"), out)[:2]
 
 
 def plan_watch(
@@ -112,8 +118,12 @@ def _describe(
         slide_paths=paths,
         machine=describe_machine(),
     )
+    _check_encodable((run, str(out)))
+    return run, out
+
+
+def _check_encodable(value: object) -> None:
     try:
-        msgspec.json.encode((run, str(out)))
+        msgspec.json.encode(value)
     except UnicodeEncodeError:
         raise InputError("a file name or an argument is not valid UTF-8; rename it") from None
-    return run, out

@@ -16,7 +16,8 @@ from wsiprof.events import End, Event, Notice, Phase, RunClock
 from wsiprof.events.facts import Run
 from wsiprof.probes import page_cache
 from wsiprof.run.engines import Engines
-from wsiprof.run.roster import overlooked_folders
+from wsiprof.run.launch import LaunchMember
+from wsiprof.run.roster import Roster
 from wsiprof.run.scribe import Scribe, Watch
 from wsiprof.run.staging import staged
 from wsiprof.store.journal import Journal
@@ -31,7 +32,8 @@ _ECHO_SECONDS = 5.0
 class Recorder:
     """Claims the path at once. `record` then runs the engine, passing each event to `watch`."""
 
-    def __init__(self, run: Run, out: Path) -> None:
+    def __init__(self, run: Run, out: Path, roster: Roster) -> None:
+        self._roster = roster
         self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
         self._clock = RunClock(run.monotonic_origin_ns)
         self._stop_requests, self._first_request_at = 0, 0.0
@@ -40,7 +42,7 @@ class Recorder:
             stack.enter_context(handling_signals(STOP_SIGNALS, self._request_stop))
             self._journal = stack.enter_context(closing(Journal(out, run, run.settings["force"])))
             self._claim = stack.pop_all()
-        lines = [*opening_lines(run), *overlooked_folders(run)]
+        lines = [*opening_lines(run), *roster.notices]
         if earlier := self._journal.earlier_attempt:
             lines.append(f"the session of the attempt before is now {earlier}")
         self._early_events: list[Event] = [Notice(t=0, message=line) for line in lines]
@@ -52,11 +54,14 @@ class Recorder:
         with self._claim:
             try:
                 with ExitStack() as stack:
+                    launch = stack.enter_context(closing(self._join_launch()))
                     paths = self._ready_slides(stack)
-                    engines = stack.enter_context(closing(Engines(self._run, paths, self._clock)))
+                    engines = Engines(self._run, self._roster, paths, self._clock, launch.observe)
+                    stack.enter_context(closing(engines))
                     scribe = Scribe(journal, self._run, engines.pids, watch)
                     scribe.write(self._early_events)
                     self._follow(engines, scribe)
+                    scribe.write(launch.closing_notices(self._clock.now()))
                 end = engines.ending()
                 if end.rejected:
                     journal.discard()
@@ -78,6 +83,13 @@ class Recorder:
         if journal.path != claimed:
             raise RunError(f"another file took the name {claimed}; the session is {journal.path}")
         return end
+
+    def _join_launch(self) -> LaunchMember:
+        try:
+            return LaunchMember(self._roster, saves=self._run.settings["embeddings"] is not None)
+        except RunError:
+            self._journal.discard()
+            raise
 
     def _ready_slides(self, stack: ExitStack) -> list[str]:
         """Stage them and set the page cache, if that was asked for. Returns the paths to read."""

@@ -1,17 +1,20 @@
 """Which of the slides that were named this recording does, and on which devices."""
 
-from collections.abc import Iterator
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from wsiprof.config import Settings
 from wsiprof.errors import InputError
-from wsiprof.events.facts import Resume, Run, Sample, Share
+from wsiprof.events.facts import Resume, Sample, Share
 from wsiprof.probes.cuda_count import visible_gpus
 from wsiprof.run.embeddings_folder import check_folder
 from wsiprof.run.shares import find_share
-from wsiprof.slide_files import EXTENSIONS, SlideEntry
+from wsiprof.slide_claims import Claims
+from wsiprof.slide_files import SlideEntry
 from wsiprof.slide_list import gather_slides
 
 #: Each takes a kilobyte of the session's head, which is read whole.
@@ -20,45 +23,75 @@ MAX_SLIDES = 50_000
 
 @dataclass(frozen=True)
 class Roster:
-    """`devices` has one for each lane, or is empty where the engine is to choose."""
+    """`devices` has one for each lane, or is empty where the engine is to choose.
+
+    `others` are the slides of other ranks' shares, which are taken too where `claims` allow it.
+    """
 
     slides: list[SlideEntry]
+    others: list[SlideEntry]
     devices: list[str]
+    notices: list[str]
     share: Share | None = None
+    claims: Claims | None = None
     sample: Sample | None = None
     resume: Resume | None = None
 
 
-def draw_up(settings: Settings) -> Roster:
-    cohort = gather_slides(settings)
-    share = find_share(settings.share, cohort)
-    slides = cohort[share.rank :: share.count] if share else cohort
+def draw_up(settings: Settings, out_folder: Path) -> Roster:
+    notices: list[str] = []
+    cohort = gather_slides(settings, notices)
+    slides, others, claims = cohort, [], None
+    if share := find_share(settings.share, cohort):
+        slides, others = cohort[share.rank :: share.count], _relief_order(cohort, share)
+        if settings.sample or settings.loop:  # These only time slides, and never finish one.
+            share = msgspec.structs.replace(share, launch=None)
+        if share.launch:
+            home = str(Path(settings.embeddings or out_folder).absolute())
+            claims = Claims(home, share.launch, share.rank, share.count, uuid.uuid4().hex[:12])
     sample = resume = None
     if settings.sample:
         slides, sample = _take_sample(slides, settings.sample)
     if (folder := settings.embeddings) is not None:
-        check_folder(folder, slides, settings)
+        wanted = [*slides, *others] if claims else slides
+        check_folder(folder, wanted, settings, claims)
         if settings.resume:
-            from wsiprof.engine.resume import find_finished
-
-            slides, resume = find_finished(folder, slides, settings)
+            finished, doubtful, resume = _find_finished(folder, wanted, settings, claims)
+            # Those in doubt go first, while no model is waiting for the next slide.
+            slides = sorted(slides, key=lambda slide: slide.id not in doubtful)
+            slides, others = (
+                [s for s in each if s.id not in finished] for each in (slides, others)
+            )
     if len(slides) > MAX_SLIDES:
         raise InputError(
             f"{len(slides):,} slides are over the limit of {MAX_SLIDES:,} for one session; divide"
             " them with --share or a job array"
         )
-    return Roster(slides, _devices(settings.device)[: max(1, len(slides))], share, sample, resume)
+    devices = _devices(settings.device)[: max(1, len(slides) + (len(others) if claims else 0))]
+    return Roster(slides, others, devices, notices, share, claims, sample, resume)
 
 
-def overlooked_folders(run: Run) -> Iterator[str]:
-    """A line for each --slide folder that has more slides one folder down."""
-    named = [] if run.settings.get("manifest") else run.settings.get("slide", [])
-    given = {Path(path).absolute() for path in named}
-    for folder in filter(Path.is_dir, sorted(given)):
-        with suppress(OSError):
-            below = (path for path in folder.glob("*/*") if path.name.lower().endswith(EXTENSIONS))
-            if left := next((path for path in below if not {path, path.parent} & given), None):
-                yield f"subfolders are not searched, so {left} is left out; give its folder too"
+def _relief_order(cohort: list[SlideEntry], share: Share) -> list[SlideEntry]:
+    """The other ranks' slides, from the end that they will reach last."""
+    numbers = (n for n in reversed(range(len(cohort))) if n % share.count != share.rank)
+    return [cohort[number] for number in numbers]
+
+
+def _find_finished(
+    folder: str, slides: list[SlideEntry], settings: Settings, claims: Claims | None
+) -> tuple[set[str], set[str], Resume]:
+    from wsiprof.engine.outputs.resume import find_finished
+
+    found = find_finished(folder, slides, settings)
+    skipped, own = len(found.finished), 0
+    if claims:
+        # What other tasks of this launch have done is in their own sessions.
+        holders = [claims.holder(slide) for slide in slides if slide.id in found.finished]
+        own = holders.count(claims.rank)
+        skipped = holders.count(None) + own
+    examples = list(found.examples.values())
+    resume = Resume(skipped=skipped, doubtful=len(found.doubtful), examples=examples, own=own)
+    return found.finished, found.doubtful, resume
 
 
 def _devices(asked: str | None) -> list[str]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from wsiprof.analysis.bench_types import Staging
 from wsiprof.errors import InputError, first_line
-from wsiprof.slide_files import MANY_FILES, ORIGIN_NOTE
+from wsiprof.slide_files import MANY_FILES, ORIGIN_NOTE, files_of
+from wsiprof.slide_stamps import file_stamp
 from wsiprof.units import MIB, size
 from wsiprof.whole_file import scratch_path
 
@@ -70,21 +71,26 @@ def _refusal(folder: str, error: OSError) -> InputError:
 
 def _files_of(slide: Path) -> list[tuple[Path, Path]]:
     """Each file, and its name among the copies."""
-    # Only an MRXS slide's other files can be told from its name.
-    if slide.suffix.lower() in set(MANY_FILES) - {".mrxs"}:
+    files = [file for file in files_of(str(slide)) if file.is_file()]
+    if slide.suffix.lower() == ".mrxs":
+        data = slide.resolve().with_suffix("")
+        inner = [(file, slide.stem / file.relative_to(data)) for file in files if file != slide]
+        return [(slide, Path(slide.name)), *inner] if slide in files else []
+    if len(files) > 1 or slide.suffix.lower() in MANY_FILES:
         raise InputError(
             f"--stage cannot copy {slide.name}, a slide of many files; copy its folder"
         )
-    data = slide.with_suffix("").rglob("*") if slide.suffix.lower() == ".mrxs" else ()
-    return [(file, file.relative_to(slide.parent)) for file in (slide, *data) if file.is_file()]
+    return [(file, Path(file.name)) for file in files]
 
 
 def _copy(source: Path, target: Path, stop: Callable[[], object]) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
+    status = source.stat()  # By which --resume knows a slide.
     with source.open("rb") as reader, target.open("wb") as writer:
         while chunk := reader.read(_CHUNK_BYTES):
             if stop():
                 raise KeyboardInterrupt
             writer.write(chunk)
-    status = source.stat()  # By which --resume knows a slide.
+    if file_stamp(source) != [status.st_size, status.st_mtime_ns]:
+        raise InputError(f"{source} changed while it was staged; run again once it is whole")
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -98,4 +98,4 @@ class Driver:
                     raise (InputError if outcome.rejected else RunError)(outcome.error)
                 return outcome
             if code is not None:
-                raise RunError(f"the engine {children.describe_exit(code)}{self._last_output}")
+                raise RunError(f"the engine {engine.describe_end()}{self._last_output}")

@@ -1,0 +1,79 @@
+"""How embeddings were made. Two files may share a folder only if their recipes agree."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from wsiprof.config import DEFAULT_MPP, Role, Settings, flag_of, settings_with
+from wsiprof.events.facts import Engine
+
+#: Values by flag, or by name where no flag sets them. What a file did not record is absent.
+Recipe = Mapping[str, Any]
+WIDTH, PRECISION, WEIGHTS = "the output's width", "--precision", "--weights"
+
+
+def tiling_recipe(settings: Settings) -> Recipe:
+    """The part that is known before the model is loaded."""
+    target = settings.mpp or (DEFAULT_MPP if settings.level is None else None)
+    return by_flag(replace(settings, mpp=target), Role.TILES)
+
+
+def encoding_recipe(settings: Settings, engine: Engine, width: int) -> Recipe:
+    """With the values in force, so that a default equals the same value typed out."""
+    weights, transform = engine.weights, engine.transform
+    assert weights and transform
+    chosen: dict[str, Any] = {
+        "tile_size": engine.tile_size,
+        "precision": engine.precision,
+        "weights": weights.sha256,
+        "interpolation": transform.interpolation,
+        "crop": transform.crop,
+    }
+    return {
+        **by_flag(replace(settings, **chosen), Role.MODEL),
+        "the normalisation": [list(transform.mean), list(transform.std)],
+        "the pooling": transform.pooling,
+        WIDTH: width,
+    }
+
+
+def by_flag(settings: Settings, role: Role) -> Recipe:
+    """Of a path, only whether one was given counts, since folders get moved."""
+    places, values = settings_with(Role.PLACE), vars(settings)
+    return {
+        flag_of(name): values[name] is not None if name in places else values[name]
+        for name in settings_with(role)
+    }
+
+
+def differing(saved: Recipe, wanted: Recipe) -> list[str]:
+    return [name for name, value in wanted.items() if saved.get(name, value) != value]
+
+
+def describe_difference(saved: Recipe, wanted: Recipe, names: Iterable[str]) -> str:
+    def shown(value: object) -> str:
+        if value is None or isinstance(value, bool):
+            return "given" if value else "not given"
+        return str(value)[:80]
+
+    return ", ".join(
+        "the weights differ"
+        if name == WEIGHTS
+        else f"{name} was {shown(saved[name])} and is now {shown(wanted[name])}"
+        for name in names
+    )
+
+
+def how_to_continue(saved: Recipe, names: list[str]) -> str:
+    """The flags that would make more files of the `saved` kind."""
+    flags = [name for name in names if name.startswith("--") and name != WEIGHTS]
+    if not flags or (flags != names and "--model" not in flags):
+        return "with the model and the weights that made it"
+    dropped = [flag for flag in flags if saved[flag] is None or saved[flag] is False]
+    given = [
+        flag if saved[flag] is True else f"{flag} {str(saved[flag]).removesuffix('.0')}"
+        for flag in flags
+        if flag not in dropped
+    ]
+    parts = {"with": " ".join(given), "without": " or ".join(dropped)}
+    return " and ".join(f"{word} {text}" for word, text in parts.items() if text)
