@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 import openslide
 from PIL import Image
 
-from wsiprof import children
+from wsiprof import children, shortages
 from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.overview import reporting_progress
 from wsiprof.engine.prepare import SlideRequest, prepare_slide
@@ -122,6 +122,10 @@ def _reply(request: SlideRequest, relief: Relief | None, send: Callable[[Reply],
         return Failed(str(error))
     except (OSError, openslide.OpenSlideError) as error:
         return Failed(f"cannot read {request.path}: {first_line(error)}; check the file")
+    except (RuntimeError, MemoryError) as error:
+        if (shortage := shortages.explain(error)) is None:
+            raise
+        return Failed(f"cannot tile {request.path}: {shortage}", crashed=True)
 
 
 class _ProgressReports:

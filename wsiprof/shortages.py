@@ -1,5 +1,7 @@
 """Running out of memory or of processes, which libraries report in many ways, or not at all."""
 
+import importlib
+import os
 import re
 import resource
 
@@ -30,6 +32,16 @@ def out_of_processes() -> str:
         f"the limit on processes and threads was reached ({known or 'see ulimit -u'}); raise it,"
         " or lower --workers and set OMP_NUM_THREADS=1"
     )
+
+
+def load_numpy_alone() -> None:
+    """OpenBLAS starts a thread for each core as it loads, and sends SIGINT if one is refused."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        try:
+            importlib.import_module("numpy")
+        finally:
+            del os.environ["OPENBLAS_NUM_THREADS"]  # A model on the CPU may need those threads.
 
 
 def lacks_threads(printed: str) -> bool:

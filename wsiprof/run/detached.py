@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from wsiprof import children
+from wsiprof import children, shortages
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
 from wsiprof.run.recorder import EXIT_CODES, Recorder
@@ -68,6 +68,8 @@ class DetachedRecording:
             return None
         self._errors.seek(0)
         printed = self._errors.read().decode(errors="replace").strip()
+        if _GAVE_UP not in printed and shortages.lacks_threads(printed):
+            return shortages.out_of_processes()
         if _GAVE_UP not in printed and "Traceback" not in printed:
             return None
         return printed.splitlines()[-1].removeprefix(_GAVE_UP)
@@ -82,7 +84,7 @@ class DetachedRecording:
         """The exit code for the run. Raises the recorder's own error, if it had one."""
         code = self._process.wait()
         if error := self.error:
-            raise RunError(error, code)
+            raise RunError(error, code if code >= 0 else 1)
         return code if code >= 0 else EXIT_CODES["interrupted"]
 
 
