@@ -49,6 +49,18 @@ def test_a_memory_limit_on_an_ancestor_counts(tmp_path):
     assert cgroup.usable_memory(proc_with(tmp_path, "0::/job/step", "cgroup2", "rw", files)) == 1e6
 
 
+@pytest.mark.parametrize(
+    ("membership", "kind", "options", "file"),
+    [
+        ("0::/job", "cgroup2", "rw", "job/memory.events"),
+        ("4:memory:/job", "cgroup", "rw,memory", "job/memory.oom_control"),
+    ],
+)
+def test_kills_for_want_of_memory_are_counted(tmp_path, membership, kind, options, file):
+    proc = proc_with(tmp_path, membership, kind, options, {file: "under_oom 0\noom_kill 3\n"})
+    assert cgroup.oom_kills(proc) == 3
+
+
 def test_affinity_limits_the_default_workers():
     code = "from wsiprof.engine.defaults import *; print(default_workers('none'))"
     one_core = {min(os.sched_getaffinity(0))}
