@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import openslide
@@ -17,6 +18,8 @@ from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.scale import TOLERANCE, coarsest_level
 from wsiprof.engine.slides import WHITE, Level, Pixels, SlideHeader, read_rgb
+from wsiprof.engine.tissue import Tissue, find_tissue
+from wsiprof.engine.tissue_cells import Mask
 from wsiprof.errors import InputError, first_line
 from wsiprof.units import MIB
 
@@ -24,8 +27,7 @@ MAX_SIDE = 4096
 _PIECE = 2048
 _DECODED_PIECE = 1024
 _LARGEST_SQUARE = 6144
-# Unreadable parts are painted as stain, so that their tiles are tried and counted if they fail.
-_DAMAGE = (200, 30, 30)
+_DAMAGE = (200, 30, 30)  # How unreadable parts look on the map.
 _CACHE_BYTES = 256 * MIB  # Four 4096 px blocks, which is all that one piece can touch.
 # Not a context variable, which the threads that build an overview would not inherit.
 _listeners: list[Callable[[float], None]] = []
@@ -33,12 +35,22 @@ _listeners: list[Callable[[float], None]] = []
 
 @dataclass(frozen=True)
 class Overview:
-    """`downsample` is the number of level-0 pixels along one of `pixels`."""
+    """`downsample` is the number of level-0 pixels along one of `pixels`.
+
+    A `damaged` overview marks its `unreadable` pixels. `left_out` is the ink and the dark borders,
+    and is set only where the slide's tiles were chosen by its `tissue`.
+    """
 
     pixels: Pixels
     downsample: float
     damaged: bool
     from_blocks: bool = False
+    unreadable: Mask | None = None
+    left_out: Mask | None = None
+
+    @cached_property
+    def tissue(self) -> Tissue:
+        return find_tissue(self.pixels, self.unreadable)
 
     @property
     def image(self) -> Image.Image:
@@ -121,6 +133,7 @@ def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -
     assert block is not None
     width, height = _piece_size(level, factor)
     pixels = np.full((-(-level.height // factor), -(-level.width // factor), 3), WHITE, np.uint8)
+    unreadable = np.zeros(pixels.shape[:2], bool)
     own, decoded = threading.local(), threading.Event()
     errors: list[str] = []
     corners = list(_stored_corners(level, index, width, height))
@@ -133,10 +146,13 @@ def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -
         if not hasattr(own, "reader"):
             reader = BlockReader(Source(header.path, level, 1, index.format))
             own.reader = readers.enter_context(closing(reader))
-        place = pixels[y // factor : (y + height) // factor, x // factor : (x + width) // factor]
+        span = np.s_[y // factor : (y + height) // factor, x // factor : (x + width) // factor]
+        place = pixels[span]
         piece = place if factor == 1 else np.empty((*size[::-1], 3), np.uint8)
         failures = own.reader.fill(piece, blocks, x, y, _DAMAGE)
         errors.extend(map(first_line, failures[:1]))
+        if failures:
+            unreadable[span] = _painted(piece, factor)
         if len(failures) < np.count_nonzero(blocks[:, 3]):
             decoded.set()
         if factor > 1:
@@ -149,7 +165,18 @@ def _from_blocks(header: SlideHeader, level: Level, factor: int, threads: int) -
         list(pool.map(paint, corners))
     if errors and not decoded.is_set():
         raise UnsupportedLayoutError(errors[0])
-    return Overview(pixels, level.downsample * factor, bool(errors), from_blocks=True)
+    lost = unreadable if errors else None
+    return Overview(
+        pixels, level.downsample * factor, bool(errors), from_blocks=True, unreadable=lost
+    )
+
+
+def _painted(piece: Pixels, factor: int) -> Mask:
+    """The pixels of the overview that hold any damage."""
+    painted = (piece == np.array(_DAMAGE, np.uint8)).all(axis=2)
+    for axis in (0, 1):
+        painted = np.logical_or.reduceat(painted, range(0, painted.shape[axis], factor), axis)
+    return np.asarray(painted)
 
 
 def _stored_corners(
@@ -167,7 +194,7 @@ def _stored_corners(
 def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
     image = Image.new("RGB", (-(-level.width // factor), -(-level.height // factor)), "white")
     step = max(1, _PIECE // factor) * factor
-    errors = []
+    errors, unreadable = [], np.zeros(image.size[::-1], bool)
     corners = list(_corners(level, step, step))
     progress = _Progress(len(corners))
     slide = _open(header)
@@ -180,13 +207,14 @@ def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
                 errors.append(error)
                 slide.close()  # One bad block disables the handle.
                 slide = _open(header)
-                _salvage(header, level, (x, y, step), image, factor)
+                _salvage(header, level, (x, y, step), image, unreadable, factor)
             progress.advance()
     finally:
         slide.close()
-    if errors and image.getextrema() == tuple((value, value) for value in _DAMAGE):
+    if unreadable.all():
         raise _undecodable(header, errors[0])
-    return Overview(np.asarray(image), level.downsample * factor, bool(errors))
+    lost = unreadable if errors else None
+    return Overview(np.asarray(image), level.downsample * factor, bool(errors), unreadable=lost)
 
 
 def _open(header: SlideHeader) -> openslide.OpenSlide:
@@ -201,7 +229,12 @@ def _read_piece(slide: openslide.OpenSlide, level: Level, x: int, y: int, edge: 
 
 
 def _salvage(
-    header: SlideHeader, level: Level, piece: tuple[int, int, int], image: Image.Image, factor: int
+    header: SlideHeader,
+    level: Level,
+    piece: tuple[int, int, int],
+    image: Image.Image,
+    unreadable: Mask,
+    factor: int,
 ) -> None:
     """Read a damaged piece in block-sized parts."""
     left, top, edge = piece
@@ -213,4 +246,5 @@ def _salvage(
                     part = _read_piece(slide, level, x, y, step)
             except openslide.OpenSlideError:
                 part = Image.new("RGB", (step, step), _DAMAGE)
+                unreadable[y // factor :, x // factor :][: step // factor, : step // factor] = True
             image.paste(part.reduce(factor), (x // factor, y // factor))

@@ -1,4 +1,4 @@
-"""Which tiles of a slide are read: those on its stain, those on a mask, or another tool's."""
+"""Which tiles of a slide are read: those on its tissue, those on a mask, or another tool's."""
 
 import math
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ def select_tiles(
     if settings.mask is not None:
         path = find_companion(MASK, settings.mask, SlideEntry(header.path, id))
         return _from_mask(header, path, settings, scale, size, threads)
-    return _from_stain(header, settings, scale, size, threads)
+    return _from_tissue(header, settings, scale, size, threads)
 
 
 def read_size(header: SlideHeader, id: str, settings: Settings, tile_size: int) -> int:
@@ -74,7 +74,7 @@ def check_plan_size(header: SlideHeader, level: Level, tiles: int, size: int) ->
         )
 
 
-def _from_stain(
+def _from_tissue(
     header: SlideHeader, settings: Settings, scale: Scale, size: int, threads: int
 ) -> Selection:
     level, notices = scale.level, []
@@ -89,9 +89,10 @@ def _from_stain(
         )
     origins = tile_origins(level, size, settings.overlap, opened.overview, settings.min_tissue)
     if not len(origins):
-        notices.append(
-            _no_tiles(header, level, size, "no stained tissue; --min-tissue 0 keeps all")
-        )
+        hint = "no tissue was found; --min-tissue 0 keeps all"
+        notices.append(_no_tiles(header, level, size, hint))
+    mapped = replace(opened.overview, left_out=opened.overview.tissue.left_out)
+    opened = replace(opened, overview=mapped)
     return Selection(scale, level.to_level0(origins), origins, opened, notices)
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 from wsiprof.engine.overview import Overview
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.slides import Ints, Level
+from wsiprof.engine.tissue_cells import CELL, Mask
 from wsiprof.events.facts import SlideMap
 
 MAX_SIDE = 192
@@ -51,4 +52,15 @@ def build_map(overview: Overview | None, level: Level, origins: Ints, plan: Read
         thumbnail=thumbnail.getvalue(),
         batch_grid=batch_grid,
         job_grid=job_grid,
+        left_out=_left_out(overview, tile_at < 0),
     )
+
+
+def _left_out(overview: Overview | None, untiled: Mask) -> bytes | None:
+    """A mark that is kept, as part of a tile with enough tissue, is not left out."""
+    if overview is None or overview.left_out is None:
+        return None
+    height, width = (side / CELL for side in overview.pixels.shape[:2])
+    marks = Image.fromarray(overview.left_out).convert("L")
+    shares = marks.resize(untiled.shape[::-1], Image.Resampling.BOX, (0, 0, width, height))
+    return zlib.compress(((np.asarray(shares) >= 128) & untiled).tobytes(), 3)

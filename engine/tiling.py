@@ -11,12 +11,8 @@ from wsiprof.engine.overview import Overview
 from wsiprof.engine.slides import Ints, Level
 from wsiprof.errors import InputError
 
-# Glass and unscanned areas are grey, white or black; stain has colour. A fixed threshold, unlike
-# Otsu's, finds nothing on a blank slide and everything on a full one.
-MIN_CHROMA = 12
 CELLS_PER_TILE = 8
 MAX_GRID_TILES = 20_000_000
-_STRIP_ROWS = 16
 _ROUNDING = 1e-5
 
 
@@ -34,15 +30,7 @@ class Coverage:
 
 
 def tissue_mask(overview: Overview) -> NDArray[np.bool_]:
-    mask = np.empty(overview.pixels.shape[:2], bool)
-    # Comparing every three neighbouring bytes, in strips that stay in the cache, is several times
-    # faster than splitting the channels, though only a third of the results are wanted.
-    for top in range(0, len(mask), _STRIP_ROWS):
-        flat = overview.pixels[top : top + _STRIP_ROWS].reshape(-1)
-        red, green, blue = flat[:-2], flat[1:-1], flat[2:]
-        chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-        mask[top : top + _STRIP_ROWS] = (chroma >= MIN_CHROMA)[::3].reshape(-1, len(mask[0]))
-    return mask
+    return overview.tissue.mask
 
 
 def tile_origins(
