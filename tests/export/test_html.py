@@ -1,12 +1,16 @@
+import base64
+import io
 import json
 import os
 import re
 import shutil
 import subprocess
+import zlib
 from urllib.parse import unquote
 
 import pytest
 from msgspec.structs import replace
+from PIL import Image, ImageColor
 
 from wsiprof import events as ev
 from wsiprof.export.slide_maps import MAX_SLIDES
@@ -84,6 +88,24 @@ def test_a_damaged_map_and_unmeasured_figures_read_na(export):
     page = export(script, "html")
     assert "Map: n/a" in page and "<span>GPU busy</span><b>n/a</b>" in page
     assert not re.search(r"\b(nan|None)\b", page)
+
+
+def test_the_map_shows_ink_that_was_left_out_unless_redacted(export):
+    script = Script().batches(5).end()
+    assert "left out" not in export(script, "html")
+    grid, marks = zlib.compress(b"\xff" * 2400 + bytes(2400)), b"\1" * 200 + bytes(1000)
+    changes = {"batch_grid": grid, "job_grid": grid, "left_out": zlib.compress(marks)}
+    script.events = [
+        replace(e, map=replace(e.map, **changes)) if isinstance(e, ev.SlideOpened) else e
+        for e in script.events
+    ]
+    page = export(script, "html")
+    key = re.search(r'color: (#\w+)"></i> left out', page)[1]
+    picture = Image.open(io.BytesIO(base64.b64decode(re.search(r'png;base64,([^"]+)', page)[1])))
+    ink, glass, tile = (picture.getpixel((9, y)) for y in (2, 10, 20))
+    assert ink == ImageColor.getcolor(key, "RGBA") != tile
+    assert glass[3] == 0 < tile[3]
+    assert not re.search("left out|base64", export(script, "html", redact=True))
 
 
 def test_a_watched_run_shows_its_command_lanes_and_parts_read(export, two_lanes):

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+import zlib
 from contextlib import asynccontextmanager
 
 import msgspec
@@ -198,6 +199,45 @@ async def test_the_map_fills_in_and_has_its_overlays(watch, monkeypatch):
             styles = [segment.style for strip in viewer.strips for segment in strip]
             colours = [colour for style in styles for colour in (style.color, style.bgcolor)]
             assert all(colour is None or colour.is_default for colour in colours)
+
+
+def inked(left_out):
+    """A map whose top half has no tiles."""
+    script = Script().batches(5).end()
+    grid = zlib.compress(b"\xff" * 2400 + bytes(2400))
+    replace = msgspec.structs.replace
+    script.events = [
+        replace(e, map=replace(e.map, batch_grid=grid, job_grid=grid, left_out=left_out))
+        if isinstance(e, ev.SlideOpened)
+        else e
+        for e in script.events
+    ]
+    return script
+
+
+@pytest.mark.parametrize("colour", [True, False])
+async def test_the_map_shows_ink_that_was_left_out(watch, monkeypatch, colour):
+    if not colour:
+        monkeypatch.setenv("NO_COLOR", "1")
+    async with watch(inked(zlib.compress(b"\1" * 200 + bytes(1000)))) as viewer:
+        text = await viewer.press("2")
+        if colour:
+            segments = [segment for strip in viewer.strips for segment in strip]
+            key = segments[[s.text.startswith(" left out") for s in segments].index(True) - 1]
+            drawn = {s.style.color.triplet for s in segments if "▀" in s.text}
+            assert tuple(level & 0xFC for level in key.style.color.triplet) in drawn
+        else:
+            assert "x left out: ink, border" in text
+            assert text.count("x" * 40) == 3
+        assert "left out" not in await viewer.press("h")
+
+
+@pytest.mark.parametrize(("left_out", "damaged"), [(None, False), (zlib.compress(b"\1"), True)])
+async def test_a_map_with_no_usable_marks_claims_none(watch, left_out, damaged):
+    async with watch(inked(left_out)) as viewer:
+        text = await viewer.press("2")
+        assert "left out" not in text
+        assert ("damaged" in text) == damaged
 
 
 async def test_the_mouse_switches_views_and_seeks(watch):

@@ -60,6 +60,9 @@ class SlideMapView(View):
                 0,
                 [("█", Ink(legend.encoded)), (" encoded  ", PLAIN), waiting, (" to do", PLAIN)],
             )
+            if legend.left_out:
+                mark = ("█", Ink(legend.left_out)) if frame.palette else ("x", PLAIN)
+                canvas.runs(0, 1, [mark, (" left out: ink, border", PLAIN)])
         elif legend.heat_top is None:
             opened = frame.snapshot.slide
             lost = opened and is_rolled_up(frame.timeline, opened)

@@ -18,18 +18,25 @@ from wsiprof.tui.canvas import PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.parts_read import draw_parts_read
 
-_SHADES = np.array(list(" ·░▒▓█"))
+_SHADES = np.array(list(" ·░▒▓█x"))
+_LEFT_OUT_SHADE = 6
+# Fat and faint tissue are nearly as bright as glass, but their tiles must show.
+_LEAST_TILED, _MOST_UNTILED = 0.4, 0.15
 _MIN_GRID_PITCH = 5
 
 
 @dataclass(frozen=True)
 class Legend:
-    """`heat_top` is in ms a tile. A grid line is drawn at every `grid_step`-th block edge."""
+    """`heat_top` is in ms a tile. A grid line is drawn at every `grid_step`-th block edge.
+
+    `left_out` is the colour of ink and borders, where the picture marks them.
+    """
 
     heat_top: float | None = None
     grid_step: int | None = None
     encoded: str | None = None
     to_do: str | None = None
+    left_out: str | None = None
 
 
 @lru_cache(maxsize=8)
@@ -49,6 +56,18 @@ def _scaled(
     )
     tiled = pixels[batches >= 0]
     return pixels, batches, jobs, np.median(tiled, axis=0) if len(tiled) else None
+
+
+@lru_cache(maxsize=8)
+def _left_out(slide_map: SlideMap, width: int, height: int) -> NDArray[np.bool_] | None:
+    """A stroke may be thinner than a pixel of the screen, so a quarter of one is enough."""
+    from PIL import Image
+
+    if slide_map.left_out is None:
+        return None
+    size = slide_map.width, slide_map.height
+    marks = Image.frombytes("L", size, zlib.decompress(slide_map.left_out)).convert("F")
+    return np.asarray(marks.resize((width, height), Image.Resampling.BOX)) >= 0.25
 
 
 def draw_slide(
@@ -76,6 +95,7 @@ def draw_slide(
     height = max(2, round(opened.map.height * scale / 2) * 2)
     try:
         pixels, batches, jobs, typical = _scaled(opened.map, width, height)
+        marks = None if heat or only_batch is not None else _left_out(opened.map, width, height)
     except (OSError, ValueError, zlib.error):
         canvas.centre("The session's thumbnail is damaged.")
         return Legend()
@@ -85,7 +105,10 @@ def draw_slide(
     lit = tiled & (
         batches <= _last_batch(frame, opened) if only_batch is None else batches == only_batch
     )
-    colours, shades = _dimmed(pixels, palette), tiled.astype(int)
+    colours, shades = _dimmed(pixels, tiled, palette), tiled.astype(int)
+    mark_colour = 0.7 * channels(palette.warning) + 0.3 * channels(palette.background)
+    if marks is not None:
+        colours[marks & ~tiled], shades[marks & ~tiled] = mark_colour, _LEFT_OUT_SHADE
     heat_top = None
     if heat:
         costs = job_costs(frame.timeline, opened, jobs, frame.snapshot.at)
@@ -114,8 +137,9 @@ def draw_slide(
         for y, row in enumerate(characters.tolist()):
             target.cells(0, y, row, [PLAIN] * width)
     typical = channels(palette.background) if typical is None else typical
-    swatches = (typical, _dimmed(typical[None, None], palette)[0, 0])
-    return Legend(heat_top, grid_step, *map(hex_colour, swatches))
+    to_do = _dimmed(typical[None], np.array([True]), palette)[0]
+    left_out = None if marks is None else hex_colour(mark_colour)
+    return Legend(heat_top, grid_step, hex_colour(typical), hex_colour(to_do), left_out)
 
 
 @lru_cache(maxsize=512)
@@ -128,9 +152,12 @@ def hex_colour(rgb: Floats) -> str:
     return f"#{rgb.astype(np.uint8).tobytes().hex()}"
 
 
-def _dimmed(pixels: Floats, palette: Palette) -> Floats:
-    """Tissue as a grey shadow on the panel, with glass left out."""
-    density = np.clip((232 - pixels.mean(axis=2, keepdims=True)) / 110, 0, 1)
+def _dimmed(pixels: Floats, tiled: NDArray[np.bool_], palette: Palette) -> Floats:
+    """Tiles as a grey shadow on the panel. Whatever has no tile is fainter, and glass is blank."""
+    darkness = np.clip((232 - pixels.mean(axis=-1)) / 110, 0, 1)
+    density = np.where(tiled, np.maximum(darkness, _LEAST_TILED), darkness * _MOST_UNTILED)[
+        ..., None
+    ]
     ground = channels(palette.background)
     return np.asarray(ground + density * 0.55 * (channels(palette.muted) - ground))
 

@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from wsiprof.analysis.read_costs import HEAT_QUANTILE, is_rolled_up, job_costs, unpack_grid
@@ -20,6 +21,7 @@ MAX_SLIDES = 12
 #: One scale for light and dark pages, since the pictures cannot follow the theme.
 HEAT_PALETTE = DARK
 _UNREAD = (*channels(DARK.other), 110)
+_LEFT_OUT_COLOUR = DARK.preprocess  # Far from every colour of the heat scale.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Pictures:
     heat_top: float | None = None
     parts_read: str | None = None
     rolled_up: bool = False
+    left_out_colour: str | None = None
 
 
 def draw_slides(timeline: Timeline) -> list[Pictures]:
@@ -52,13 +55,22 @@ def _draw_map(timeline: Timeline, opened: SlideOpened, slide_map: SlideMap) -> P
     jobs = unpack_grid(slide_map, slide_map.job_grid)
     costs = job_costs(timeline, opened, jobs, timeline.now)
     pixels, top = np.zeros((*jobs.shape, 4), np.uint8), None
+    left_out = _left_out(slide_map, jobs.shape)
+    pixels[left_out] = (*channels(_LEFT_OUT_COLOUR), 255)
     pixels[jobs >= 0] = _UNREAD
     if (read := np.isfinite(costs)).any():
         top = float(np.quantile(costs[read], HEAT_QUANTILE))
         pixels[read, :3] = heat_colours(np.clip(costs[read] / (top or 1), 0, 1), HEAT_PALETTE)
         pixels[read, 3] = 255
     thumbnail, heat = _uri("jpeg", slide_map.thumbnail), _png(Image.fromarray(pixels))
-    return Pictures(opened.facts, thumbnail, heat, top, rolled_up=is_rolled_up(timeline, opened))
+    rolled_up, key = is_rolled_up(timeline, opened), _LEFT_OUT_COLOUR if left_out.any() else None
+    return Pictures(opened.facts, thumbnail, heat, top, rolled_up=rolled_up, left_out_colour=key)
+
+
+def _left_out(slide_map: SlideMap, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    if slide_map.left_out is None:
+        return np.zeros(shape, bool)
+    return np.frombuffer(zlib.decompress(slide_map.left_out), np.uint8).reshape(shape) > 0
 
 
 def _parts_read(timeline: Timeline, opened: SlideOpened) -> str | None:
