@@ -9,7 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsiprof.engine.slides import Pixels
-from wsiprof.engine.tissue_cells import CELL, Cells, Mask, Values, grow, measure_cells, shrink
+from wsiprof.engine.tissue_cells import (
+    CELL,
+    Cells,
+    Mask,
+    Values,
+    close_gaps,
+    grow,
+    measure_cells,
+    shrink,
+)
 from wsiprof.engine.tissue_glass import SMOOTH, Glass, find_glass, is_white, is_yellowed
 from wsiprof.engine.tissue_ink import find_marks
 
@@ -53,7 +62,7 @@ def _stained(cells: Cells, glass: Glass) -> tuple[Pixels, Mask]:
     stained = stained & ~left_out | covered
 
     # Gaps of about a tile are closed, since fat is little but gaps.
-    inside = shrink(grow(stained), 2) & ~left_out
+    inside = shrink(close_gaps(stained)) & ~left_out
     margin = _FAINTEST_PIXEL + glass.noise + np.float32(_PIXEL_SMEAR) * darkest_near
     limits = np.clip(glass.brightness - margin, 1, 255).astype(np.uint8) * stained
     limits[inside] = 255
@@ -64,7 +73,7 @@ def _glowing(cells: Cells, glass: Glass) -> tuple[Pixels, Mask]:
     """As `_stained`, for a dark field, where ink does not show."""
     lit = (cells.colour >= np.array(glass.colour)[:, None, None] + _FAINTEST_GLOW).any(axis=0)
     lit &= ~grow(is_white(cells))
-    return shrink(grow(lit)) * np.uint8(255), np.zeros_like(lit)
+    return close_gaps(lit) * np.uint8(255), np.zeros_like(lit)
 
 
 def _density(cells: Cells, glass: Glass) -> Values:

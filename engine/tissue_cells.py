@@ -23,10 +23,11 @@ _Grid = TypeVar("_Grid", bound=NDArray[Any])
 class Cells:
     """Means over each cell, from 0 to 255. `colour` is a red, a green and a blue grid.
 
-    Both textures are second differences of brightness, so a gradual shadow has neither. `detail`
+    The textures are second differences of brightness, so a gradual shadow has none. `detail`
     is the lesser of those across and down, over a cell and its neighbours: the walls of fat have
     it, and the seams between a scanner's stripes do not. `grain` takes each pixel's smoothest
-    direction, so the edges and streaks of a pen stroke have none.
+    direction, so the edges and streaks of a pen stroke have none. `roughness` is the greater of
+    those across and down, in the cell alone. A cell `is_straight` if it bends mostly one way.
 
     `pixel_brightness` is the overview in grey, padded to whole cells.
     """
@@ -35,6 +36,8 @@ class Cells:
     brightness: Values
     detail: Values
     grain: Values
+    roughness: Values
+    is_straight: Mask
     pixel_brightness: Pixels
 
 
@@ -59,7 +62,9 @@ def measure_cells(pixels: Pixels) -> Cells:
     measures /= CELL**2
     brightness, across, down, grain = measures
     detail = np.minimum(mean_around(across), mean_around(down))
-    return Cells(colour, brightness, detail, grain, grey[1:-1, 1:-1])
+    roughness = np.maximum(across, down)
+    is_straight = 3 * np.minimum(across, down) < roughness
+    return Cells(colour, brightness, detail, grain, roughness, is_straight, grey[1:-1, 1:-1])
 
 
 def _textures(grey: NDArray[np.int16]) -> tuple[NDArray[np.int16], ...]:
@@ -70,7 +75,8 @@ def _textures(grey: NDArray[np.int16]) -> tuple[NDArray[np.int16], ...]:
     def bend(before: NDArray[np.int16], after: NDArray[np.int16]) -> NDArray[np.int16]:
         total = before + after
         total -= twice
-        return np.abs(total, out=total)
+        np.abs(total, out=total)
+        return total
 
     across, down = bend(grey[1:-1, :-2], grey[1:-1, 2:]), bend(grey[:-2, 1:-1], grey[2:, 1:-1])
     least = bend(grey[:-2, :-2], grey[2:, 2:])
@@ -106,6 +112,11 @@ def grow(grid: _Grid, reach: int = 1) -> _Grid:
 def shrink(grid: _Grid, reach: int = 1) -> _Grid:
     """The smallest value within `reach` cells."""
     return _around(np.minimum, grid, reach)
+
+
+def close_gaps(mask: Mask) -> Mask:
+    """Fill gaps of up to two cells, but not those between the mask and the grid's edge."""
+    return shrink(grow(np.pad(mask, 1)))[1:-1, 1:-1]
 
 
 def mean_around(grid: Values) -> Values:

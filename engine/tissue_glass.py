@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wsiprof.engine.slides import Pixels
-from wsiprof.engine.tissue_cells import Cells, Mask, grow, sample, shrink
+from wsiprof.engine.tissue_cells import Cells, Mask, Values, grow, sample, shrink
 
 #: The most `detail` that clean glass has.
 SMOOTH = 1.5
@@ -15,6 +15,7 @@ _MOST_NOISE = 24
 _DARK_FIELD, _DIM = 30, 100
 _MAX_TINT, _MAX_PINK, _MAX_YELLOW = 20, 8, 50
 _SAME_BRIGHTNESS = 4
+_MUCH_WHITE, _STRAIGHT_EDGE, _EVEN_EDGE = 0.02, 0.65, 0.25
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,16 @@ def find_glass(cells: Cells) -> Glass:
     """The brightest smooth patches that have a colour of glass, leaving out unscanned white."""
     white = is_white(cells)
     scanned = ~grow(white)
-    possible = scanned & (cells.brightness >= _DIMMEST) & _has_colour_of_glass(cells.colour)
-    glass = _brightest(cells, shrink(possible & (cells.detail <= SMOOTH)), scanned)
-    glass = glass or _noisy_glass(cells, possible, scanned) or _dark_field(cells, scanned)
-    # Many scanners turn the glass itself pure white.
-    return glass or Glass(seen=bool(shrink(white).any()))
+    possible = ~white & (cells.brightness >= _DIMMEST) & _has_colour_of_glass(cells.colour)
+    wide = shrink(possible & scanned & (cells.detail <= SMOOTH))
+    glass = (
+        _brightest(cells, wide, scanned, cells.detail)
+        or _noisy_glass(cells, possible & scanned, scanned)
+        or _margin(cells, possible, scanned)
+    )
+    if glass and not _white_is_glass(cells, white, glass):
+        return glass
+    return _dark_field(cells, scanned) or Glass(seen=bool(shrink(white).any()))
 
 
 def is_white(cells: Cells) -> Mask:
@@ -63,11 +69,37 @@ def _has_colour_of_glass(colour: Pixels) -> Mask:
 def _noisy_glass(cells: Cells, possible: Mask, scanned: Mask) -> Glass | None:
     """Fat and faint tissue are pale and rough too, but they are pink or blue."""
     patches = shrink(possible & (cells.detail <= _MOST_NOISE), 2)
-    glass = _brightest(cells, patches, scanned)
+    glass = _brightest(cells, patches, scanned, cells.detail)
     if glass is None or not _DIMMEST_NOISY <= glass.brightness <= _BRIGHTEST_NOISY:
         return None
     red, green, blue = glass.colour
     return glass if green >= min(red, blue) - 1 and green >= blue - 3 else None
+
+
+def _margin(cells: Cells, possible: Mask, scanned: Mask) -> Glass | None:
+    """A scan that follows the tissue closely leaves only a thin strip of glass."""
+    smooth = possible & (cells.roughness <= SMOOTH)
+    # Pale tissue has a few smooth cells by chance.
+    if not scanned.any() or np.count_nonzero(smooth) < 0.1 * np.count_nonzero(possible):
+        return None
+    return _brightest(cells, smooth, scanned, cells.roughness)
+
+
+def _white_is_glass(cells: Cells, white: Mask, found: Glass) -> bool:
+    """Many scanners turn glass pure white, and what was `found` is then only faint tissue.
+
+    A scan ends in straight lines with even glass inside them, and tissue does not.
+    """
+    if white.mean() < _MUCH_WHITE:
+        return False
+    beside = grow(white)
+    edge = beside & (cells.roughness > 2 * SMOOTH)
+    inside = grow(beside) & ~beside
+    even = inside & (cells.roughness <= SMOOTH + 1.5 * found.noise)
+    return bool(
+        (edge & cells.is_straight).sum() < _STRAIGHT_EDGE * edge.sum()
+        or even.sum() < _EVEN_EDGE * inside.sum()
+    )
 
 
 def _dark_field(cells: Cells, scanned: Mask) -> Glass | None:
@@ -82,7 +114,7 @@ def _dark_field(cells: Cells, scanned: Mask) -> Glass | None:
     return Glass((red, green, blue), max(red, green, blue), dark=True)
 
 
-def _brightest(cells: Cells, patches: Mask, scanned: Mask) -> Glass | None:
+def _brightest(cells: Cells, patches: Mask, scanned: Mask, texture: Values) -> Glass | None:
     if not patches.any():
         return None
     brightness, chosen = cells.brightness.ravel(), sample(patches)
@@ -92,5 +124,5 @@ def _brightest(cells: Cells, patches: Mask, scanned: Mask) -> Glass | None:
         return None
     chosen = chosen[abs(brightness[chosen] - level) <= _SAME_BRIGHTNESS]
     red, green, blue = np.median(cells.colour.reshape(3, -1)[:, chosen], axis=1).tolist()
-    noise = float(np.median(cells.detail.ravel()[chosen]))
+    noise = float(np.median(texture.ravel()[chosen]))
     return Glass((red, green, blue), float(np.median(brightness[chosen])), noise, seen=True)

@@ -172,6 +172,26 @@ def test_unscanned_areas_are_neither_the_glass_nor_tissue(glass, fill):
     assert tiles(pixels) == EXPECTED
 
 
+@pytest.mark.parametrize("glass", GLASSES)
+def test_a_thin_margin_of_glass_is_enough_to_measure(glass):
+    pixels, scanned = np.full((SIDE, SIDE, 3), 255, np.uint8), np.s_[70:170, 70:170]
+    pixels[scanned] = scan(section(), GLASSES[glass], noise=0.3)[scanned]
+    assert tiles(pixels) == EXPECTED
+
+
+def test_faint_even_tissue_on_white_glass_is_not_taken_for_the_glass():
+    picture = Image.new("RGB", (SIDE, SIDE), "white")
+    ImageDraw.Draw(picture).regular_polygon((120, 120, 100), 7, 10, fill=(238, 240, 248))
+    assert tiles(np.asarray(picture)) >= EXPECTED
+
+
+def test_a_real_scan_that_follows_its_tissue_keeps_little_glass():
+    overview = build_overview(read_header(str(shared_slide("aperio_j2k_rgb_tcga.svs"))), 28)
+    green = overview.pixels[..., 1]
+    assert overview.tissue.mask[green < 200].mean() > 0.99
+    assert overview.tissue.mask[(green > 230) & (green < 245)].mean() < 0.3
+
+
 def test_in_a_dark_field_tissue_is_what_glows():
     pixels = np.full((SIDE, SIDE, 3), 3, np.uint8)
     assert not tiles(pixels)
