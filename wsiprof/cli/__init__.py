@@ -1,15 +1,16 @@
 """The `wsiprof` command. Each verb imports its own libraries only when it runs."""
 
-import os
 import signal
 import sys
 from typing import NoReturn
 
+from wsiprof.cli.streams import harden_streams
 from wsiprof.errors import InputError, RunError
 from wsiprof.units import printable
 
 
 def main() -> NoReturn:
+    harden_streams()
     try:
         # Imported here, so that an early Ctrl-C is caught like any other.
         from wsiprof.cli.commands import dispatch
@@ -21,9 +22,6 @@ def main() -> NoReturn:
         code = error.exit_code
     except KeyboardInterrupt:
         code = 130
-    except BrokenPipeError:  # Whoever was reading, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
     # A second Ctrl-C while the interpreter shuts down would print a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.exit(code)
