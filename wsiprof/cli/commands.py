@@ -2,15 +2,17 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from wsiprof import __version__
+from wsiprof.cli.arguments import overruled_models, take_slides
 from wsiprof.config import ReaderChoice, Settings
 from wsiprof.errors import InputError
+from wsiprof.units import printable
 
 RunOptions = Annotated[Settings, Parameter(name="*", negative=(), show_default=False)]
 Out = Annotated[Path | None, Parameter(help="The session file. Default: a new time-stamped name.")]
@@ -275,7 +277,7 @@ def doctor(*, slide: Path | None = None) -> int:
     Parameters
     ----------
     slide
-        Also show this slide's layout and what reading it will cost. For a folder, the first.
+        Also show this slide's layout and what reading it will cost. Of several, the first.
     """
     from wsiprof.cli.doctor import run_doctor
 
@@ -300,7 +302,6 @@ def dispatch() -> int:
         name="wsiprof",
         help="A live terminal profiler for whole-slide image inference. Start with `wsiprof demo`.",
         version=__version__,
-        result_action="return_value",
         # A verdict's flags can then be added to the command that it was given for.
         default_parameter=Parameter(allow_repeating=True),
     )
@@ -314,10 +315,16 @@ def dispatch() -> int:
     # Without the mark, a flag such as --out would be taken from the command.
     if words[:1] == ["run"] and not {"--", "--help", "-h"}.intersection(words):
         raise InputError("put `--` before the command, as in `wsiprof run -- python script.py`")
+    words, slides = take_slides(words)
     try:
-        return int(app(exit_on_error=False, print_error=False) or 0)
+        chosen, given, _ = app.parse_args(words, exit_on_error=False, print_error=False)
     except UnusedCliTokensError as error:
         extra = " ".join(error.unused_tokens or ())
         raise InputError(f"{extra} follows no flag; a slide goes after --slide") from None
     except CycloptsError as error:
         raise InputError(f"{' '.join(str(error).split()).rstrip('.')} (see --help)") from None
+    if slides and "settings" in given.arguments:
+        given.arguments["settings"] = replace(given.arguments["settings"], slide=tuple(slides))
+    if notice := overruled_models(words):
+        print(f"notice: {printable(notice)}", file=sys.stderr)
+    return int(chosen(*given.args, **given.kwargs) or 0)
