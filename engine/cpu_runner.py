@@ -22,6 +22,13 @@ _MEASURE_NS = SECOND
 _MIN_TIMED_BATCHES = 3
 
 
+def _unsqueezed(output: Any, tiles: int) -> Any:
+    """(batch, D) again, where a model's closing `squeeze()` took off a batch or a D of one."""
+    if isinstance(output, torch.Tensor) and output.ndim < 2 and tiles in (1, output.numel()):
+        return output.reshape(tiles, -1)
+    return output
+
+
 class CpuRunner(Runner):
     def __init__(
         self,
@@ -48,10 +55,9 @@ class CpuRunner(Runner):
         return self._preprocess(torch.from_numpy(pixels))
 
     @torch.inference_mode()
-    def feature_width(self) -> int:
-        inputs = self._preprocess.empty_input(2).normal_()
-        self._check_model(inputs)
-        return int(self._model(inputs).shape[-1])
+    def feature_width(self) -> int | None:
+        output = self._check_model(self._preprocess.empty_input(2).normal_())
+        return int(output.shape[-1]) if self.gives_features else None
 
     @torch.inference_mode()
     def compile(self, batch_size: int) -> None:
@@ -88,12 +94,13 @@ class CpuRunner(Runner):
 
     def _forward(self, inputs: torch.Tensor) -> Any:
         if self._for_full_batch and len(inputs) == self._for_full_batch[0]:
-            return self._for_full_batch[1](inputs)
-        return self._model(inputs)
+            return _unsqueezed(self._for_full_batch[1](inputs), len(inputs))
+        return _unsqueezed(self._model(inputs), len(inputs))
 
-    def _check_model(self, inputs: torch.Tensor) -> None:
+    def _check_model(self, inputs: torch.Tensor) -> Any:
+        """The model's output, once it is known to serve."""
         try:
-            output = self._model(inputs)
+            output = _unsqueezed(self._model(inputs), len(inputs))
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
@@ -106,6 +113,7 @@ class CpuRunner(Runner):
         if self.keeps_features and not self.gives_features:
             found = tuple(output.shape) if is_tensor else type(output).__name__
             raise InputError(f"--embeddings needs a model that returns (batch, D), not {found}")
+        return output
 
     def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
         began, batches = self._clock.now(), 0
