@@ -20,6 +20,8 @@ _PREFIXES = ("module.", "_orig_mod.", "model.", "teacher.", "backbone.", "encode
 # What only training or classifying needs.
 _HEAD = re.compile(r"(\w+_)?(head|fc|classifier|pooler|aux\w*|mask_token)(_\w+)?(\.|$)", re.I)
 _NUMBER = re.compile(r"\d+")
+_LAYER = re.compile(r"(.*\.)?\d+\.")
+_TOKENS = re.compile(r"(^|\.)(reg|register|storage|dist)_tokens?$")
 # Parallel and compiled training may wrap only some parts of a model.
 _RUNNERS = re.compile(r"^(module\.|_orig_mod\.)+")
 
@@ -94,6 +96,27 @@ def fit_loosely(module: torch.nn.Module, state: State) -> list[str]:
     kinds = {_NUMBER.sub("N", name) for name in module.state_dict()}
     check_spare([name for name in spare if _NUMBER.sub("N", name) in kinds])
     return spare
+
+
+def needed(module: torch.nn.Module, spare: list[str], whole: bool) -> list[str]:
+    """Those `spare` tensors without which the model computes something else than it was trained to.
+
+    They are further tokens, or lie inside a layer that runs, as a layer scale does. A model that
+    is not `whole` may have had its other parts cut off on purpose.
+    """
+    own = module.state_dict()
+    layers = {match[0] for name in own if (match := _LAYER.match(name))}
+    parts = {name for name, _ in module.named_children()} if whole else set()
+    # Older files also hold tables that the model now works out for itself.
+    derived = {name for name, _ in module.named_buffers()}
+
+    def is_needed(name: str) -> bool:
+        layer = _LAYER.match(name)
+        if layer and layer[0] in layers:
+            return not is_head(name[layer.end() :])
+        return bool(_TOKENS.search(name)) or name.partition(".")[0] in parts
+
+    return [name for name in spare if name not in derived and is_needed(name)]
 
 
 def _outside(module: torch.nn.Module, names: list[str], cut: tuple[str, ...] = ()) -> list[str]:

@@ -1,21 +1,22 @@
 """Building the encoder that the user named, and saying exactly which weights it has."""
 
-import difflib
 import hashlib
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import timm
+import msgspec
 import torch
 
 from wsiprof.config import Settings
-from wsiprof.engine import checkpoints, hub, recipes, transformers_models
+from wsiprof.engine import checkpoints, hub, recipes, timm_models, transformers_models
+from wsiprof.engine.model_input import check_patches, choose_transform
 from wsiprof.engine.pooling import Pooled
+from wsiprof.engine.timm_models import TimmModel
 from wsiprof.engine.transformers_models import TransformersPooled
 from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Transform, Weights
@@ -39,9 +40,10 @@ class Encoder:
 
 @dataclass(frozen=True)
 class _Builders:
-    """How one model gets each kind of weights."""
+    """How one model gets each kind of weights. Any of `files` in `repo` holds pretrained ones."""
 
     repo: str | None
+    files: Sequence[str]
     pretrained: Callable[[], torch.nn.Module]
     random: Callable[[], torch.nn.Module]
     from_file: Callable[[str], torch.nn.Module]
@@ -51,27 +53,40 @@ def load_encoder(settings: Settings) -> Encoder:
     torch.manual_seed(SEED)
     name = settings.model
     try:
-        if name in PRESETS:
-            return _from_preset(PRESETS[name], settings)
+        if preset := _find_preset(name):
+            return _from_preset(preset, settings)
         if name.startswith(hub.PREFIX):
             repo = name.removeprefix(hub.PREFIX)
             if transformers_models.describes(hub.read_config(repo)):
                 return _from_transformers(repo, settings)
-            return _from_timm(repo, {}, settings)
+            return _from_timm(timm_models.from_repository(repo), settings)
         if ":" in name:
             return _from_factory(settings)
-        return _from_timm(*_look_up(name, settings.tile_size), settings)
+        # The model's own size matters only where no --tile-size is given.
+        asked = settings.tile_size and choose_transform(settings, 0, IMAGENET).input_size
+        return _from_timm(timm_models.by_name(name, asked), settings)
     except hub.Unavailable as error:
         raise InputError(f"cannot load {name}: {error}; check --model") from None
     except checkpoints.Misfit as error:
         raise InputError(f"--weights {settings.weights} {error}; check --model") from None
 
 
+def _find_preset(name: str) -> Preset | None:
+    """By name, or by a hub id whose config.json lacks a part of the maker's recipe."""
+    if not name.startswith(hub.PREFIX):
+        return PRESETS.get(name)
+    repo = name.removeprefix(hub.PREFIX)
+    for preset in PRESETS.values():
+        if preset.needs_recipe and preset.hub_id.lower() == hub.split(repo)[0].lower():
+            return replace(preset, hub_id=repo)
+    return None
+
+
 def _build(builders: _Builders, settings: Settings) -> tuple[Any, Weights, str | None]:
     """The model with the weights that were asked for, and a notice if they are a stand-in."""
     name, repo, notice = settings.model, builders.repo, None
     if settings.weights in ("auto", "pretrained"):
-        reason = hub.why_unavailable(repo) if repo else None
+        reason = hub.why_unavailable(repo, builders.files) if repo else None
         if reason is None:
             try:
                 module = builders.pretrained()
@@ -80,7 +95,8 @@ def _build(builders: _Builders, settings: Settings) -> tuple[Any, Weights, str |
             except Exception as error:
                 reason = hub.explain(repo, error)
             else:
-                revision = hub.cached_revision(repo) if repo else None
+                path = hub.cached_weights(repo, builders.files) if repo else None
+                revision = path.parent.name if path else None
                 weights = _describe(module, kind="pretrained", source=repo, revision=revision)
                 return module, weights, None
         problem = f"no pretrained weights for {name}: {reason}"
@@ -105,6 +121,7 @@ def _from_preset(preset: Preset, settings: Settings) -> Encoder:
     through_transformers = preset.library == "transformers"
     builders = _Builders(
         preset.hub_id,
+        hub.ANY_WEIGHTS if through_transformers else hub.WHOLE_WEIGHTS,
         partial(transformers_models.with_hub_weights, preset.hub_id)
         if through_transformers
         else partial(recipes.with_hub_weights, preset),
@@ -112,18 +129,19 @@ def _from_preset(preset: Preset, settings: Settings) -> Encoder:
         partial(recipes.with_file_weights, preset),
     )
     model, weights, notice = _build(builders, settings)
-    size = settings.tile_size or preset.size
+    transform = choose_transform(settings, preset.size, preset.normalisation, preset)
     if through_transformers and weights.kind == "pretrained":
         module: Pooled = TransformersPooled(model, preset.pooling)
     else:
-        module = recipes.pooled(model, preset, size)
-    return _pooled_encoder(module, weights, size, preset.normalisation, notice)
+        module = recipes.pooled(model, preset, transform.input_size)
+    return _stock_encoder(module, weights, transform, settings, notice)
 
 
 def _from_transformers(repo: str, settings: Settings) -> Encoder:
     transformers_models.architecture(repo)  # Refused now, since no choice of weights would help.
     builders = _Builders(
         repo,
+        hub.ANY_WEIGHTS,
         partial(transformers_models.with_hub_weights, repo),
         partial(transformers_models.with_random_weights, repo),
         partial(transformers_models.with_file_weights, repo),
@@ -134,70 +152,23 @@ def _from_transformers(repo: str, settings: Settings) -> Encoder:
         if settings.embeddings is not None:
             raise InputError(f"{doubt}; --embeddings needs it, so fetch it or use module:factory")
         notice = f"{doubt}. ImageNet's is used, which serves for timing only"
-    size = settings.tile_size or size
-    return _pooled_encoder(TransformersPooled(model), weights, size, normalisation, notice)
+    transform = choose_transform(settings, size, normalisation)
+    return _stock_encoder(TransformersPooled(model), weights, transform, settings, notice)
 
 
-def _pooled_encoder(
-    module: Pooled, weights: Weights, size: int, normalisation: Normalisation, notice: str | None
-) -> Encoder:
-    mean, std = (tuple(map(float, values)) for values in (normalisation.mean, normalisation.std))
-    transform = Transform(size=size, mean=mean, std=std, pooling=module.pooling)
-    from_timm = not isinstance(module, TransformersPooled)
-    layout = torch.channels_last if from_timm else torch.contiguous_format
-    return Encoder(module.eval(), weights, transform, layout, notice, from_timm)
-
-
-def _from_timm(repo: str | None, options: dict[str, Any], settings: Settings) -> Encoder:
-    create = partial(timm.create_model, settings.model, num_classes=0, **options)
-
+def _from_timm(model: TimmModel, settings: Settings) -> Encoder:
     spare: list[str] = []
 
-    def from_file(path: str) -> torch.nn.Module:
-        state = checkpoints.read_state(path)
-        module: Any = create(pretrained=False)
-        try:
-            spare[:] = checkpoints.fit_loosely(module, state)
-        except checkpoints.Misfit:
-            if not (options and hasattr(module, "set_input_size")):
-                raise
-            # The file may be for the model's own size, and its position embeddings then resampled.
-            module = timm.create_model(settings.model, num_classes=0)
-            spare[:] = checkpoints.fit_loosely(module, state)
-            module.set_input_size(img_size=(options["img_size"],) * 2)
-        return cast(torch.nn.Module, module)
+    def from_file(path: str) -> Any:
+        module, spare[:] = model.with_file_weights(path)
+        return module
 
     builders = _Builders(
-        repo, partial(create, pretrained=True), partial(create, pretrained=False), from_file
+        model.repo, model.weight_files, model.with_hub_weights, model.with_random_weights, from_file
     )
     module, weights, notice = _build(builders, settings)
-    return _encoder(module, weights, settings, notice or _unused(settings, spare))
-
-
-def _unused(settings: Settings, spare: list[str]) -> str | None:
-    if not spare:
-        return None
-    return f"{settings.model} leaves tensors of --weights unused, such as {spare[0]}"
-
-
-def _look_up(name: str, tile_size: int | None) -> tuple[str | None, dict[str, Any]]:
-    """A timm model's hub repository, if it has one, and the options that fit it to the tiles."""
-    try:
-        config, exists = timm.models.get_pretrained_cfg(name), timm.is_model(name)
-    except RuntimeError:  # An unknown architecture or tag.
-        config, exists = None, False
-    if not exists:
-        known = [*PRESETS, *timm.list_models(), *timm.list_pretrained()]
-        close = difflib.get_close_matches(name.lower(), known, n=3)
-        hint = f"did you mean {' or '.join(close)}? " if close else ""
-        raise InputError(
-            f"unknown model {name!r}; {hint}--model takes a preset (see `wsiprof models`), a timm"
-            " name, hf-hub:ID, module:factory or none"
-        )
-    options = {}
-    if config and config.fixed_input_size and tile_size not in (None, config.input_size[-1]):
-        options["img_size"] = tile_size
-    return (config.hf_hub_id or None) if config else None, options
+    notice = notice or _unused(module, spare, settings, whole=True)
+    return _stock_encoder(module, weights, _stated_transform(module, settings), settings, notice)
 
 
 def _from_factory(settings: Settings) -> Encoder:
@@ -218,11 +189,11 @@ def _from_factory(settings: Settings) -> Encoder:
     else:
         # A factory may keep only a part of the model that the file is for.
         spare = checkpoints.fill(module, checkpoints.read_state(settings.weights))
-        notice = _unused(settings, spare)
+        notice = _unused(module, spare, settings, whole=False)
         weights = _describe(module, kind="file", source=settings.weights)
     # Other people's code may call `view`, which needs the ordinary layout.
-    encoder = _encoder(module, weights, settings, notice, layout=torch.contiguous_format)
-    return replace(encoder, from_timm=False)
+    layout, transform = torch.contiguous_format, _stated_transform(module, settings)
+    return Encoder(module.eval(), weights, transform, layout, notice, from_timm=False)
 
 
 def _describe(module: torch.nn.Module, **origin: Any) -> Weights:
@@ -235,17 +206,42 @@ def _describe(module: torch.nn.Module, **origin: Any) -> Weights:
     return Weights(sha256=digest.hexdigest(), parameters=parameters, **origin)
 
 
-def _encoder(
+def _unused(
+    module: torch.nn.Module, spare: list[str], settings: Settings, whole: bool
+) -> str | None:
+    """A notice of a file's tensors that the model has no place for."""
+    if needed := checkpoints.needed(module, spare, whole):
+        problem = f"{settings.model} has no place for tensors of --weights such as {needed[0]}"
+        if settings.embeddings is not None:
+            raise InputError(
+                f"{problem}, so its embeddings would be wrong; name the file's own model, as a"
+                " preset (see `wsiprof models`) or a module:factory"
+            )
+        return f"{problem}, so it serves for timing only"
+    if spare:
+        return f"{settings.model} leaves tensors of --weights unused, such as {spare[0]}"
+    return None
+
+
+def _stated_transform(module: torch.nn.Module, settings: Settings) -> Transform:
+    config: dict[str, Any] = {**_DEFAULT_CONFIG, **getattr(module, "pretrained_cfg", {})}
+    normalisation = Normalisation(config["mean"], config["std"])
+    return choose_transform(settings, config["input_size"][-1], normalisation)
+
+
+def _stock_encoder(
     module: torch.nn.Module,
     weights: Weights,
+    transform: Transform,
     settings: Settings,
-    notice: str | None = None,
-    layout: torch.memory_format = torch.channels_last,
+    notice: str | None,
 ) -> Encoder:
-    config: dict[str, Any] = {**_DEFAULT_CONFIG, **getattr(module, "pretrained_cfg", {})}
-    transform = Transform(
-        size=settings.tile_size or config["input_size"][-1],
-        mean=tuple(map(float, config["mean"])),
-        std=tuple(map(float, config["std"])),
-    )
-    return Encoder(module.eval(), weights, transform, layout, notice)
+    """For a model that timm or transformers built, whose layers are known."""
+    strict = settings.embeddings is not None and weights.kind != "random"
+    notices = notice, check_patches(module, transform, settings, strict)
+    if isinstance(module, Pooled):
+        transform = msgspec.structs.replace(transform, pooling=module.pooling)
+    from_timm = not isinstance(module, TransformersPooled)
+    layout = torch.channels_last if from_timm else torch.contiguous_format
+    notice = ". ".join(filter(None, notices)) or None
+    return Encoder(module.eval(), weights, transform, layout, notice, from_timm)

@@ -1,18 +1,26 @@
-"""Asking the Hugging Face Hub about a model, briefly."""
+"""A model's files: from the cache with no request, or else from the Hugging Face Hub.
+
+The libraries are given local paths. Given a hub id they ask the hub even about cached files, and
+retry for minutes where it does not answer.
+"""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from wsiprof.errors import first_line
 
 PREFIX = "hf-hub:"
 CONFIG = "config.json"
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
+#: Each in order of preference. Only transformers reads weights that are split into shards.
+WHOLE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_INDEX = ".index.json"
+ANY_WEIGHTS = tuple(file + ending for file in WHOLE_WEIGHTS for ending in ("", _INDEX))
 _TIMEOUT_SECONDS = 5
 
 
@@ -26,29 +34,71 @@ def split(repo: str) -> tuple[str, str | None]:
     return name, revision or None
 
 
-def _cached(repo: str, file: str) -> Path | None:
+def _spellings(name: str) -> list[str]:
+    """The hub ignores letter case, but its cache keeps a folder for each spelling of a name."""
+    folders = Path(constants.HF_HUB_CACHE).glob("models--*")
+    known = sorted(folder.name.removeprefix("models--").replace("--", "/") for folder in folders)
+    return [name, *(other for other in known if other != name and other.lower() == name.lower())]
+
+
+def _in_cache(repo: str, files: Sequence[str]) -> Iterator[Path]:
     name, revision = split(repo)
+    with suppress(errors.HFValidationError, OSError):
+        for spelling in _spellings(name):
+            for file in files:
+                path = hub.try_to_load_from_cache(spelling, file, revision=revision)
+                if isinstance(path, str):
+                    yield Path(path)
+
+
+def cached_weights(repo: str, files: Sequence[str] = ANY_WEIGHTS) -> Path | None:
+    """The first of `files` that the cache has whole. Its folder is named after its commit."""
+    return next(filter(_is_whole, _in_cache(repo, files)), None)
+
+
+def _is_whole(weights: Path) -> bool:
+    """An interrupted download leaves an index without some of its shards."""
+    if not weights.name.endswith(_INDEX):
+        return True
     try:
-        path = hub.try_to_load_from_cache(name, file, revision=revision)
-    except errors.HFValidationError:
-        return None
-    return Path(path) if isinstance(path, str) else None
+        shards = set(json.loads(weights.read_bytes())["weight_map"].values())
+    except (OSError, ValueError, KeyError):
+        return False
+    return all((weights.parent / shard).exists() for shard in shards)
 
 
-def cached_revision(repo: str) -> str | None:
-    """The commit of the weights in the local cache."""
-    return next((path.parent.name for file in _WEIGHT_FILES if (path := _cached(repo, file))), None)
+def cached_config(repo: str, file: str = CONFIG) -> Path | None:
+    """For preference the one beside the weights, which is of their commit."""
+    weights = cached_weights(repo)
+    if weights and (beside := weights.with_name(file)).exists():
+        return beside
+    return next(_in_cache(repo, [file]), None)
 
 
-def why_unavailable(repo: str) -> str | None:
+def why_unavailable(repo: str, files: Sequence[str] = ANY_WEIGHTS) -> str | None:
     """Why the weights can be had neither from the cache nor from the hub."""
-    return None if cached_revision(repo) else _ask(repo, CONFIG)
+    return None if cached_weights(repo, files) else _ask(repo, CONFIG)
+
+
+def fetch_weights(repo: str, files: Sequence[str] = WHOLE_WEIGHTS) -> Path:
+    """The first of `files` that the cache has, or else the first that the hub has."""
+    if path := cached_weights(repo, files):
+        return path
+    for file in files[:-1]:
+        with suppress(errors.EntryNotFoundError):
+            return _download(repo, file)
+    return _download(repo, files[-1])
+
+
+def _download(repo: str, file: str) -> Path:
+    name, revision = split(repo)
+    return Path(hub.hf_hub_download(name, file, revision=revision))
 
 
 def _ask(repo: str, file: str) -> str | None:
     """One quick question, since a download retries for minutes on a node with no network."""
     name, revision = split(repo)
-    if hub.constants.HF_HUB_OFFLINE:
+    if constants.HF_HUB_OFFLINE:
         return f"offline mode is on (HF_HUB_OFFLINE) and {name} is not in the cache"
     try:
         url = hub.hf_hub_url(name, file, revision=revision)
@@ -58,17 +108,34 @@ def _ask(repo: str, file: str) -> str | None:
     return None
 
 
-def read_config(repo: str, file: str = CONFIG) -> dict[str, Any]:
+def fetch_config(repo: str, file: str = CONFIG) -> Path:
     """One of a model's JSON files, from the cache if it is there."""
-    name, revision = split(repo)
-    path = _cached(repo, file)
-    if path is None and (reason := _ask(repo, file)):
+    if path := cached_config(repo, file):
+        return path
+    if _known_to_lack(repo, file):
+        raise Unavailable(f"{split(repo)[0]} has no {file}")
+    if reason := _ask(repo, file):
         raise Unavailable(reason)
     try:
-        path = path or Path(hub.hf_hub_download(name, file, revision=revision))
-        return dict(json.loads(path.read_bytes()))
+        return _download(repo, file)
     except Exception as error:
         raise Unavailable(f"cannot read its {file}: {explain(repo, error)}") from None
+
+
+def _known_to_lack(repo: str, file: str) -> bool:
+    """Whether the cache records that the commit of its weights has no such file."""
+    weights = cached_weights(repo)
+    if weights is None:
+        return False
+    return (weights.parents[2] / ".no_exist" / weights.parent.name / file).exists()
+
+
+def read_config(repo: str, file: str = CONFIG) -> dict[str, Any]:
+    path = fetch_config(repo, file)
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise Unavailable(f"cannot read its {file}: {first_line(error)}") from None
 
 
 def explain(repo: str | None, error: BaseException) -> str:

@@ -6,15 +6,22 @@ from torch.nn import functional
 from wsiprof.events.facts import Transform
 
 
-def resize(images: torch.Tensor, size: int) -> torch.Tensor:
-    """(B, 3, H, W) levels from 0 to 255, within one level of Pillow's antialiased bilinear."""
+def resize(images: torch.Tensor, size: int, interpolation: str = "bilinear") -> torch.Tensor:
+    """(B, 3, H, W) levels from 0 to 255, within about one level of Pillow's antialiased filter."""
     if images.shape[-2:] == (size, size):
         return images
     # CUDA's kernel wants separate planes, and would otherwise copy the floats once more.
     layout = torch.contiguous_format if images.is_cuda else torch.preserve_format
     floats = images.to(torch.float32, memory_format=layout)
-    resized = functional.interpolate(floats, (size, size), mode="bilinear", antialias=True)
-    return resized.round_()
+    if interpolation == "bilinear":
+        resized = functional.interpolate(floats, (size, size), mode="bilinear", antialias=True)
+        return resized.round_()
+    # Pillow clips the overshoot of its pass along the rows before it goes down the columns. One
+    # pass for both would be many levels off at sharp edges.
+    for shape in ((images.shape[-2], size), (size, size)):
+        floats = functional.interpolate(floats, shape, mode="bicubic", antialias=True)
+        floats.round_().clamp_(0, 255)
+    return floats
 
 
 class Preprocessor:
@@ -28,20 +35,25 @@ class Preprocessor:
         mean, std = (torch.tensor(v).view(1, 3, 1, 1) for v in (transform.mean, transform.std))
         self._scale = (1 / (255 * std)).to(device)
         self._shift = (-mean / std).to(device)
-        self._size = transform.size
+        self._transform = transform
+        # An odd margin is split as torchvision's CenterCrop splits it.
+        margin = round((transform.size - transform.input_size) / 2)
+        self._centre = slice(margin, margin + transform.input_size)
         self._device = device
         self._dtype = dtype
         self._layout = layout
 
     def empty_input(self, batch_size: int) -> torch.Tensor:
-        shape = (batch_size, 3, self._size, self._size)
+        shape = (batch_size, 3, self._transform.input_size, self._transform.input_size)
         return torch.empty(
             shape, dtype=self._dtype, device=self._device, memory_format=self._layout
         )
 
     def __call__(self, tiles: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         """`tiles` is uint8 (B, H, W, 3)."""
-        images = resize(tiles.permute(0, 3, 1, 2), self._size)
+        size, interpolation = self._transform.size, self._transform.interpolation
+        images = resize(tiles.permute(0, 3, 1, 2), size, interpolation)
+        images = images[..., self._centre, self._centre]
         # One kernel converts, normalises in fp32 and casts.
         out = self.empty_input(len(tiles)) if out is None else out
         return torch.addcmul(self._shift, images, self._scale, out=out)

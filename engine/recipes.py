@@ -48,9 +48,12 @@ def _draw(name: str, parameter: torch.Tensor, seed: int) -> None:
 
 
 def with_hub_weights(preset: Preset) -> Any:
+    # The recipe is enough for weights that were downloaded without their config.
+    cached = hub.cached_weights(preset.hub_id, hub.WHOLE_WEIGHTS)
+    config = hub.cached_config(preset.hub_id) if cached else hub.fetch_config(preset.hub_id)
+    model = skeleton(preset, f"local-dir:{config.parent}" if config else None)
     # Not `pretrained=True`, which only logs the tensors that it could not place or find.
-    model = skeleton(preset, hub.PREFIX + preset.hub_id)
-    state = timm.models.load_state_dict_from_hf(preset.hub_id, weights_only=True)
+    state = checkpoints.read_state(str(hub.fetch_weights(preset.hub_id)))
     checkpoints.fit(model, state, preset.cut)
     return model
 
@@ -64,7 +67,7 @@ def with_file_weights(preset: Preset, path: str) -> Any:
 
 
 def pooled(model: Any, preset: Preset, size: int) -> Pooled:
-    """The encoder for tiles of `size`."""
+    """The encoder for inputs of `size`."""
     if size != preset.size and hasattr(model, "patch_embed"):
         patch = model.patch_embed.patch_size[0]
         if size < patch:

@@ -1,6 +1,7 @@
 """Image models of the transformers library, which is an optional extra."""
 
 import inspect
+import math
 import os
 from typing import Any
 
@@ -12,6 +13,8 @@ from wsiprof.presets import IMAGENET, Normalisation, Pooling
 
 _PREPROCESSOR = "preprocessor_config.json"
 _DEFAULT_SIZE = 224
+# Steps of some preprocessors that wsiprof does not take: BGR, and two more normalisations.
+_OTHER_STEPS = ("do_flip_channel_order", "rescale_offset", "include_top")
 
 
 class TransformersPooled(Pooled):
@@ -76,6 +79,8 @@ def with_random_weights(repo: str) -> Any:
 
 
 def with_hub_weights(repo: str) -> Any:
+    if weights := hub.cached_weights(repo):
+        return _load(repo, str(weights.parent), weights_only=True)
     name, revision = hub.split(repo)
     return _load(repo, name, revision=revision or "main", weights_only=True)
 
@@ -126,13 +131,19 @@ def read_transform(repo: str) -> tuple[int, Normalisation, str | None]:
         size = size.get("height") or size.get("shortest_edge")
     size = size if isinstance(size, int) else _DEFAULT_SIZE
     if not config.get("do_normalize", True):
-        return size, Normalisation((0, 0, 0), (1, 1, 1)), None
+        config |= {"image_mean": 0, "image_std": 1}
+    if step := next(filter(config.get, _OTHER_STEPS), None):
+        return size, IMAGENET, f"the normalisation of {repo} is not supported: it sets {step}"
     if "image_mean" not in config or "image_std" not in config:
         return size, IMAGENET, f"the normalisation of {repo} is unknown: {reason}"
-    mean, std = (config[key] for key in ("image_mean", "image_std"))
-    return size, Normalisation(_channels(mean), _channels(std)), None
+    # The mean and deviation are stated for levels as this preprocessor rescales them.
+    white = 255 * (config.get("rescale_factor") or 1 / 255)
+    white = white if config.get("do_rescale", True) else 255
+    white = 1 if math.isclose(white, 1, rel_tol=1e-4) else white
+    mean, std = (_channels(config[key], white) for key in ("image_mean", "image_std"))
+    return size, Normalisation(mean, std), None
 
 
-def _channels(value: float | list[float]) -> tuple[float, float, float]:
+def _channels(value: float | list[float], white: float) -> tuple[float, float, float]:
     red, green, blue = value if isinstance(value, list) else [value] * 3
-    return red, green, blue
+    return red / white, green / white, blue / white

@@ -24,7 +24,7 @@ class Preset:
     """`architecture` and `arguments` are the timm recipe, in which layers go by their names.
 
     `library` loads the checkpoint on the hub. `cut` names the parts of that checkpoint which the
-    recipe leaves out.
+    recipe leaves out. `size` is the model's input, which is the central `crop` of a tile's edge.
     """
 
     name: str
@@ -36,9 +36,21 @@ class Preset:
     pooling: Pooling = "cls"
     normalisation: Normalisation = IMAGENET
     size: int = 224
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    crop: float = 1.0
     library: Literal["timm", "transformers"] = "timm"
     gated: bool = False
     cut: tuple[str, ...] = ()
+
+    @property
+    def needs_recipe(self) -> bool:
+        """Whether its timm repository is this very model, which config.json alone gets wrong."""
+        return self.library == "timm" and bool(self.arguments) and not self.cut
+
+
+def default_tile_size(input_size: int, crop: float) -> int:
+    """The tile whose crop is the model's input, so that cropping leaves the spacing as it is."""
+    return round(input_size / crop)
 
 
 _SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
@@ -68,6 +80,7 @@ _ALL = (
         arguments={"init_values": 1.0},
         parameters=303_350_784,
         features=1024,
+        interpolation="bicubic",
         library="transformers",
     ),
     Preset(
@@ -105,6 +118,7 @@ _ALL = (
         parameters=631_229_184,
         features=2560,
         pooling="cls+mean",
+        interpolation="bicubic",
         gated=True,
     ),
     Preset(
@@ -115,6 +129,7 @@ _ALL = (
         parameters=631_239_424,
         features=2560,
         pooling="cls+mean",
+        interpolation="bicubic",
         gated=True,
     ),
     Preset(
@@ -124,6 +139,8 @@ _ALL = (
         arguments={"img_size": 224, "patch_size": 16},
         parameters=1_134_953_984,
         features=1536,
+        interpolation="bicubic",
+        crop=0.875,
         gated=True,
     ),
     *(

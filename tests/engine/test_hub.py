@@ -33,6 +33,10 @@ class Handler(BaseHTTPRequestHandler):
     """Serves ./served/OWNER/NAME/FILE, unless `server.answers` has a status for a part of it."""
 
     def do_HEAD(self):
+        self.server.requests.append(self.path)
+        if self.server.silent:
+            self.rfile.read(1)  # Until the client gives up.
+            return b""
         repo, _, file = self.path.partition("/resolve/main/")
         path = self.server.folder / repo.lstrip("/") / file
         answers = [answer for part, answer in self.server.answers.items() if part in self.path]
@@ -79,6 +83,7 @@ def server(monkeypatch, tmp_path):
         monkeypatch.setitem(PRESETS, name, replace(preset, arguments=preset.arguments | SMALL))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
         served.folder, served.answers = tmp_path / "served", {}
+        served.requests, served.silent = [], False
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
         point_at(monkeypatch, served.server_port)
         yield served
@@ -165,13 +170,109 @@ def test_no_connection_offline_mode_and_a_bad_id_are_told_apart(server, monkeypa
         load("uni")
 
 
+def fall_silent(server, monkeypatch):
+    """From now on no request is answered. The short waits only make a failure come sooner."""
+    server.requests.clear()
+    server.silent = True
+    monkeypatch.setattr(hub, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.1)
+
+
+def publish_test_vit(server, repo, file="pytorch_model.bin", **options):
+    folder = server.folder / repo
+    folder.mkdir(parents=True)
+    model = shaken(timm.create_model("test_vit", **options))
+    stated = timm.models.get_pretrained_cfg("test_vit").to_dict()
+    config = {"architecture": "test_vit", "pretrained_cfg": stated}
+    (folder / "config.json").write_text(json.dumps(config))
+    (save_file if file.endswith("safetensors") else torch.save)(model.state_dict(), folder / file)
+    return model
+
+
 def test_a_preset_loads_through_timm_and_then_from_the_cache(server, monkeypatch):
     model = publish_uni(server)
     encoder = load("uni", "auto")
     torch.testing.assert_close(encoder.module(TILES), model.forward_features(TILES)[:, 0])
     assert (encoder.weights.kind, encoder.weights.revision) == ("pretrained", COMMIT)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert load("uni").weights == encoder.weights
+    fall_silent(server, monkeypatch)
+    assert load("uni").weights == load("hf-hub:MahmoodLab/UNI").weights == encoder.weights
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("files", [["config.json", "pytorch_model.bin"], ["pytorch_model.bin"]])
+def test_uni_is_found_under_tridents_spelling(server, monkeypatch, files):
+    model = publish_uni(server)
+    # An earlier try under our spelling left no weights.
+    if "config.json" in files:
+        huggingface_hub.hf_hub_download("MahmoodLab/UNI", "config.json")
+    (server.folder / "MahmoodLab/UNI").rename(server.folder / "MahmoodLab/uni")
+    for file in files:
+        huggingface_hub.hf_hub_download("MahmoodLab/uni", file)
+    fall_silent(server, monkeypatch)
+    encoder = load("uni", "auto", embeddings="out")
+    torch.testing.assert_close(encoder.module(TILES), model.forward_features(TILES)[:, 0])
+    assert (encoder.weights.revision, server.requests) == (COMMIT, [])
+
+
+@pytest.mark.parametrize("file", ["pytorch_model.bin", "model.safetensors"])
+@pytest.mark.parametrize(
+    ("name", "again", "repo"),
+    [
+        ("test_vit", "test_vit", "timm/test_vit.r160_in1k"),
+        ("hf-hub:lab/Small", "hf-hub:LAB/small", "lab/Small"),
+    ],
+)
+def test_a_cached_timm_model_needs_no_request(server, monkeypatch, name, again, repo, file):
+    model = publish_test_vit(server, repo, file)
+    first = load(name)
+    fall_silent(server, monkeypatch)
+    encoder = load(again)
+    torch.testing.assert_close(encoder.module.pos_embed, model.pos_embed)
+    assert (encoder.weights.sha256, encoder.weights.revision) == (first.weights.sha256, COMMIT)
+    assert load(again, "random").transform.size == 160
+    assert server.requests == []
+
+
+def test_a_cached_transformers_model_needs_no_request(server, transformers, monkeypatch):
+    config = transformers.ViTConfig(intermediate_size=64, **SMALL_CONFIG)
+    folder = server.folder / "owkin/phikon"
+    transformers.ViTModel(config).save_pretrained(folder, max_shard_size="99KB")
+    for file in folder.iterdir():
+        huggingface_hub.hf_hub_download("owkin/phikon", file.name)
+    first = load("phikon")
+    with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
+        huggingface_hub.hf_hub_download("owkin/phikon", "preprocessor_config.json")
+    fall_silent(server, monkeypatch)
+    assert load("phikon").weights == first.weights
+    assert "has no preprocessor_config.json" in load("hf-hub:Owkin/Phikon").notice
+    assert server.requests == []
+
+    next(hub.cached_weights("owkin/phikon").parent.glob("model-00001-*")).unlink()
+    with pytest.raises(InputError, match="the hub cannot be reached"):
+        load("phikon")
+    assert len(server.requests) == 1
+
+
+def test_a_timm_repository_whose_config_leaves_out_layers_is_refused(server):
+    publish_test_vit(server, "lab/scaled", init_values=1e-5)
+    with pytest.raises(InputError, match=r"no place for, such as blocks\.0\.ls1"):
+        load("hf-hub:lab/scaled")
+    publish_test_vit(server, "lab/shallow", depth=5)
+    with pytest.raises(InputError, match="lacks 12"):
+        load("hf-hub:lab/shallow")
+
+
+def test_a_preprocessors_own_scale_is_followed_and_other_steps_are_refused(server, transformers):
+    config = transformers.ViTConfig(intermediate_size=64, **SMALL_CONFIG)
+    for name, step in (("raw", {"do_rescale": False}), ("bgr", {"do_flip_channel_order": True})):
+        transformers.ViTModel(config).save_pretrained(folder := server.folder / "lab" / name)
+        stated = {"image_mean": 127.5, "image_std": 51, **step}
+        (folder / "preprocessor_config.json").write_text(json.dumps(stated))
+    transform = load("hf-hub:lab/raw", crop=0.875, interpolation="bicubic").transform
+    assert (transform.mean, transform.std) == ((0.5,) * 3, (0.2,) * 3)
+    assert (transform.size, transform.input_size, transform.interpolation) == (256, 224, "bicubic")
+    with pytest.raises(InputError, match="do_flip_channel_order"):
+        load("hf-hub:lab/bgr", embeddings="out")
 
 
 def test_a_hub_checkpoint_that_does_not_fit_is_refused(server):

@@ -67,12 +67,46 @@ def test_a_preset_has_its_published_size(name):
 def test_random_weights_need_no_hub_and_tell_tiles_apart(small, monkeypatch, name):
     connections = []
     monkeypatch.setattr("socket.getaddrinfo", lambda *address, **_: connections.append(address))
-    encoder = load(name, tile_size=64)
+    encoder = load(name, tile_size=64, crop=1)
     first, second = encoder.module(TILES[..., :64, :64])
     assert first.isfinite().all() and (first - second).abs().max() > 1e-3
     assert (encoder.weights.kind, encoder.from_timm, connections) == ("random", True, [])
     assert encoder.transform.pooling == PRESETS[name].pooling
     assert encoder.transform.std == PRESETS[name].normalisation.std
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("gigapath", {}, (256, 224, "bicubic")),
+        ("hf-hub:Prov-GigaPath/prov-gigapath", {}, (256, 224, "bicubic")),
+        ("gigapath", {"crop": 1, "interpolation": "bilinear"}, (224, 224, "bilinear")),
+        ("gigapath", {"tile_size": 128}, (128, 112, "bicubic")),
+        ("virchow", {}, (224, 224, "bicubic")),
+        ("virchow2", {}, (224, 224, "bicubic")),
+        ("phikon-v2", {}, (224, 224, "bicubic")),
+        ("uni", {}, (224, 224, "bilinear")),
+        ("lunit", {"crop": 0.903, "interpolation": "bicubic"}, (248, 224, "bicubic")),
+        ("test_vit", {"crop": 0.8}, (200, 160, "bilinear")),
+        ("test_vit", {"crop": 0.75, "tile_size": 128}, (128, 96, "bilinear")),
+        ("torch.nn:Flatten", {"crop": 0.875, "interpolation": "bicubic"}, (256, 224, "bicubic")),
+    ],
+)
+def test_the_tile_is_the_input_over_the_crop(small, name, settings, expected):
+    encoder = load(name, **settings)
+    transform = encoder.transform
+    assert (transform.size, transform.input_size, transform.interpolation) == expected
+    assert len(encoder.module(TILES[..., : expected[1], : expected[1]])) == 2
+    assert encoder.notice is None
+
+
+def test_a_tile_that_the_patches_do_not_fill_is_named_or_refused(small):
+    for name in ("gigapath", "virchow"):
+        save_file(load(name).module.backbone.state_dict(), name)
+    assert "make it 252" in load("virchow", "virchow", tile_size=256, embeddings="out").notice
+    with pytest.raises(InputError, match=r"ignores 4 px .* 196 px input.* make it 219"):
+        load("gigapath", "gigapath", tile_size=224, embeddings="out")
+    assert load("gigapath", "gigapath", tile_size=219, embeddings="out").notice is None
 
 
 def test_a_presets_random_weights_are_seeded(small):
@@ -151,7 +185,7 @@ def test_a_deeper_models_file_is_refused_for_a_timm_name_and_noted_for_a_factory
     with pytest.raises(InputError, match=r"no place for, such as blocks\.6"):
         load("test_vit", "w.pt")
     (tmp_path / "shallow.py").write_text("import timm\nbuild = lambda: timm.models.test_vit()")
-    assert "such as blocks.6" in load("shallow:build", "w.pt").notice
+    assert "such as blocks.6" in load("shallow:build", "w.pt", embeddings="out").notice
 
 
 def test_a_timm_name_takes_a_file_with_other_parts_and_says_so():
@@ -159,9 +193,22 @@ def test_a_timm_name_takes_a_file_with_other_parts_and_says_so():
     odd = {("module." if "layer1" in k else "") + k: torch.atleast_1d(v) for k, v in state.items()}
     extra = {"projector.0.weight": torch.ones(1), "predictor.0.weight": torch.ones(1)}
     torch.save(odd | extra | {"teacher": {"center": torch.ones(1)}}, "w.pt")
-    encoder = load("test_resnet", "w.pt")
+    encoder = load("test_resnet", "w.pt", embeddings="out")
     torch.testing.assert_close(encoder.module.state_dict(), state)
     assert "unused, such as projector.0.weight" in encoder.notice
+
+
+def test_a_file_whose_layers_the_model_lacks_makes_no_embeddings(tmp_path):
+    """As UNI's file does in the timm name of its shapes, which has no layer scales."""
+    torch.save(timm.create_model("test_vit", init_values=1e-5).state_dict(), "scaled.pt")
+    registers = {"reg_token": torch.ones(1, 4, 64)}
+    torch.save(timm.create_model("test_vit").state_dict() | registers, "registers.pt")
+    (tmp_path / "plain.py").write_text("import timm\nbuild = lambda: timm.models.test_vit()")
+    for model in ("test_vit", "plain:build"):
+        for file, tensor in (("scaled.pt", "blocks.0.ls1.gamma"), ("registers.pt", "reg_token")):
+            assert "timing only" in load(model, file).notice
+            with pytest.raises(InputError, match=f"{tensor}, so its embeddings would be wrong"):
+                load(model, file, embeddings="out")
 
 
 @pytest.mark.parametrize("saved_at", [160, 96])
@@ -219,5 +266,8 @@ def test_the_list_fits_80_columns_and_needs_no_torch():
     text, listed = subprocess.check_output([sys.executable, "-c", script], text=True).split("===")
     assert max(map(len, text.splitlines())) <= 80
     assert "virchow2* 631 M 2560 cls+mean paige-ai/Virchow2" in " ".join(text.split())
+    assert "bicubic 0.875 256 224 gigapath" in " ".join(text.split())
+    (gigapath,) = (row for row in json.loads(listed) if row["name"] == "gigapath")
+    assert [gigapath[k] for k in ("interpolation", "crop", "tile_size")] == ["bicubic", 0.875, 256]
     sizes = {row["name"]: (row["parameters"], row["features"]) for row in json.loads(listed)}
     assert sizes == {name: facts[:2] for name, facts in PUBLISHED.items()}

@@ -1,12 +1,13 @@
 """`wsiprof models`: the encoder presets."""
 
 import json
+from collections import defaultdict
 from dataclasses import asdict
 
 from rich.table import Table
 
 from wsiprof.cli.terminal import console, print_table
-from wsiprof.presets import PRESETS, Preset
+from wsiprof.presets import PRESETS, Preset, default_tile_size
 
 _NOTES = """
 * Gated: pretrained weights need access on the Hugging Face Hub, and a login.
@@ -17,7 +18,8 @@ Any preset runs offline with --weights random, or with --weights FILE.
 
 def run_models(as_json: bool) -> int:
     if as_json:
-        print(json.dumps([asdict(preset) for preset in PRESETS.values()], indent=2))
+        rows = [asdict(preset) | {"tile_size": _tile_size(preset)} for preset in PRESETS.values()]
+        print(json.dumps(rows, indent=2))
         return 0
     table = Table(box=None, pad_edge=False, padding=(0, 1), collapse_padding=True)
     table.add_column("Preset", no_wrap=True)
@@ -35,8 +37,29 @@ def run_models(as_json: bool) -> int:
         )
     out = console()
     print_table(out, table)
+    out.print()
+    print_table(out, _transforms())
     out.print(_NOTES)
     return 0
+
+
+def _transforms() -> Table:
+    """A row for each way from a tile to the input, since the first table has no room for more."""
+    groups: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for preset in PRESETS.values():
+        cells = preset.interpolation, f"{preset.crop:g}", _tile_size(preset), preset.size
+        groups[tuple(map(str, cells))].append(preset.name)
+    headings = "Interpolation", "Crop", "Tile", "Input", "Presets"
+    table = Table(*headings, box=None, pad_edge=False, padding=(0, 1), collapse_padding=True)
+    *rare, usual = sorted(groups, key=lambda row: len(groups[row]))
+    for row in rare:
+        table.add_row(*row, ", ".join(groups[row]))
+    table.add_row(*usual, "all the others")
+    return table
+
+
+def _tile_size(preset: Preset) -> int:
+    return default_tile_size(preset.size, preset.crop)
 
 
 def _marks(preset: Preset) -> str:
