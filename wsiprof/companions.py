@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wsiprof.errors import InputError
 from wsiprof.slide_files import SlideEntry, files_by_id, names_of, original_of
+from wsiprof.slide_names import MASK_LABELS, url_refusal
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ MASK = Companion(
     "mask",
     tuple(
         label + extension
-        for label in ("", "_mask", "-mask", ".mask", "_tissue", "_tissue_mask")
+        for label in ("", *MASK_LABELS)
         for extension in (".png", ".tif", ".tiff", ".ome.tif", ".ome.tiff", ".jpg", ".jpeg", ".bmp")
     ),
     "{0}.png, {0}.tif or {0}_mask.tif",
@@ -57,7 +58,8 @@ def find_companion(kind: Companion, given: str, slide: SlideEntry) -> str:
     """`given` itself, or the slide's file in it where it is a folder."""
     if not os.path.isdir(given):  # noqa: PTH112 (which, unlike Path's, never raises)
         if not os.path.isfile(given):  # noqa: PTH113
-            raise InputError(f"there is no {kind.noun} file or folder {given}; check the path")
+            missing = f"there is no {kind.noun} file or folder {given}; check the path"
+            raise InputError(url_refusal(given) or missing)
         return given
     files = matching_files(kind, given, slide)
     if not files:

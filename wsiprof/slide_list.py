@@ -1,7 +1,7 @@
 """The slides of a run, from --slide and --manifest."""
 
 # os.path is several times faster than pathlib, and never raises for an odd name.
-# ruff: noqa: PTH111, PTH112, PTH113, PTH118, PTH119, PTH120
+# ruff: noqa: PTH110, PTH112, PTH119, PTH120
 
 import os
 import re
@@ -16,17 +16,13 @@ from wsiprof.companions import (
     find_companion,
     matching_files,
 )
-from wsiprof.config import Settings
+from wsiprof.config import Settings, flag_of
+from wsiprof.dicom_series import may_be_dicom
 from wsiprof.errors import InputError
-from wsiprof.slide_files import (
-    EXTENSIONS,
-    SlideEntry,
-    distinct,
-    files_by_id,
-    find_slides,
-    id_key,
-    slide_id,
-)
+from wsiprof.folder_search import FolderSearch, PassedOver
+from wsiprof.name_lookup import NameLookup, bare_id, has_extension
+from wsiprof.slide_files import distinct, is_same_file, search_slides
+from wsiprof.slide_names import SlideEntry, slide_id, unread_format, url_refusal
 from wsiprof.tables import Table, parse_number
 
 MAX_SLIDES = 1_000_000
@@ -47,28 +43,33 @@ def gather_slides(settings: Settings, notices: list[str] | None = None) -> list[
 
     `notices` is given a line for each kind of file that was passed over.
     """
-    folders = [path for path in settings.slide if settings.manifest and os.path.isdir(path)]
-    named = find_slides(path for path in settings.slide if path not in folders)
-    listed = read_slide_list(settings.manifest, folders) if settings.manifest else []
+    outputs = ("embeddings", "coords", "mask", "stage")
+    search = FolderSearch({flag_of(name): getattr(settings, name) for name in outputs})
+    given = settings.slide if settings.manifest else ()
+    folders = [path for path in given if os.path.isdir(path) and not unread_format(path)]
+    named = search_slides((path for path in settings.slide if path not in folders), search)
+    listed = read_slide_list(settings.manifest, folders, search) if settings.manifest else []
     paths = {entry.path for entry in listed}
-    others = [SlideEntry(path, slide_id(path)) for path in named if path not in paths]
-    slides = distinct([*listed, *others])
+    slides = distinct([*listed, *(entry for entry in named if entry.path not in paths)])
     if settings.coords is not None:
         _check_companions(COORDINATES, settings.coords, slides)
-        return [replace(slide, mask=None) for slide in slides]
-    if settings.mask is not None:
-        slides = _without_masks(slides, settings.mask)
+        slides = [replace(slide, mask=None) for slide in slides]
+    elif settings.mask is not None:
+        slides = _without_masks(slides, settings.mask, search.passed)
         _check_companions(MASK, settings.mask, [slide for slide in slides if not slide.mask])
+    if notices is not None:
+        notices += search.passed.lines()
     return slides
 
 
-def read_slide_list(path: str, folders: Sequence[str] = ()) -> list[SlideEntry]:
-    """Names are looked up in `folders`, beside the list, then in the working directory."""
-    finder = _Finder([*folders, os.path.dirname(path), ""])
+def read_slide_list(path: str, folders: Sequence[str], search: FolderSearch) -> list[SlideEntry]:
+    if refusal := url_refusal(path):
+        raise InputError(refusal)
+    finder = NameLookup(folders, os.path.dirname(path), search)
     entries = list(_entries(Table(path, MAX_SLIDES), finder))
     if not entries:
         raise InputError(f"{path} lists no slide; add a row for each")
-    if not any(os.path.isfile(entry.path) for entry in entries):
+    if not any(os.path.exists(entry.path) for entry in entries):
         raise InputError(
             f"no slide that {path} lists exists, such as {entries[0].path!r};"
             " correct the paths, or give their folder with --slide"
@@ -76,48 +77,14 @@ def read_slide_list(path: str, folders: Sequence[str] = ()) -> list[SlideEntry]:
     return entries
 
 
-class _Finder:
-    def __init__(self, folders: list[str]) -> None:
-        self._folders = list(dict.fromkeys(map(os.path.abspath, folders)))
-        self._slides_in: dict[str, dict[str, list[str]]] = {}
-
-    def file(self, name: str) -> str:
-        """Where `name` is, or else where it was looked for first."""
-        places = self._places(name)
-        return next(filter(os.path.isfile, places), places[0])
-
-    def slides(self, name: str) -> list[str]:
-        """The slides that `name` may mean, with or without its extension."""
-        for place in self._places(name):
-            if os.path.isfile(place):
-                return [place]
-            folder, base = os.path.split(place)
-            names = self._listing(folder).get(id_key(_bare_id(base)), [])
-            if _has_extension(base):
-                names = [n for n in names if id_key(n).lower() == id_key(base).lower()]
-            if names:
-                return [os.path.join(folder, found) for found in names]
-        return []
-
-    def _places(self, name: str) -> list[str]:
-        pasted = name.replace("\\", "/").replace("\xa0", " ")  # From Windows, or a web page.
-        spellings = dict.fromkeys([os.path.expanduser(name), pasted])
-        places = (os.path.join(folder, one) for folder in self._folders for one in spellings)
-        return list(dict.fromkeys(map(os.path.normpath, places)))
-
-    def _listing(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._slides_in:
-            readable = os.path.isdir(folder) and os.access(folder, os.R_OK)
-            self._slides_in[folder] = files_by_id(folder, EXTENSIONS) if readable else {}
-        return self._slides_in[folder]
-
-
-def _entries(table: Table, finder: _Finder) -> Iterator[SlideEntry]:
+def _entries(table: Table, finder: NameLookup) -> Iterator[SlideEntry]:
     def names_a_slide(row: dict[str, str]) -> bool:
         return any(finder.slides(row[column]) for column in _PATH_COLUMNS if row.get(column))
 
     layout = table.find_header([*_PATH_COLUMNS, *_SPACING_COLUMNS, *_MASK_COLUMNS], names_a_slide)
-    layout = layout or table.assume_header(["path"], _has_extension)
+    layout = layout or table.assume_header(
+        ["path"], lambda cell: bool(has_extension(cell) or url_refusal(cell) or finder.series(cell))
+    )
     source = next((name for name in _PATH_COLUMNS if layout and name in layout.columns), None)
     if layout is None or source is None:
         raise InputError(
@@ -130,7 +97,7 @@ def _entries(table: Table, finder: _Finder) -> Iterator[SlideEntry]:
         row = layout.named(cells)
         name = row[source]
         # Beside CLAM's slide_id, a plain `path` may instead be a folder or a file of features.
-        if source == "slide_id" and _has_extension(row.get("path", "")):
+        if source == "slide_id" and has_extension(row.get("path", "")):
             name = row["path"]
         elif source == "slide_id" and row.get("path") and finder.slides(row["path"]):
             name = name if name and finder.slides(name) else row["path"]
@@ -144,13 +111,22 @@ def _entries(table: Table, finder: _Finder) -> Iterator[SlideEntry]:
         if given_id and not _is_plain_name(given_id):
             problem = f"sample_id {given_id[:MAX_ID_BYTES]!r} cannot name a file"
             raise table.error(line, f"{problem}; use up to {MAX_ID_BYTES} bytes and no slash")
+        if refusal := url_refusal(name) or url_refusal(mask or ""):
+            raise table.error(line, refusal)
         found = finder.slides(name)
-        if len(found) > 1:
-            raise table.error(line, f"{name} may be {' or '.join(found)}; add its extension")
-        path = found[0] if found else finder.file(name)
-        own_id = slide_id(path) if found else _bare_id(os.path.basename(path))
+        # A folder of several DICOM series gives them all, unless they would share an id.
+        if len(found) > 1 and (given_id or found != finder.series(name)):
+            choices = " or ".join(slide.path for slide in found[:3])
+            raise table.error(line, f"{name} may be {choices}; add its extension, or give its path")
         spacing = _spacing(table, line, _first_value(row, _SPACING_COLUMNS))
-        yield SlideEntry(path, given_id or own_id, spacing, mask and finder.file(mask))
+        mask = mask and finder.file(mask)
+        if source == "sample_id" and len(found) == 1 and may_be_dicom(found[0].path):
+            given_id = bare_id(name) if _is_plain_name(name) else None
+        for slide in found:
+            yield SlideEntry(slide.path, given_id or slide.id, spacing, mask)
+        if not found:
+            path = finder.file(name)
+            yield SlideEntry(path, given_id or bare_id(os.path.basename(path)), spacing, mask)
 
 
 def _first_value(row: dict[str, str], columns: tuple[str, ...]) -> str | None:
@@ -167,28 +143,23 @@ def _spacing(table: Table, line: int, text: str | None) -> float | None:
     return value
 
 
-def _has_extension(name: str) -> bool:
-    return name.lower().endswith(EXTENSIONS)
-
-
-def _bare_id(name: str) -> str:
-    """Unlike a file's name, `a.1` in a list is a whole id."""
-    return slide_id(name) if _has_extension(name) else name
-
-
 def _is_plain_name(name: str) -> bool:
     odd = any(character < " " or character in "/\\" for character in name)
     return not odd and name not in (".", "..") and len(name.encode()) <= MAX_ID_BYTES
 
 
-def _without_masks(slides: list[SlideEntry], given: str) -> list[SlideEntry]:
+def _without_masks(slides: list[SlideEntry], given: str, passed: PassedOver) -> list[SlideEntry]:
     """A TIFF mask that lies among the slides looks like one of them."""
     if os.path.isdir(given):
         masks = {file.absolute() for slide in slides for file in matching_files(MASK, given, slide)}
     else:
         masks = {Path(given).absolute()}
     paths = {os.path.normpath(mask) for mask in masks}
-    return [slide for slide in slides if slide.path not in paths] or slides
+    kept = [slide for slide in slides if slide.path not in paths]
+    for slide in slides:
+        if kept and slide.path in paths:
+            passed.add("the masks that --mask gives", slide.path)
+    return kept or slides
 
 
 def _check_companions(kind: Companion, given: str, slides: list[SlideEntry]) -> None:
@@ -204,3 +175,18 @@ def _check_companions(kind: Companion, given: str, slides: list[SlideEntry]) -> 
             f"{given} has no {kind.noun} for any slide;"
             f" give the folder with files named like {kind.examples.format(slides[0].id)}"
         )
+    elif any(slide.id != slide_id(slide.path) for slide in slides):
+        _check_unshared(kind, given, slides)
+
+
+def _check_unshared(kind: Companion, folder: str, slides: list[SlideEntry]) -> None:
+    """Slides with ids of their own may still have one file name, such as `level-0.dcm`."""
+    owners: dict[Path, SlideEntry] = {}
+    for slide in slides:
+        for file in matching_files(kind, folder, slide):
+            other = owners.setdefault(file, slide)
+            if not is_same_file(other.path, slide.path):
+                raise InputError(
+                    f"{file} matches both {other.path} and {slide.path}; name each slide's"
+                    f" {kind.noun} by its id, as in {kind.examples.format(slide.id)}"
+                )

@@ -1,0 +1,74 @@
+"""What a slide's name says: its format and its id."""
+
+import os
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+# Longest first, so that ".ome.tiff" wins over ".tiff".
+EXTENSIONS = (
+    *(".ome.tiff", ".ome.tif", ".svslide", ".tiff", ".ndpi", ".mrxs"),
+    *(".tif", ".svs", ".scn", ".bif", ".vms", ".vmu", ".dcm", ".czi", ".avs"),
+    # These have no ".ome" form here, so `a.ome.btf` keeps the id `a.ome`.
+    *(".qptiff", ".ptiff", ".ptif", ".btf", ".tf2", ".tf8"),
+)
+UNREAD_FORMATS = {
+    ".vsi": "Olympus VSI",
+    ".oir": "Olympus OIR",
+    ".isyntax": "Philips iSyntax",
+    ".i2syntax": "Philips iSyntax",
+    ".kfb": "KFBIO KFB",
+    ".sdpc": "Sqray SDPC",
+    ".mdsx": "Motic MDSX",
+    ".tmap": "UNIC TMAP",
+    ".nd2": "Nikon ND2",
+    ".lif": "Leica LIF",
+    ".zvi": "Zeiss ZVI",
+    ".ome.zarr": "OME-Zarr",
+}
+#: Of every slide, whether or not it can be read.
+SLIDE_ENDINGS = (*EXTENSIONS, *UNREAD_FORMATS)
+#: What follows a slide's id in the name of its mask. Longest first.
+MASK_LABELS = ("_tissue_mask", "_tissue", "_mask", "-mask", ".mask")
+# pathlib leaves one slash of the two, and a drive has one letter.
+_URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.I)
+
+
+@dataclass(frozen=True)
+class SlideEntry:
+    """A slide of a run, with what its row in a slide list says. `id` names its outputs."""
+
+    path: str
+    id: str
+    slide_mpp: float | None = None
+    mask: str | None = None
+
+
+def slide_id(path: str) -> str:
+    """The file name less its format's extension."""
+    name = Path(path).name
+    known = next(filter(name.lower().endswith, SLIDE_ENDINGS), None)
+    return name[: -len(known)] if known else Path(name).stem
+
+
+def unread_format(path: str) -> str | None:
+    """The name of the slide's format, if it is one that no reader here can decode."""
+    name = path.rstrip("/").lower()
+    return next((kind for ending, kind in UNREAD_FORMATS.items() if name.endswith(ending)), None)
+
+
+def id_key(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems with it."""
+    return unicodedata.normalize("NFC", name)
+
+
+def url_refusal(name: str) -> str | None:
+    """What to say if `name` is a URL. Its host and query are left out, as they may hold secrets."""
+    if not (url := _URL.match(name)) or os.path.lexists(name):
+        return None
+    file = name.partition("?")[0].rpartition("/")[2].rpartition("@")[2]
+    return (
+        f"{url[1]}://.../{file[:200]} is a URL, and URLs are not read; download the file or mount"
+        " its storage, and give the local path"
+    )
