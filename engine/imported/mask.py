@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from wsiprof.engine.imported.coordinates import reading
 from wsiprof.engine.imported.mask_files import MaskLevel, open_mask
+from wsiprof.engine.imported.photograph import Glimpse, is_photograph
 from wsiprof.engine.overview import MAX_SIDE
 from wsiprof.engine.slides import SlideHeader
 from wsiprof.engine.tiling import Coverage
@@ -30,7 +31,13 @@ def read_mask(path: str, header: SlideHeader, downsample: float) -> Coverage:
         fine_enough = [level for level in levels if full.width / level.width <= downsample]
         level = fine_enough[-1] if fine_enough else levels[0]
         factor = math.ceil(max(level.width, level.height) / MAX_SIDE)
-        shares = _reduce(level, _tissue_test(level), factor)
+        glimpse = Glimpse(level)
+        shares = _reduce(level, _tissue_test(level), factor, glimpse)
+    if is_photograph(glimpse.pixels):
+        raise InputError(
+            f"{path} is a picture of a slide, as CLAM's and TRIDENT's outlines are, and not a mask;"
+            " give that tool's tiles with --coords, or a PNG mask in which glass is 0"
+        )
     return Coverage(shares, factor * full.width / level.width, factor * full.height / level.height)
 
 
@@ -92,9 +99,12 @@ def _palette_marks(level: MaskLevel, palette: NDArray[Any]) -> NDArray[np.bool_]
     return np.asarray((np.arange(len(palette)) > 0) | all_white)
 
 
-def _reduce(level: MaskLevel, is_tissue: _Test, factor: int) -> NDArray[np.float32]:
+def _reduce(
+    level: MaskLevel, is_tissue: _Test, factor: int, glimpse: Glimpse
+) -> NDArray[np.float32]:
     shares = np.zeros((-(-level.height // factor), -(-level.width // factor)), np.float32)
     for top, left, pixels in level.pieces():
+        glimpse.add((top, left, pixels))
         counts: NDArray[Any] = is_tissue(pixels)
         if not counts.any():
             continue

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from wsiprof import InputError
 from wsiprof.engine.imported.mask import read_mask
 from wsiprof.engine.readers.layout import as_stored
 from wsiprof.engine.slides import Level, SlideHeader
 
-from support import shared_slide
+from support import shared_slide, stained
 
 # On the 2000 x 1500 px slide: six whole tiles of 100 px, and two that are 40% covered.
 WHOLE = [[x, y] for y in (100, 200) for x in (200, 300, 400)]
@@ -151,6 +151,49 @@ def test_a_tiff_whose_pages_form_a_ring_is_still_read(prepare):
     struct.pack_into("<I", data, 10 + 12 * tags, 8)
     Path("m.tif").write_bytes(data)
     assert prepare(mask="m.tif", min_tissue=0.5).coords.tolist() == WHOLE
+
+
+def outlined(unscanned=0):
+    """As CLAM and TRIDENT draw it: a green line round the tissue, and unscanned areas black."""
+    picture = Image.new("RGB", (500, 375), (241, 239, 243))
+    tissue = np.random.default_rng(0).integers(-25, 25, (150, 200, 1)) + stained(200, 150) * 0.9
+    picture.paste(Image.fromarray(tissue.astype(np.uint8)), (150, 110))
+    ImageDraw.Draw(picture).rectangle((150, 110, 350, 260), outline=(0, 255, 0), width=6)
+    return np.asarray(ImageOps.expand(ImageOps.crop(picture, unscanned), unscanned))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: image(outlined()),
+        lambda: image(outlined(), "m.jpg"),
+        lambda: image(outlined(unscanned=90), "m.jpg"),
+        lambda: image(outlined()[..., 2], "m.jpg"),
+        lambda: Image.fromarray(outlined()).quantize().save("m.png") or "m.png",
+        lambda: tiff(outlined().repeat(2, 0).repeat(2, 1), tile=(48, 80)),
+    ],
+)
+def test_a_picture_of_the_slide_is_not_a_mask(prepare, write):
+    with pytest.raises(InputError, match=r"is a picture of a slide.* --coords"):
+        prepare(mask=write())
+
+
+@pytest.mark.parametrize("name", ["m.png", "m.jpg"])
+def test_masks_of_many_colours_or_shades_are_not_taken_for_pictures(prepare, name):
+    random = np.random.default_rng(0)
+    colours = np.uint8([[255, 255, 255], [255, 0, 0], [0, 200, 0], [200, 120, 220]])
+    labels = colours[random.integers(0, 4, (25, 25)).repeat(15, 0).repeat(20, 1)]
+    confidence = random.integers(160, 256, (375, 500), np.uint8)
+    blurred = Image.fromarray(marked() * 255).filter(ImageFilter.BoxBlur(1))
+    for pixels in (labels * marked()[..., None], confidence * marked(), np.asarray(blurred)):
+        assert prepare(mask=image(pixels, name), min_tissue=0.6).coords.tolist() == WHOLE
+
+
+@pytest.mark.parametrize("name", ["diagnostic-slide-thumb-rgb.png", "wsi-blue-pen.png"])
+def test_a_real_thumbnail_is_not_a_mask(name):
+    path = shared_slide(f"thumbnails/{name}")
+    with Image.open(path) as picture, pytest.raises(InputError, match="picture of a slide"):
+        read_mask(str(path), header(*picture.size), 1)
 
 
 def test_a_real_label_mask_with_sparse_blocks():
