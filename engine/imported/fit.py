@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wsiprof.config import Settings
 from wsiprof.engine.imported.coordinates import Coordinates, Geometry
+from wsiprof.engine.imported.frame import check_corner, check_unit
 from wsiprof.engine.imported.identity import check_identity
 from wsiprof.engine.scale import MAX_READ_SIZE, TOLERANCE, Scale, choose_scale, coarsest_level
 from wsiprof.engine.slides import Level, SlideHeader
@@ -35,8 +36,12 @@ def fit_coordinates(
                 " tool's own coordinates, or state it with --tile-size and --level or --mpp"
             )
         scale = choose_scale(header, settings)
+        if not settings.overlap:
+            check_unit(found, header, scale, tile_size)
     notices += check_identity(found, header, id, settings)
-    _check_bounds(found, header, scale.read_size(tile_size) * scale.level.downsample)
+    extent = scale.read_size(tile_size) * scale.level.downsample
+    check_corner(found, header, extent)
+    _check_bounds(found, header, extent)
     return scale, notices
 
 
@@ -104,7 +109,7 @@ def _check_bounds(found: Coordinates, header: SlideHeader, extent: float) -> Non
 def _unused_flags(found: Coordinates, settings: Settings) -> list[str]:
     file, notices = Path(found.path).name, []
     given = {
-        "--overlap": settings.overlap,
+        "--overlap": settings.overlap and found.geometry,
         "--min-tissue": settings.min_tissue not in (0, Settings.min_tissue),
     }
     for flag in filter(given.get, given):

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from itertools import product
 from typing import Any
 
 import h5py
@@ -23,7 +24,9 @@ from wsiprof.engine.imported.coordinates import (
     reading,
     whole_points,
 )
+from wsiprof.engine.slides import Ints
 from wsiprof.errors import InputError
+from wsiprof.tables import is_pixels
 
 # CLAM and TRIDENT store each row as a chunk, and HDF5 spends kilobytes on each chunk of a read.
 _ROWS_PER_READ = 4096
@@ -43,21 +46,82 @@ class _Attributes(msgspec.Struct):
     level_dim: tuple[Length, Length] | None = None
     name: str | int | None = None
     slide_fingerprint: str | None = None
+    # STAMP's.
+    unit: str | None = None
+    tile_size_um: Positive | None = None
+
+
+class _OlderClam(msgspec.Struct):
+    patch_level: Count
+    wsi_name: str | int
+    downsample: tuple[Positive, Positive]
+    level_dim: tuple[Length, Length]
+    downsampled_level_dim: tuple[Length, Length]
 
 
 def read_hdf5(path: str) -> Coordinates:
     # Locks fail on some network file systems, and nothing is written.
     with reading(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
-        stored = isinstance(file.get("coords", getlink=True), h5py.HardLink)
-        if not stored or not isinstance(dataset := file["coords"], h5py.Dataset):
+        if (dataset := _stored(file, "coords")) is None:
             raise InputError(f"{path} has no dataset named coords; give CLAM's or TRIDENT's file")
         values = _read_rows(path, dataset)
-        _try_attributes(path, file, dataset)
-        found = _attributes(path, file) | _attributes(path, dataset)
+        # CLAM's older script keeps the tiles' pixels, and describes the tiles there.
+        images = None if "patch_size" in dataset.attrs else _stored(file, "imgs")
+        nodes, fields = ([file, dataset], _Attributes) if images is None else ([images], _OlderClam)
+        _try_attributes(path, nodes, fields)
+        found = _attributes(path, nodes, fields)
+        image_shape = None if images is None else images.shape or ()
+        has_feats = _stored(file, "feats") is not None
+    if image_shape is not None:
+        return _from_older_clam(path, whole_points(path, values), image_shape, found)
     attributes = parse_fields(path, found, _Attributes)
     geometry = _geometry(path, attributes)
+    _check_pixels(path, attributes, has_feats and not geometry)
     lacking = None if geometry else "the attributes patch_size and patch_level"
     return Coordinates(path, whole_points(path, values), geometry, _claims(attributes), lacking)
+
+
+def _stored(file: h5py.File, name: str) -> h5py.Dataset | None:
+    """Links to other files are not followed."""
+    is_here = isinstance(file.get(name, getlink=True), h5py.HardLink)
+    return file[name] if is_here and isinstance(file[name], h5py.Dataset) else None
+
+
+def _check_pixels(path: str, found: _Attributes, has_bare_feats: bool) -> None:
+    """STAMP's oldest files state no unit, and count in pixels of 256/224 µm."""
+    if found.tile_size_um or not is_pixels(found.unit or "px"):
+        unit = "micrometres" if found.unit in (None, "um") else repr(found.unit)[:40]
+        problem = f"has its coords in {unit}"
+    elif has_bare_feats and not found.unit:
+        problem = "is laid out as STAMP's files are, whose coords are not in pixels"
+    else:
+        return
+    raise InputError(
+        f"{path} {problem}; convert them to whole pixels of level 0 in an x,y CSV or npy, or drop"
+        " --coords (STAMP's usual tiles are --mpp 1.143 --tile-size 224)"
+    )
+
+
+def _from_older_clam(
+    path: str, points: Ints, image_shape: tuple[int, ...], values: dict[str, Any]
+) -> Coordinates:
+    """create_patches.py divides positions by the level's whole downsample and by any shrink."""
+    unknown = InputError(
+        f"{path} holds imgs, but not as CLAM's create_patches.py writes them, so the unit of its"
+        " coords is unknown; give pixels of level 0 in an x,y CSV or npy"
+    )
+    if len(image_shape) != 4 or values.keys() != set(_OlderClam.__struct_fields__):
+        raise unknown
+    found = parse_fields(path, values, _OlderClam)
+    shrink = round(found.level_dim[0] / found.downsampled_level_dim[0])
+    factors = np.floor(found.downsample) * shrink
+    if not (image_shape[1] and factors.all()):
+        raise unknown
+    geometry = Geometry(found.patch_level, image_shape[1] * shrink, image_shape[1])
+    claims = SlideClaims(
+        names=(str(found.wsi_name),), level_size=found.level_dim, downsample=found.downsample[0]
+    )
+    return Coordinates(path, whole_points(path, points * factors), geometry, claims)
 
 
 def _read_rows(path: str, dataset: h5py.Dataset) -> NDArray[Any]:
@@ -73,7 +137,7 @@ def _read_rows(path: str, dataset: h5py.Dataset) -> NDArray[Any]:
     return values
 
 
-def _try_attributes(path: str, *nodes: h5py.HLObject) -> None:
+def _try_attributes(path: str, nodes: list[h5py.HLObject], fields: type[msgspec.Struct]) -> None:
     """HDF5 spins for ever on damaged text, which would stall a cohort, so a child reads it first.
 
     The child touches nothing but the file, so forking is safe even beside CUDA.
@@ -84,17 +148,19 @@ def _try_attributes(path: str, *nodes: h5py.HLObject) -> None:
                 signal.signal(number, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_PROF, _TRIAL_CPU_SECONDS)
             signal.alarm(_TRIAL_SECONDS)
-            for node in nodes:
-                _attributes(path, node)
+            _attributes(path, nodes, fields)
         finally:
             os._exit(0)
     if os.waitpid(child, 0)[1]:
         raise InputError(f"the attributes in {path} are damaged; copy or write the file again")
 
 
-def _attributes(path: str, node: h5py.HLObject) -> dict[str, Any]:
+def _attributes(
+    path: str, nodes: list[h5py.HLObject], fields: type[msgspec.Struct]
+) -> dict[str, Any]:
+    """Those of a later node prevail."""
     found = {}
-    for name in _Attributes.__struct_fields__:
+    for node, name in product(nodes, fields.__struct_fields__):
         if name in node.attrs:
             # HDF5 crashes on reading text whose type was damaged into that of a sequence.
             dtype = node.attrs.get_id(name).dtype

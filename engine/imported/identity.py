@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wsiprof.companions import COORDINATES
 from wsiprof.config import Settings
+from wsiprof.dicom_series import series_of
 from wsiprof.engine.imported.coordinates import Coordinates
 from wsiprof.engine.slides import SlideHeader, file_fingerprint, fingerprint
 from wsiprof.errors import InputError
@@ -25,8 +26,12 @@ from wsiprof.slide_list import gather_slides
 def check_identity(
     found: Coordinates, header: SlideHeader, id: str, settings: Settings
 ) -> list[str]:
-    """Slides get renamed, so a size that matches outweighs a name that no other slide has."""
+    """Slides get renamed, so for timing, a size that matches outweighs a name that no other slide
+    has. For embeddings it does not, since a scanner may give every slide the same size.
+    """
     claims, file = found.claims, Path(found.path).name
+    if claims.fingerprint and _has_fingerprint(header, claims.fingerprint):
+        return []
     # A file that names no slide may still be called after one.
     endings = filter(file.lower().endswith, COORDINATES.endings)
     names = [id_key(name) for name in claims.names or [file[: -len(end)] for end in endings]]
@@ -34,22 +39,41 @@ def check_identity(
     taken = foreign and any(_differs(other, header) for other in _named(names, header, settings))
     sized = claims.fingerprint or claims.size or (found.geometry and claims.level_size)
     name = claims.names[0][:200] if claims.names else None
-    if foreign and name is not None and (taken or not sized):
+    if foreign and name is not None and (taken or not sized or settings.embeddings):
         raise InputError(
             f"{found.path} is for the slide {name!r}, not {id!r}; give this slide's coordinates,"
             " or if it is that slide, list it with that sample_id in a --manifest"
         )
-    if claims.fingerprint and claims.fingerprint != fingerprint(header):
-        return [f"{file} was made from another file than {header.name}; its tiles fit and are used"]
-    if foreign and name is not None:
+    if claims.fingerprint:
+        doubt = f"was made from another file than {header.name}"
+        remedy = "if it is the same scan, remove the file's attribute slide_fingerprint"
+    elif foreign and name is not None:
         return [f"{file} names the slide {name!r}, not {id!r}; it is used, as their sizes match"]
-    return [f"{file} is named after another slide than {header.name}, and is used"] if taken else []
+    elif taken:
+        doubt = f"is named after another slide than {header.name}"
+        remedy = f"if it is for this one, name it after {id!r}"
+    else:
+        return []
+    if settings.embeddings:
+        raise InputError(f"{found.path} {doubt}; give this slide's coordinates, or {remedy}")
+    return [f"{file} {doubt}; its tiles fit and are used"]
+
+
+def _has_fingerprint(header: SlideHeader, claimed: str) -> bool:
+    """Any file of a DICOM series may have been the one that was named."""
+    series = series_of(header.path)
+    with suppress(OSError):
+        for path in series.files if series else [header.path]:
+            if file_fingerprint(path, Path(path).stat().st_size) == claimed:
+                return True
+    return False
 
 
 def _named(names: list[str], header: SlideHeader, settings: Settings) -> Iterable[Path]:
     """The slides beside this one or in the run that a folder would give files of these `names`."""
     folder = original_of(header.path).parent
-    in_run = _run_slides(settings.slide, settings.manifest, Path.cwd())
+    places = {name: getattr(settings, name) for name in ("manifest", "embeddings", "stage")}
+    in_run = _run_slides(Settings(slide=settings.slide, **places), Path.cwd())
     for name in names:
         yield from map(Path, in_run.get(name, ()))
         yield folder / Path(name + Path(header.path).suffix).name
@@ -61,11 +85,11 @@ def _named(names: list[str], header: SlideHeader, settings: Settings) -> Iterabl
 
 
 @lru_cache(1)
-def _run_slides(slide: tuple[str, ...], manifest: str | None, cwd: Path) -> dict[str, list[str]]:
+def _run_slides(places: Settings, cwd: Path) -> dict[str, list[str]]:
     """Paths by each of their names. `cwd` is what relative arguments depend on."""
     paths: dict[str, list[str]] = {}
     with suppress(InputError):
-        for entry in gather_slides(Settings(slide=slide, manifest=manifest)):
+        for entry in gather_slides(places):
             for name in set(names_of(entry)):
                 paths.setdefault(name, []).append(entry.path)
     return paths

@@ -166,6 +166,27 @@ def test_the_named_slide_is_told_from_this_one_by_its_content(prepare, slide, ot
     assert "named after another slide" in prepare(path, **settings).notices[0]
 
 
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda: h5(CLAM, name="b"), "the slide 'b', not 'tissue'.* sample_id"),
+        (lambda: h5(CLAM, slide_fingerprint="0"), "made from another file.* slide_fingerprint"),
+        (lambda: shutil.copy(npy(POINTS), "other.npy"), "named after another slide.* name it"),
+    ],
+)
+def test_what_may_be_another_slides_is_timed_but_never_embedded(prepare, slide, write, message):
+    path, coords = shutil.copy(slide, "tissue.tiff"), write()
+    write_slide("other.tiff", stained(64, 64))
+    assert len(prepare(path, coords=coords).notices) == 1
+    with pytest.raises(InputError, match=message):
+        prepare(path, coords=coords, embeddings="e")
+
+
+def test_a_fingerprint_that_matches_outweighs_an_old_name(prepare, slide):
+    coords = h5(CLAM, name="b", slide_fingerprint=prepare().facts.fingerprint)
+    assert prepare(coords=coords, embeddings="e").notices == []
+
+
 def test_flags_that_do_not_apply_get_a_notice(prepare):
     settings = {"overlap": 0.5, "min_tissue": 1, "tile_size": 100, "mask": "gone.png"}
     prepared = prepare(coords=h5(CLAM), **settings)
