@@ -1,4 +1,4 @@
-"""Fuzz the readers of coordinates, masks and slide lists.
+"""Fuzz the readers of coordinates, masks, slide lists and DICOM headers.
 
     python fuzz/inputs.py --seconds 60 --seed 0
 
@@ -25,6 +25,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pydicom
 import tifffile
 from PIL import Image
 
@@ -46,6 +47,11 @@ TOKENS = [
     *(b"\xff\xff\xff\x7f", b"x", b"wsi", b"\\ud800", "²٣".encode(), b"null", b"~nobody/"),
 ]
 CLAM = {"patch_size": 64, "patch_level": 0, "level_dim": [WIDTH, HEIGHT], "name": "a"}
+OLDER_CLAM = {"patch_level": 0, "wsi_name": "a", "downsample": [1.0, 1.0]}
+OLDER_CLAM |= {"level_dim": [WIDTH, HEIGHT], "downsampled_level_dim": [WIDTH, HEIGHT]}
+DICOM = {"SOPClassUID": pydicom.uid.VLWholeSlideMicroscopyImageStorage, "SOPInstanceUID": "2.25.2"}
+DICOM |= {"SeriesInstanceUID": "2.25.1", "ImageType": ["ORIGINAL", "PRIMARY", "VOLUME"]}
+DICOM |= {"TotalPixelMatrixColumns": WIDTH}
 TRIDENT = {"patch_size": 64, "patch_size_level0": 128, "level0_magnification": 40, "name": "a"}
 TRIDENT |= {"target_magnification": 20, "level0_width": WIDTH, "level0_height": HEIGHT}
 HS2P = {"read_level": 0, "read_tile_size_px": 64, "requested_tile_size_px": 32, "n_tiles": 4}
@@ -104,6 +110,21 @@ def hdf5(random: Random, folder: Path) -> Path:
     return folder / "a.h5"
 
 
+def older_clam(random: Random, folder: Path) -> Path:
+    with h5py.File(folder / "a.h5", "w") as file:
+        file["coords"] = odd_points(random)
+        shape = random.choice([(4, 8, 8, 3)] * 4 + [(), (4,), (4, 0, 0, 3)])
+        file.create_dataset("imgs", shape, "u1").attrs.update(odd_fields(random, OLDER_CLAM))
+    return folder / "a.h5"
+
+
+def dicom(random: Random, folder: Path) -> Path:
+    instance = pydicom.Dataset()
+    instance.update(DICOM)
+    instance.save_as(path := folder / "a.dcm", implicit_vr=True, enforce_file_format=True)
+    return path
+
+
 def hs2p(random: Random, folder: Path) -> Path:
     archive, meta = folder / "a.coordinates.npz", folder / "a.coordinates.meta.json"
     columns = odd_points(random).T
@@ -143,12 +164,24 @@ def mask(random: Random, folder: Path) -> Path:
     return folder / name
 
 
-WRITERS: list[Callable[[Random, Path], Path]] = [hdf5, hs2p, npy, table, slide_list, mask]
+WRITERS: list[Callable[[Random, Path], Path]] = [
+    hdf5,
+    older_clam,
+    hs2p,
+    npy,
+    table,
+    slide_list,
+    dicom,
+    mask,
+]
 
 
 def read(writer: object, path: Path, slide: Path) -> None:
-    if writer is slide_list:
-        entries = gather_slides(Settings(manifest=str(path)))
+    if writer in (slide_list, dicom):
+        given = (
+            Settings(slide=(str(path.parent),)) if writer is dicom else Settings(manifest=str(path))
+        )
+        entries = gather_slides(given)
         assert len({entry.id for entry in entries}) == len(entries) > 0
         assert not any("/" in entry.id or "\0" in entry.id + entry.path for entry in entries)
         return
@@ -161,7 +194,7 @@ def read(writer: object, path: Path, slide: Path) -> None:
 def run_case(random: Random, folder: Path, slide: Path) -> str:
     writer = random.choice(WRITERS)
     path = writer(random, folder)
-    if random.random() < (0.95 if writer in (table, slide_list, mask) else 0.5):
+    if random.random() < (0.95 if writer in (table, slide_list, dicom, mask) else 0.5):
         damage(random, path)
     with warnings.catch_warnings(record=True, action="always") as warned:
         try:
