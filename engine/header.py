@@ -13,6 +13,8 @@ Ints = NDArray[np.int64]
 TIFFFILE_VENDOR = "tifffile"
 # Other vendors' TIFFs overlap, offset or pad their blocks in ways that only OpenSlide knows.
 PLAIN_TIFF_VENDORS = ("generic-tiff", "aperio")
+# Those whose downsamples come from their levels' sizes, and so are wrong where those are padded.
+SIZED_VENDORS = (*PLAIN_TIFF_VENDORS, TIFFFILE_VENDOR, "dicom", "argos", "huron")
 SYNTHETIC_MARK = "wsiprof synthetic slide"
 
 
@@ -20,7 +22,8 @@ SYNTHETIC_MARK = "wsiprof synthetic slide"
 class Level:
     """One pyramid level. `block` is the size of its stored blocks, where the format says.
 
-    OpenSlide cannot read a level that `needs_blocks`.
+    OpenSlide cannot read a level that `needs_blocks`. A level that is stored with padding at its
+    right and bottom has a `padded_size`, from which OpenSlide gets its `openslide_downsample`.
     """
 
     index: int
@@ -29,6 +32,12 @@ class Level:
     downsample: float
     block: tuple[int, int] | None
     needs_blocks: bool = False
+    padded_size: tuple[int, int] | None = None
+    openslide_downsample: float | None = None
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self.padded_size or (self.width, self.height)
 
     def snap(self, coords: NDArray[np.number]) -> Ints:
         """Level-0 positions as the nearest whole pixels of this level; halves round up."""

@@ -1,7 +1,6 @@
 """Opening a slide: its header, its fingerprint, and its pixels as OpenSlide gives them."""
 
 import hashlib
-import os
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,10 @@ from wsiprof.engine.header import Ints as Ints
 from wsiprof.engine.header import Level as Level
 from wsiprof.engine.header import SlideHeader as SlideHeader
 from wsiprof.engine.readers.describe import describe_slide
+from wsiprof.engine.readers.storage import SteadyFile, persist
 from wsiprof.engine.slide_limits import check_level
 from wsiprof.errors import InputError, first_line
+from wsiprof.slide_files import unread_format
 
 Pixels = NDArray[np.uint8]
 
@@ -27,8 +28,13 @@ _FINGERPRINT_SPAN_BYTES = 1 << 16
 
 def read_header(path: str) -> SlideHeader:
     """Check that `path` is a whole slide that a reader can serve, and describe it."""
+    if kind := unread_format(path):
+        raise InputError(
+            f"{path} is in the {kind} format, which wsiprof cannot read; convert it to a pyramidal"
+            " RGB OME-TIFF or a tiled JPEG TIFF"
+        )
     try:
-        file_bytes = Path(path).stat().st_size
+        file_bytes = persist(path, Path(path).stat).st_size
         header = describe_slide(path, file_bytes)
     except EOFError:
         raise InputError(
@@ -45,8 +51,18 @@ def read_rgb(
     slide: openslide.OpenSlide, level: Level, origin: Ints, width: int, height: int
 ) -> Image.Image:
     """A region at `origin`, in pixels of `level`, with unscanned areas white."""
-    x, y = level.to_level0(origin).tolist()
-    return on_white(slide.read_region((x, y), level.index, (width, height)))
+    if level.openslide_downsample is None:
+        x, y = level.to_level0(origin).tolist()
+        return on_white(slide.read_region((x, y), level.index, (width, height)))
+    # OpenSlide divides a position by its own downsample, and would show the padding.
+    region, start = Image.new("RGB", (width, height), "white"), np.maximum(origin, 0)
+    end = np.minimum(np.add(origin, (width, height)), (level.width, level.height))
+    across, down = (end - start).tolist()
+    if min(across, down) > 0:
+        x, y = np.rint(start * level.openslide_downsample).astype(int).tolist()
+        part = on_white(slide.read_region((x, y), level.index, (across, down)))
+        region.paste(part, tuple((start - origin).tolist()))
+    return region
 
 
 def on_white(rgba: Image.Image) -> Image.Image:
@@ -63,8 +79,8 @@ def file_fingerprint(path: str, file_bytes: int) -> str:
     """SHA-256 of the size and of evenly spaced spans: hashing gigabytes would warm the cache."""
     digest = hashlib.sha256(str(file_bytes).encode())
     last = max(0, file_bytes - _FINGERPRINT_SPAN_BYTES)
-    with Path(path).open("rb", buffering=0) as file:
+    with SteadyFile(path) as file:
         for span in range(_FINGERPRINT_SPANS):
             offset = last * span // (_FINGERPRINT_SPANS - 1)
-            digest.update(os.pread(file.fileno(), _FINGERPRINT_SPAN_BYTES, offset))
+            digest.update(file.read_at(offset, _FINGERPRINT_SPAN_BYTES))
     return digest.hexdigest()

@@ -17,6 +17,7 @@ from wsiprof.engine.grants import JobBuffers
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Job, Reader, Reading, Source
 from wsiprof.engine.readers.regions import RegionReader
+from wsiprof.engine.readers.storage import StorageError
 from wsiprof.engine.ring import Buffers, Ring
 from wsiprof.engine.slides import Pixels
 from wsiprof.errors import first_line
@@ -101,9 +102,10 @@ class Worker:
             reading = self._reader(job.source, ticket, events).read(job, buffers)
         except (OSError, ValueError, openslide.OpenSlideError) as error:
             self.close()
+            cause = error.cause if isinstance(error, StorageError) else error
             reading = Reading(
                 failed=list(range(len(job.targets))),
-                error=f"the slide can no longer be opened: {first_line(error)}",
+                error=f"the slide can no longer be opened: {first_line(cause)}",
             )
         buffers.claim()  # Even a job that failed may not end before its batches have a place.
         used = meter.since(before)

@@ -46,10 +46,11 @@ OPENSLIDE_KINDS = {
     "rgba": (RGBA, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
     "premultiplied": (_as("RGBa", RGBA), {"photometric": "rgb", "extrasamples": ["assocalpha"]}),
     "jpeg orientation 3": _turned(3, **_JPEG),
-    "grey jpeg orientation 3": (GREY, _turned(3, **_JPEG)[1]),
-    **{f"orientation {value}": _turned(value) for value in range(2, 9)},
+    "orientation 5": _turned(5),
 }
 KINDS = OPENSLIDE_KINDS | {
+    "grey jpeg orientation 3": (GREY, _turned(3, **_JPEG)[1]),
+    **{f"orientation {value}": _turned(value) for value in range(2, 9)},
     "webp": (RGB, {"compression": "webp", "compressionargs": {"lossless": True}}),
     "j2k": (RGB, {"compression": "jpeg2000", **_LOSSLESS}),
     "bio-formats j2k": (RGB, {"compression": 33003, **_LOSSLESS}),

@@ -14,6 +14,7 @@ from wsiprof.engine.readers.fetch import BlockFile, Stream
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
 from wsiprof.engine.readers.jpeg import JpegDecoder
 from wsiprof.engine.readers.segments import SegmentDecoder
+from wsiprof.engine.readers.storage import PASSING_ERRORS, StorageError
 from wsiprof.engine.slides import WHITE, Ints, Pixels
 from wsiprof.errors import first_line
 
@@ -108,7 +109,10 @@ class BlockReader:
     def fill(
         self, region: Pixels, blocks: Ints, left: int, top: int, damage: tuple[int, int, int]
     ) -> list[Exception]:
-        """Read a rectangle from the `blocks` under it. Unreadable ones are painted in `damage`."""
+        """Read a rectangle from the `blocks` under it. Corrupt ones are painted in `damage`.
+
+        Raises `StorageError` where the storage fails, which tells nothing about the blocks.
+        """
         left, top = left + self._format.shift[0], top + self._format.shift[1]
         missing = blocks.copy()
         missing[(blocks[:, :2] == (self._held or -1)).all(axis=1), 3] = 0
@@ -125,6 +129,8 @@ class BlockReader:
                 if group in streams:
                     self.decode(streams[group], column, row)
             except Exception as error:  # Each codec has its own class.
+                if isinstance(error, OSError) and error.errno in PASSING_ERRORS:
+                    raise StorageError(self._source.path, error) from None
                 errors.append(error)
                 part[:] = damage
                 continue
@@ -139,6 +145,8 @@ class BlockReader:
         if self._segments:
             streams = stream if isinstance(stream, list) else [stream]
             self._segments.decode(streams, column, row, self.pixels)
+            if self._source.level.padded_size:
+                self._whiten_edges(column, row)
         else:
             assert not isinstance(stream, list)
             self._decode_jpeg(stream, column, row)
@@ -147,9 +155,12 @@ class BlockReader:
     def _decode_jpeg(self, stream: memoryview, column: int, row: int) -> None:
         if (shape := self._jpeg.decode(stream, self.pixels).shape) != self.pixels.shape:
             raise ValueError(f"it holds {shape[1]} x {shape[0]} px")
-        # Edge blocks are padded with anything.
+        self._whiten_edges(column, row)
+
+    def _whiten_edges(self, column: int, row: int) -> None:
+        """Edge blocks are padded with anything."""
         level = self._source.level
         if (height := level.height - row * self._height) < self._height:
-            self.pixels[height:] = WHITE
+            self.pixels[max(0, height) :] = WHITE
         if (width := level.width - column * self._width) < self._width:
-            self.pixels[:, width:] = WHITE
+            self.pixels[:, max(0, width) :] = WHITE

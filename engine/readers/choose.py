@@ -10,20 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 import openslide
-import tifffile
 
 from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
+from wsiprof.engine.readers.handle import SlideHandle
 from wsiprof.engine.readers.job import Job, Reading, Source
 from wsiprof.engine.readers.layout import JPEG2000
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.readers.pyramid import read_pyramid
+from wsiprof.engine.readers.storage import StorageError
 from wsiprof.engine.readers.tiff import (
     BlockIndex,
     UnsupportedLayoutError,
     index_of,
     read_block_index,
 )
+from wsiprof.engine.readers.tiff_file import steady_tiff
 from wsiprof.engine.slides import PLAIN_TIFF_VENDORS, Ints, Level, SlideHeader, read_rgb
 from wsiprof.errors import first_line
 
@@ -36,11 +38,13 @@ def block_index(header: SlideHeader, level: Level) -> BlockIndex:
     if not (level.needs_blocks or header.vendor in PLAIN_TIFF_VENDORS) or level.block is None:
         raise UnsupportedLayoutError(f"it cannot decode the {header.vendor} format")
     try:
-        if level.needs_blocks:
-            with tifffile.TiffFile(header.path) as file:
-                layout = read_pyramid(file).levels[level.index]
-                return index_of(layout, as_openslide=not header.needs_blocks)
-        return read_block_index(header.path, level.width, level.height, header.vendor == "aperio")
+        with steady_tiff(header.path) as file:
+            if level.needs_blocks:
+                return index_of(read_pyramid(file).levels[level.index])
+            levels = header.levels[: level.index + 1]
+            return read_block_index(file, levels, header.vendor == "aperio")
+    except StorageError:
+        raise
     except (ValueError, OSError) as error:
         raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None
 
@@ -61,7 +65,7 @@ def verified_block_index(
     else:
         places = np.concatenate([origins, origins + size - 1]) // level.block
     # The block that takes the most bytes has the most detail: it is tissue, not glass.
-    blocks = index.locate(places)
+    blocks = index.locate(places[(places * level.block < (level.width, level.height)).all(axis=1)])
     _, distinct = np.unique(blocks[:, 2], return_index=True)
     blocks = blocks[distinct[np.argsort(-blocks[distinct, 3], kind="stable")]]
     source = Source(header.path, level, min(_CHECK_SIZE, *level.block), index.format)
@@ -125,14 +129,14 @@ def _compare(source: Source, block: Ints) -> None:
             ours = thread.submit(reader.read, job, [actual]).result
         except RuntimeError:  # The main thread has ended, and no other may start.
             ours = partial(reader.read, job, [actual])
-        with openslide.OpenSlide(source.path) as slide:
+        with SlideHandle(source.path, level) as slide:
             expected = np.asarray(read_rgb(slide, level, origin, size, size), np.int16)
         reading = ours()
     if reading.error:
         raise UnsupportedLayoutError(reading.error)
 
     difference = actual[0] - expected
-    if level.downsample.is_integer():
+    if (level.openslide_downsample or level.downsample).is_integer():
         error = np.abs(difference).max()
         allowed = int(source.format.compression in JPEG2000)
     else:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from wsiprof.engine.readers.storage import SteadyFile, StorageError
 from wsiprof.engine.slides import Ints
 
 # Neighbouring blocks are fetched in one read when no more than this lies between them.
@@ -16,10 +17,10 @@ Stream = memoryview | OSError
 
 class BlockFile:
     def __init__(self, path: str) -> None:
-        self._fd = os.open(path, os.O_RDONLY)
+        self._file = SteadyFile(path)
 
     def close(self) -> None:
-        os.close(self._fd)
+        self._file.close()
 
     def fetch(self, blocks: Ints, upcoming: Ints | None = None) -> tuple[dict[int, Stream], int]:
         """Each stored block's bytes or the reason for their lack, by row; and the bytes read.
@@ -32,9 +33,10 @@ class BlockFile:
         places = blocks[:, 2:].tolist()
         for start, end, members in _merged_spans(blocks):
             try:
-                data = memoryview(os.pread(self._fd, end - start, start))
-            except OSError as error:
-                streams.update(dict.fromkeys(members.tolist(), error))
+                data = memoryview(self._file.read_at(start, end - start))
+            except (OSError, StorageError) as error:
+                cause = error.cause if isinstance(error, StorageError) else error
+                streams.update(dict.fromkeys(members.tolist(), cause))
                 continue
             total += len(data)
             for group in members.tolist():
@@ -43,7 +45,7 @@ class BlockFile:
                 streams[group] = stream if len(stream) == count else OSError("the file ends early")
         for start, end in () if upcoming is None else upcoming.tolist():
             with suppress(OSError):
-                os.posix_fadvise(self._fd, start, end - start, os.POSIX_FADV_WILLNEED)
+                os.posix_fadvise(self._file.fileno(), start, end - start, os.POSIX_FADV_WILLNEED)
         return streams, total
 
 

@@ -1,13 +1,14 @@
 """The ordinary reader: one OpenSlide region for each tile or supertile."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from time import monotonic_ns
 
 import numpy as np
 import openslide
 
+from wsiprof.engine.readers.handle import SlideHandle
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
+from wsiprof.engine.readers.storage import StorageError
 from wsiprof.engine.slides import Ints, Level, Pixels, read_rgb
 from wsiprof.errors import first_line
 from wsiprof.hooks import meter
@@ -23,20 +24,19 @@ class DecodeModel(BlockCache):
 class RegionReader:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._closing = ExitStack()  # Reopening can fail, and closing a handle twice raises.
-        self._open()
+        self._slide = SlideHandle(source.path, source.level)
+        if source.cache_bytes is not None:
+            self._slide.set_cache(openslide.OpenSlideCache(source.cache_bytes))
+        self._model = self._empty_cache()
 
-    def _open(self) -> None:
-        self._slide = self._closing.enter_context(openslide.OpenSlide(self._source.path))
-        cache = self._source.cache_bytes
-        if cache is None:
-            cache = OPENSLIDE_DEFAULT_CACHE
-        else:
-            self._slide.set_cache(openslide.OpenSlideCache(cache))
-        self._model = DecodeModel(self._source.level, cache) if self._source.level.block else None
+    def _empty_cache(self) -> DecodeModel | None:
+        level, cache = self._source.level, self._source.cache_bytes
+        if level.block is None:
+            return None
+        return DecodeModel(level, OPENSLIDE_DEFAULT_CACHE if cache is None else cache)
 
     def close(self) -> None:
-        self._closing.close()
+        self._slide.close()
 
     def read(self, job: Job, buffers: Sequence[Pixels]) -> Reading:
         reading = Reading(pixels_decoded=0 if self._model else None)
@@ -65,8 +65,10 @@ class RegionReader:
             region = np.asarray(read_rgb(self._slide, self._source.level, origin, width, height))
         except openslide.OpenSlideError as error:
             reading.error = f"OpenSlide cannot read them: {first_line(error)}"
-            self.close()  # One bad block disables the handle.
-            self._open()
+            self._model = self._empty_cache()  # The handle is opened afresh.
+            return False
+        except StorageError as fault:
+            reading.error = f"they are unreadable: {first_line(fault.cause)}"
             return False
         finally:
             reading.read_ns += monotonic_ns() - began

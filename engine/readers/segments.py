@@ -1,10 +1,10 @@
 """Decoding every kind of block but the plain JPEG tile, and making its pixels RGB."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
 from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
@@ -21,7 +21,7 @@ from wsiprof.engine.readers.layout import (
     palette_of,
 )
 from wsiprof.engine.readers.tiff import BlockFormat
-from wsiprof.engine.readers.tiff_file import page_at
+from wsiprof.engine.readers.tiff_file import page_at, steady_tiff
 from wsiprof.engine.slides import WHITE, Ints, Pixels, on_white
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
@@ -31,14 +31,12 @@ _SECOND_COMPONENT_STEP = 46  # Its place in a JPEG 2000 codestream's header.
 class SegmentDecoder:
     def __init__(self, path: str, block_format: BlockFormat) -> None:
         self._format = block_format
-        self._file = tifffile.TiffFile(path)
-        try:
-            pages = [page_at(self._file, offset) for offset in block_format.page_offsets]
+        with ExitStack() as stack:
+            file = stack.enter_context(steady_tiff(path))
+            pages = [page_at(file, offset) for offset in block_format.page_offsets]
             self._layout = layout = Layout(pages, block_format.orientation)
             self._palette = _palette(layout)
-        except BaseException:
-            self.close()
-            raise
+            self._closing = stack.pop_all()
         self._samples = layout.channels // layout.planes
         self._jpegs = [
             JpegDecoder(page.jpegtables, block_format.ycbcr or self._samples == 1) for page in pages
@@ -49,7 +47,7 @@ class SegmentDecoder:
         self.one_a_block = layout.planes == layout.stacked == 1
 
     def close(self) -> None:
-        self._file.close()
+        self._closing.close()
 
     def ranges(self, column: int, row: int) -> Ints:
         """The offset and byte count of each of a block's segments, strip by strip."""
@@ -66,7 +64,7 @@ class SegmentDecoder:
         right = min(width, layout.page.imagewidth - column * width)
         bottom = min(len(block), layout.page.imagelength - first * height)
         block[bottom:], block[:, right:] = WHITE, WHITE
-        visible = displayed(block[:bottom, :right], self._format.mirrored)
+        visible = block[:bottom, :right]
         for strip in range(len(streams) // planes):
             target = visible[strip * height : (strip + 1) * height]
             number = (first + strip) * layout.grid[1] + column
@@ -108,7 +106,7 @@ class SegmentDecoder:
             return self._palette.take(samples[..., 0], axis=0)
         if not self._layout.has_alpha:
             return samples
-        if self._format.opaque or samples[..., -1].min() == WHITE:
+        if self._layout.has_unspecified_sample or samples[..., -1].min() == WHITE:
             return samples[..., :-1]
         rgba = samples if samples.shape[2] == 4 else samples[..., [0, 0, 0, 1]]
         straight = self._layout.page.extrasamples == (EXTRASAMPLE.UNASSALPHA,)

@@ -1,5 +1,6 @@
 """Where a TIFF keeps its blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -7,6 +8,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from wsiprof.engine.header import Level
 from wsiprof.engine.readers.jpeg import holds_ycbcr
 from wsiprof.engine.readers.layout import JPEG as JPEG
 from wsiprof.engine.readers.layout import Layout, displayed, orientation_of
@@ -22,8 +24,7 @@ class BlockFormat:
     """What a worker needs to decode any block of one level.
 
     A block is one JPEG tile of `channels` samples, unless there are `page_offsets`, from which the
-    worker learns the rest. `orientation` and `shift` are a `Layout`'s. `mirrored` is an
-    orientation that applies to each block where it lies. `opaque` ignores a fourth sample.
+    worker learns the rest. `orientation` and `shift` are a `Layout`'s.
     """
 
     page: int
@@ -34,8 +35,6 @@ class BlockFormat:
     page_offsets: tuple[int, ...] = ()
     orientation: int = 1
     shift: tuple[int, int] = (0, 0)
-    mirrored: int = 1
-    opaque: bool = False
 
     @property
     def gpu_refusal(self) -> str | None:
@@ -75,28 +74,33 @@ class BlockIndex:
         return self.locate(np.stack(np.meshgrid(*spans), axis=-1).reshape(-1, 2))
 
 
-def read_block_index(path: str, width: int, height: int, aperio: bool) -> BlockIndex:
-    """The index of the tiled page that has this size."""
-    with tifffile.TiffFile(path) as file:
-        finer_gaps = False
-        for number, page in enumerate(pages_of(file)):
-            if not page.is_tiled:
-                continue
-            finer_gaps |= 0 in page.databytecounts
-            if (page.imagewidth, page.imagelength) != (width, height):
-                continue
-            if aperio and number and finer_gaps:
-                raise UnsupportedLayoutError("OpenSlide must fill its gaps from finer levels")
-            return index_of(Layout([page]), openslide_mirroring(page))
-    raise UnsupportedLayoutError("no tiled TIFF page matches the level")
+def pages_of_levels(file: tifffile.TiffFile, levels: Sequence[Level]) -> list[tifffile.TiffPage]:
+    """The tiled page that has each level's size, or a `KeyError`. Padding may make two alike."""
+    by_size: dict[tuple[int, int], list[tifffile.TiffPage]] = {}
+    for page in pages_of(file):
+        if page.is_tiled:
+            by_size.setdefault((page.imagewidth, page.imagelength), []).append(page)
+    sizes = [level.stored_size for level in levels]
+    return [dict(enumerate(by_size[size]))[sizes[:n].count(size)] for n, size in enumerate(sizes)]
 
 
-def openslide_mirroring(page: tifffile.TiffPage) -> int:
+def read_block_index(file: tifffile.TiffFile, levels: Sequence[Level], aperio: bool) -> BlockIndex:
+    """The index of the last of these levels, which start with level 0."""
+    try:
+        pages = pages_of_levels(file, levels)
+    except KeyError:
+        raise UnsupportedLayoutError("no tiled TIFF page matches the level") from None
+    if aperio and len(pages) > 1 and any(0 in page.databytecounts for page in pages):
+        raise UnsupportedLayoutError("OpenSlide must fill its gaps from finer levels")
+    return index_of(Layout([pages[-1]]))
+
+
+def openslide_scrambles(page: tifffile.TiffPage) -> bool:
     """OpenSlide never turns a slide. It ignores the tag where it decodes a block itself, and
-    elsewhere lets libtiff mirror each block where it lies.
+    elsewhere lets libtiff mirror each block where it lies, for all but a plain transposition.
     """
     own_codec = page.compression in (_APERIO_YCBCR, 33005) or _is_colour_jpeg(page)
-    return 1 if own_codec else (orientation_of(page) - 1) % 4 + 1
+    return not own_codec and orientation_of(page) not in (1, 5)
 
 
 def _is_colour_jpeg(page: tifffile.TiffPage) -> bool:
@@ -104,12 +108,11 @@ def _is_colour_jpeg(page: tifffile.TiffPage) -> bool:
     return page.compression == JPEG and interleaved and page.photometric in (2, 6)
 
 
-def index_of(layout: Layout, mirrored: int = 1, *, as_openslide: bool = True) -> BlockIndex:
-    """OpenSlide takes any fourth sample for alpha."""
+def index_of(layout: Layout) -> BlockIndex:
     layout.check()
     page, (offsets, counts) = layout.page, layout.ranges
     firsts = np.arange(0, layout.grid[0], layout.stacked)
-    one_tile = page.is_tiled and layout.planes == layout.orientation == mirrored == 1
+    one_tile = page.is_tiled and layout.planes == layout.orientation == 1
     grey = layout.channels == 1 and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
     plain = one_tile and (_is_colour_jpeg(page) or (grey and page.compression == JPEG))
     block_format = BlockFormat(
@@ -121,8 +124,6 @@ def index_of(layout: Layout, mirrored: int = 1, *, as_openslide: bool = True) ->
         page_offsets=() if plain else tuple(each.offset for each in layout.pages),
         orientation=layout.orientation,
         shift=layout.shift,
-        mirrored=mirrored,
-        opaque=layout.has_unspecified_sample and not as_openslide,
     )
     # A block of several segments gets their first offset and their bytes in all, as a hint.
     totals = counts[0] if one_tile else np.add.reduceat(counts.sum(axis=0), firsts)

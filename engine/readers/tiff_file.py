@@ -1,13 +1,15 @@
 """Opening a TIFF, walking its pages, and telling whether it is cut short."""
 
+import io
 import logging
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 from tifffile import TiffFile, TiffFrame, TiffPage
+
+from wsiprof.engine.readers.storage import SteadyFile, StorageError
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # The most that a writer leaves between two blocks, to align them.
@@ -18,8 +20,20 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def is_tiff(path: str) -> bool:
-    with Path(path).open("rb") as file:
-        return file.read(4) in _SIGNATURES
+    with SteadyFile(path) as file:
+        return file.read_at(0, 4) in _SIGNATURES
+
+
+@contextmanager
+def steady_tiff(path: str) -> Iterator[TiffFile]:
+    """Raises `StorageError` at the end for any read that failed, as tifffile passes over some."""
+    with io.BufferedReader(raw := SteadyFile(path)) as stream:
+        try:
+            with TiffFile(stream) as file:
+                yield file
+        finally:
+            if raw.fault:
+                raise raw.fault
 
 
 @contextmanager
@@ -34,9 +48,11 @@ def open_tiff(path: str) -> Iterator[TiffFile | None]:
         file, cut = None, False
         try:
             if is_ours:
-                file = stack.enter_context(TiffFile(path))
+                file = stack.enter_context(steady_tiff(path))
                 file.pages.cache = True
                 cut = _lacks_pages(file)
+        except StorageError:
+            raise
         except (struct.error, IndexError):
             cut = True
         except Exception:

@@ -138,10 +138,11 @@ def test_a_corrupt_block_fails_only_the_tiles_that_touch_it(tmp_path, reader, op
 
 
 def test_blocks_is_refused_where_its_pixels_differ_from_openslides(tmp_path, monkeypatch):
-    path = write_kind(tmp_path / "a.tiff", "orientation 2", tile=(64, 64))
-    monkeypatch.setattr(tiff, "openslide_mirroring", lambda page: 1)  # As if OpenSlide changed.
+    path = write_kind(tmp_path / "a.tiff", "jpeg", tile=(64, 64))
+    header = read_header(str(path))
+    monkeypatch.setattr(tiff, "is_ycbcr", lambda page: False)  # As if OpenSlide changed.
     with pytest.raises(UnsupportedLayoutError, match="differ from OpenSlide's"):
-        read(path, [(0, 0)], 64, "blocks")
+        verified_block_index(header, header.levels[0])
 
 
 @pytest.mark.parametrize(

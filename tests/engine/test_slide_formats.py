@@ -104,13 +104,32 @@ def test_what_openslide_cannot_open_is_read_as_it_is_displayed(orientation, layo
     assert_shows(write_kind("a.tiff", f"orientation {orientation}", **layout), expected)
 
 
-@pytest.mark.parametrize(
-    ("kind", "effect"), [("orientation 3", "mirrored"), ("jpeg orientation 3", "ignored")]
-)
-def test_openslides_treatment_of_orientation_is_announced(kind, effect):
+@pytest.mark.parametrize("orientation", [2, 3, 4, 6, 7, 8])
+def test_what_openslide_would_scramble_is_read_upright(orientation):
+    stored = Image.fromarray(RGB)
+    stored.getexif()[274] = orientation
+    path = write_kind("a.tiff", f"orientation {orientation}", tile=(32, 48))
+    assert_shows(path, np.asarray(ImageOps.exif_transpose(stored)))
+    assert read_header(path).corrected
+    with pytest.raises(InputError, match="--reader blocks"):
+        prepare(path, reader="openslide")
+
+
+def test_what_openslide_would_scramble_is_refused_if_only_it_can_decode_it():
+    turned = {"tile": (32, 32), "extratags": [(274, "H", 1, 3)]}
+    tifffile.imwrite("a.tiff", np.uint16(RGB) << 8, **turned)
+    with pytest.raises(InputError, match="convert it to an upright"):
+        read_header("a.tiff")
+    assert read_header(write_kind("b.tiff", "grey jpeg orientation 3", tile=(32, 32))).corrected
+    assert not read_header(write_kind("c.tiff", "orientation 3", rowsperstrip=9)).corrected
+
+
+@pytest.mark.parametrize("kind", ["orientation 5", "jpeg orientation 3"])
+def test_a_tag_that_openslide_ignores_is_announced(kind):
     path = write_kind("a.tiff", kind, tile=(64, 64))
-    assert effect in prepare(path).notices[0]
-    with pytest.warns(UserWarning, match=effect):
+    assert "ignored" in prepare(path).notices[0]
+    assert not read_header(path).corrected
+    with pytest.warns(UserWarning, match="ignored"):
         wsiprof.read_tiles(path, [], 32)
 
 
@@ -153,13 +172,11 @@ def test_a_smaller_first_page_is_not_the_slide(first):
     assert bool(read_header("a.tiff").notices) == ("subfiletype" not in first)
 
 
-def test_an_unspecified_fourth_sample_is_alpha_only_where_openslide_opens_the_file():
-    options = {"photometric": "rgb", "extrasamples": ["unspecified"]}
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+def test_an_unspecified_fourth_sample_is_not_alpha(tile):
+    options = {"photometric": "rgb", "extrasamples": ["unspecified"], "tile": tile}
     tifffile.imwrite("a.tiff", np.dstack([RGB, GREY * 0]), **options)
     assert_shows("a.tiff", RGB)
-    tifffile.imwrite("b.tiff", np.dstack([RGB, GREY * 0]), tile=(32, 32), **options)
-    assert (picture("b.tiff") == 255).all()
-    assert "taken as alpha" in read_header("b.tiff").notices[0]
 
 
 @pytest.mark.parametrize("tile", [None, (32, 32)])
