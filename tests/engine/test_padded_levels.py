@@ -8,7 +8,6 @@ import openslide
 import pytest
 import tifffile
 from PIL import Image
-from split_slides import BLOCK, padded, write_series
 
 import wsiprof
 from wsiprof.config import Settings
@@ -20,6 +19,7 @@ from wsiprof.engine.readers.regions import RegionReader
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError
 
+from split_slides import BLOCK, padded, write_series
 from support import corrupt_block, stained
 
 FACTORS = (1, 2, 4, 8)

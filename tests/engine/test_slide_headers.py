@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from split_slides import write_mrxs, write_series
 from tiff_kinds import RGB, write_kind
 
 import wsiprof
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError
 
+from split_slides import write_mrxs, write_series
 from support import stained
 
 pytestmark = pytest.mark.filterwarnings("ignore:OpenSlide reads")

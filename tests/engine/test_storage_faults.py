@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from split_slides import write_series
 
 from wsiprof.engine.readers.choose import block_index
 from wsiprof.engine.readers.job import Source
@@ -20,6 +19,7 @@ from wsiprof.engine.readers.storage import BACK_OFF
 from wsiprof.engine.slides import read_header
 from wsiprof.engine.worker import ReaderMaker
 
+from split_slides import write_series
 from support import corrupt_block, stained, write_slide
 
 HERE = Path(__file__).parent

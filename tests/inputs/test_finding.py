@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import pytest
-from vendor_slides import write_dicom, write_mrxs
 
 from wsiprof import InputError
 from wsiprof.companions import COORDINATES, find_companion
@@ -17,6 +16,7 @@ from wsiprof.slide_files import files_of, find_slides
 from wsiprof.slide_list import gather_slides
 
 from support import stained
+from vendor_slides import write_dicom, write_mrxs
 
 PIXELS = stained(256, 256)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from vendor_slides import write_mrxs
 
 from wsiprof import InputError
 from wsiprof.engine.imported.coordinates import Coordinates
@@ -14,6 +13,7 @@ from wsiprof.engine.imported.frame import check_corner
 from wsiprof.engine.slides import read_header
 
 from support import stained
+from vendor_slides import write_mrxs
 
 
 def grid(across, down):

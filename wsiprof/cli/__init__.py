@@ -6,12 +6,14 @@ from typing import NoReturn
 
 from wsiprof.cli.streams import harden_streams
 from wsiprof.errors import InputError, RunError
+from wsiprof.shortages import load_numpy_alone
 from wsiprof.units import printable
 
 
 def main() -> NoReturn:
     harden_streams()
     try:
+        load_numpy_alone()
         # Imported here, so that an early Ctrl-C is caught like any other.
         from wsiprof.cli.commands import dispatch
 

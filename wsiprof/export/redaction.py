@@ -64,7 +64,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (facts.Run, "slide_paths"): lambda paths: [_slide_name(n) for n in range(len(paths))],
     (facts.Run, "listed"): lambda _: [],
     (facts.Run, "devices"): lambda devices: [*map(_only(_DEVICE), devices)],
-    (facts.Share, "launcher"): _only(r"(torchrun|srun|a job array|--share| and )+"),
+    (facts.Share, "launcher"): _only(r"(torchrun|RANK|srun|a job array|--share| and )+"),
     (ev.PackedRows, "table"): str,
     (ev.PackedRows, "columns"): dict,
     (ev.Rollup, "stages"): dict,
