@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wsiprof.engine.api import read_tiles
     from wsiprof.session import Session, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "ReadError", "Session", "__version__", "load", "read_tiles", "stage"]
 
 # Every helper process imports this package, and none should pay for what it does not use.

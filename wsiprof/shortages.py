@@ -1,6 +1,5 @@
 """Running out of memory or of processes, which libraries report in many ways, or not at all."""
 
-import importlib
 import os
 import re
 import resource
@@ -39,7 +38,7 @@ def load_numpy_alone() -> None:
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         try:
-            importlib.import_module("numpy")
+            import numpy  # noqa: F401
         finally:
             del os.environ["OPENBLAS_NUM_THREADS"]  # A model on the CPU may need those threads.
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from wsiprof.engine.embedding_gap import measure_gap
+from wsiprof.engine.outputs.difference import measure_gap
 from wsiprof.events.facts import Resume
 
 from scripted import Script
@@ -41,6 +41,13 @@ def test_tiles_are_matched_by_slide_and_place(between, compare_files):
     assert found["max_abs"] == pytest.approx(0.25)
     assert (found["tiles"], found["unmatched_tiles"], found["not_finite_tiles"]) == (12, 38, 1)
     assert "largest difference 0.25 over 11 tiles" in compare_files("a.json", "b.json")[1].out
+
+
+def test_files_that_were_cut_short_are_found_after_their_folders_have_moved(between):
+    Path("a").mkdir(), Path("b").mkdir()
+    write("a/partial/x.h5"), write("b/partial/x.h5", FEATURES + 1)
+    found = between(["/gone/a/partial/x.h5"], ["/gone/b/partial/x.h5"])
+    assert (found["tiles"], found["max_abs"]) == (50, pytest.approx(1))
 
 
 def test_a_place_that_is_listed_twice_matches_row_for_row():

@@ -16,11 +16,13 @@ from wsiprof.analysis.timeline import Timeline
 from wsiprof.config import Role, Settings, flag_of, settings_with
 from wsiprof.engine.outputs.files import read_labels
 from wsiprof.engine.outputs.folder import EmbeddingsFolder
+from wsiprof.engine.slides import file_fingerprint
 from wsiprof.errors import InputError, RunError
 from wsiprof.run.preflight import plan_run
 
 from in_process import Means, embed, saved
 from support import ROOT, read_embeddings, stained, write_slide
+from vendor_slides import write_dicom, write_mrxs
 
 FIRST_RELEASE = ROOT / "tests/sessions/embeddings-0.1.h5"
 
@@ -114,6 +116,16 @@ def test_a_slide_that_is_replaced_while_it_is_read_is_not_saved():
 
     ran = embed("slides/a.tiff", batch_size=2, watch=replace_it)
     assert (ran.statuses, saved()) == ({"a": "failed"}, [])
+
+
+def test_a_rescan_that_changes_only_a_data_folder_is_not_skipped():
+    write_mrxs("m.mrxs", stained(256, 128))
+    embed("m.mrxs")
+    write_mrxs("rescan/m.mrxs", stained(256, 128, seed=5))
+    shutil.copytree("rescan/m", "m", dirs_exist_ok=True)
+    ran = embed("m.mrxs", resume=True)
+    assert ran.statuses == {"m": "failed"}
+    assert "made from another file" in ran.summary.failures[0]
 
 
 @pytest.mark.parametrize("resume", [False, True])
@@ -246,3 +258,24 @@ def test_a_file_with_no_record_of_its_tiling_is_judged_by_its_tiles():
                 del file.attrs[attribute]
     assert embed("slides/a.tiff", resume=True, mpp=1.0).statuses == {"a": "failed"}
     assert embed("slides", resume=True).statuses == {"a": "skipped", "b": "done"}
+
+
+def test_the_first_releases_doubles_of_a_dicom_series_give_way_to_one_file():
+    for part in write_dicom("case", stained(256, 128)):
+        embed(part, embeddings=part.stem)
+        named = file_fingerprint(str(part), part.stat().st_size)
+        as_first_release(f"{part.stem}/2.25.1.h5", slide_fingerprint=named)
+        Path("out").mkdir(exist_ok=True)
+        Path(part.stem, "2.25.1.h5").rename(f"out/{part.stem}.h5")
+    assert embed("case", resume=True).statuses == {"2.25.1": "done"}
+    assert saved() == ["2.25.1.h5", *(f"outdated/{n}.h5" for n in ("coarse", "full", "label"))]
+
+
+def test_a_folder_made_without_a_crop_names_the_flags_that_continue_it():
+    embed("slides/a.tiff")
+    as_first_release("out/a.h5")
+    with pytest.raises(InputError, match="--crop 1") as error:
+        embed("slides", resume=True, crop=0.875, interpolation="bicubic")
+    assert "--interpolation bilinear" in str(error.value)
+    ran = embed("slides", resume=True, crop=1, interpolation="bilinear")
+    assert ran.statuses == {"a": "skipped", "b": "done"}

@@ -141,8 +141,10 @@ def test_a_mask_is_turned_where_a_slide_would_be(orientation):
     for options in ({"rowsperstrip": 7}, {"tile": (64, 48), "compression": "lzma"}):
         turned = read_mask(tiff(stored, extratags=tag, **options), header(2000, 1500), 4)
         assert np.array_equal(turned.shares, marked())
-    as_it_lies = read_mask(tiff(marked(), tile=(64, 64), extratags=tag), header(2000, 1500), 4)
-    assert np.array_equal(as_it_lies.shares, marked())
+    # OpenSlide opens this one. It would ignore a plain transposition, and scramble the rest.
+    pixels = marked() if orientation == 5 else stored
+    tiled = read_mask(tiff(pixels, tile=(64, 64), extratags=tag), header(2000, 1500), 4)
+    assert np.array_equal(tiled.shares, marked())
 
 
 def test_a_tiff_whose_pages_form_a_ring_is_still_read(prepare):

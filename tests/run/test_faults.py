@@ -164,7 +164,7 @@ def test_force_keeps_the_old_session_if_the_new_run_never_began(slide, tmp_path)
 
 
 def test_a_model_that_fails_midway_gets_one_line(slide, tmp_path):
-    failing = MEAN_COLOUR.replace("time.sleep(0.02)", "assert len(images) == 7, 'short batch'")
+    failing = MEAN_COLOUR.replace("time.sleep(0.02)", "assert len(images) in (2, 7), 'short batch'")
     (tmp_path / "mean_colour.py").write_text(failing)
     done = run_cli(
         "record", "--slide", slide, "--out", "s.json", "--batch-size", 7, *MEAN_COLOUR_FLAGS

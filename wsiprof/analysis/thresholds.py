@@ -3,7 +3,7 @@
 from wsiprof.units import MIB, MS, SECOND
 
 #: Raise this whenever the same events could give another summary. Cached ones are then redone.
-RULES_VERSION = 5
+RULES_VERSION = 6
 
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5

@@ -40,12 +40,15 @@ class Journal:
         self._closed = threading.Event()
         # A slow disk must not hold up the samples or the alerts.
         self._syncer = threading.Thread(target=self._sync, name="sync", daemon=True)
-        self._syncer.start()
         try:
+            self._syncer.start()
             self.flush()
         except OSError as error:
             self.discard()
             raise claims.unwritable(path, error) from None
+        except RuntimeError:  # A limit on processes refused the thread.
+            self.discard()
+            raise
 
     def _first_line(self, generation: int) -> bytes:
         opening = _opening(layout.JOURNAL_FORMAT, generation)
@@ -148,7 +151,8 @@ class Journal:
     def close(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
-            self._syncer.join()
+            if self._syncer.is_alive():
+                self._syncer.join()
             os.close(self._fd)
 
     def _sync(self) -> None:
