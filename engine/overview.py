@@ -14,6 +14,7 @@ from PIL import Image
 
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.choose import block_index
+from wsiprof.engine.readers.handle import SlideHandle
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.tiff import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.scale import TOLERANCE, coarsest_level
@@ -197,30 +198,20 @@ def _from_openslide(header: SlideHeader, level: Level, factor: int) -> Overview:
     errors, unreadable = [], np.zeros(image.size[::-1], bool)
     corners = list(_corners(level, step, step))
     progress = _Progress(len(corners))
-    slide = _open(header)
-    try:
+    with SlideHandle(header.path, level) as slide:
+        slide.set_cache(openslide.OpenSlideCache(_CACHE_BYTES))
         for x, y in corners:
             try:
                 piece = _read_piece(slide, level, x, y, step)
                 image.paste(piece.reduce(factor), (x // factor, y // factor))
             except openslide.OpenSlideError as error:
                 errors.append(error)
-                slide.close()  # One bad block disables the handle.
-                slide = _open(header)
-                _salvage(header, level, (x, y, step), image, unreadable, factor)
+                _salvage(slide, level, (x, y, step), image, unreadable, factor)
             progress.advance()
-    finally:
-        slide.close()
     if unreadable.all():
         raise _undecodable(header, errors[0])
     lost = unreadable if errors else None
     return Overview(np.asarray(image), level.downsample * factor, bool(errors), unreadable=lost)
-
-
-def _open(header: SlideHeader) -> openslide.OpenSlide:
-    slide = openslide.OpenSlide(header.path)
-    slide.set_cache(openslide.OpenSlideCache(_CACHE_BYTES))
-    return slide
 
 
 def _read_piece(slide: openslide.OpenSlide, level: Level, x: int, y: int, edge: int) -> Image.Image:
@@ -229,7 +220,7 @@ def _read_piece(slide: openslide.OpenSlide, level: Level, x: int, y: int, edge: 
 
 
 def _salvage(
-    header: SlideHeader,
+    slide: SlideHandle,
     level: Level,
     piece: tuple[int, int, int],
     image: Image.Image,
@@ -242,8 +233,7 @@ def _salvage(
     for y in range(top, min(top + edge, level.height), step):
         for x in range(left, min(left + edge, level.width), step):
             try:
-                with _open(header) as slide:
-                    part = _read_piece(slide, level, x, y, step)
+                part = _read_piece(slide, level, x, y, step)
             except openslide.OpenSlideError:
                 part = Image.new("RGB", (step, step), _DAMAGE)
                 unreadable[y // factor :, x // factor :][: step // factor, : step // factor] = True

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from PIL import Image
+from tiff_kinds import jpeg_of
 
 #: The edge of an MRXS slide's stored images, and of a DICOM slide's frames.
 BLOCK = 128
+SMALL_BLOCK = 64
 _MRXS_LEVELS = 4
 _MRXS_ID = "a" * 32
 _WHOLE_SLIDE = pydicom.uid.VLWholeSlideMicroscopyImageStorage
@@ -86,26 +88,43 @@ def _mrxs_description(columns, rows, mpp):
     return ini
 
 
+def padded(pixels, unit=SMALL_BLOCK, fill=0):
+    rest = [(0, -side % unit) for side in pixels.shape[:2]]
+    return np.pad(pixels, [*rest, (0, 0)], constant_values=fill)
+
+
 def write_dicom(folder, pixels, series="2.25.1", mpp=0.5, name="{}.dcm"):
     """The paths of level 0, of a level at a quarter of that, and of the label. All are lossless."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
     parts = {
         "full": ("VOLUME", pixels, mpp),
         "coarse": ("VOLUME", np.asarray(Image.fromarray(pixels).reduce(4)), 4 * mpp),
         "label": ("LABEL", np.full((BLOCK, BLOCK, 3), 60, np.uint8), 100),
     }
-    paths = [Path(folder, name.format(part)) for part in parts]
-    for number, (path, part) in enumerate(zip(paths, parts.values(), strict=True)):
-        instance = _dicom_instance(*part)
+    files = {name.format(part): _dicom_instance(*parts[part]) for part in parts}
+    return _save_series(folder, series, files)
+
+
+def write_series(folder, levels, series="2.25.5"):
+    """In small JPEG frames. `levels` has each one's pixels and µm/px, in the paths' order."""
+    files = {
+        f"{series}-{number}.dcm": _dicom_instance("VOLUME", *level, SMALL_BLOCK, jpeg=True)
+        for number, level in enumerate(levels)
+    }
+    return _save_series(folder, series, files)
+
+
+def _save_series(folder, series, files):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for number, (name, instance) in enumerate(files.items()):
         instance.SeriesInstanceUID, instance.SOPInstanceUID = series, f"{series}.{number}"
-        instance.save_as(path, enforce_file_format=True)
-    return paths
+        instance.save_as(Path(folder, name), enforce_file_format=True)
+    return [Path(folder, name) for name in files]
 
 
-def _dicom_instance(flavour, pixels, mpp):
+def _dicom_instance(flavour, pixels, mpp, block=BLOCK, jpeg=False):
     height, width, _ = pixels.shape
-    whole = np.pad(pixels, [(0, -height % BLOCK), (0, -width % BLOCK), (0, 0)], "edge")
-    frames = whole.reshape(len(whole) // BLOCK, BLOCK, -1, BLOCK, 3).swapaxes(1, 2)
+    whole = padded(pixels, block)
+    frames = whole.reshape(len(whole) // block, block, -1, block, 3).swapaxes(1, 2)
     measures, shared, instance = (pydicom.Dataset() for _ in range(3))
     measures.PixelSpacing = [f"{mpp / 1000:g}"] * 2
     shared.PixelMeasuresSequence = [measures]
@@ -121,8 +140,8 @@ def _dicom_instance(flavour, pixels, mpp):
             "BitsAllocated": 8,
             "BitsStored": 8,
             "HighBit": 7,
-            "Rows": BLOCK,
-            "Columns": BLOCK,
+            "Rows": block,
+            "Columns": block,
             "NumberOfFrames": frames.shape[0] * frames.shape[1],
             "TotalPixelMatrixColumns": width,
             "TotalPixelMatrixRows": height,
@@ -132,4 +151,9 @@ def _dicom_instance(flavour, pixels, mpp):
     )
     instance.file_meta = pydicom.dataset.FileMetaDataset()
     instance.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    if jpeg:
+        streams = [jpeg_of(np.ascontiguousarray(f), subsampling="422") for r in frames for f in r]
+        instance.PixelData = pydicom.encaps.encapsulate(streams)
+        instance.PhotometricInterpretation = "YBR_FULL_422"
+        instance.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
     return instance

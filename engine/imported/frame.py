@@ -1,6 +1,5 @@
 """Coordinates that fit on a slide, but are counted from another corner or in another unit."""
 
-import os
 from contextlib import suppress
 from itertools import product
 
@@ -9,6 +8,7 @@ import openslide
 from numpy.typing import NDArray
 
 from wsiprof.engine.imported.coordinates import Coordinates
+from wsiprof.engine.readers.handle import SlideHandle
 from wsiprof.engine.scale import Scale
 from wsiprof.engine.slides import Ints, SlideHeader
 from wsiprof.errors import InputError
@@ -68,9 +68,7 @@ def _share_that_moving_mends(points: Ints, header: SlideHeader, extent: float) -
         )
         return blank / len(tiles)
 
-    # The data folder of a linked MRXS lies beside the link's target.
-    opens = openslide.OpenSlide.detect_format(header.path)
-    with openslide.OpenSlide(header.path if opens else os.path.realpath(header.path)) as slide:
+    with SlideHandle(header.path) as slide:
         if (share := unscanned(sample)) <= _MOST_UNSCANNED:
             return None
         return share if unscanned(sample + header.bounds[:2]) * _IMPROVEMENT <= share else None

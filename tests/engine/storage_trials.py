@@ -59,7 +59,7 @@ def ways_to_read():
         if header.vendor != "dicom":
             index = block_index(header, level)
             calls["index"] = lambda h=header: verified_block_index(h, h.levels[0]).counts.tolist()
-            calls["overview"] = lambda h=header: build_overview(h, 4).pixels
+        calls["overview"] = lambda h=header: build_overview(h, 4).pixels
         for name, call in calls.items():
             yield f"{name} of {path}", path, after_beginning(call)
         for when in ("opening", "reading"):

@@ -19,8 +19,9 @@ from wsiprof.engine.readers.regions import RegionReader
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError
 
-from split_slides import BLOCK, padded, write_series
 from support import corrupt_block, stained
+from vendor_slides import SMALL_BLOCK as BLOCK
+from vendor_slides import padded, write_series
 
 FACTORS = (1, 2, 4, 8)
 

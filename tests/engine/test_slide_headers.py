@@ -11,9 +11,11 @@ from tiff_kinds import RGB, write_kind
 import wsiprof
 from wsiprof.engine.slides import read_header
 from wsiprof.errors import InputError
+from wsiprof.run.staging import staged
 
-from split_slides import write_mrxs, write_series
-from support import stained
+from in_process import embed, saved
+from support import read_embeddings, stained
+from vendor_slides import write_dicom, write_mrxs, write_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:OpenSlide reads")
 
@@ -33,6 +35,21 @@ def test_a_link_to_an_mrxs_keeps_its_name():
     path = link("links/case.mrxs", write_mrxs("store/m.mrxs", RGB))
     assert read_header(path).path == path
     assert np.abs(corner_of(path) - RGB[:100, :100]).mean() < 8
+
+
+@pytest.mark.parametrize("stage", [None, "."])
+def test_linked_slides_of_many_files_give_the_embeddings_of_their_targets(stage):
+    targets = [write_mrxs("store/m.mrxs", stained(256, 256))]
+    if not stage:
+        targets.append(write_dicom("store", stained(256, 256))[1])
+    embed(*targets, embeddings="direct")
+    links = [link(f"links/{Path(target).name}", target) for target in targets]
+    with staged(links, stage) as (paths, _):
+        embed(*paths)
+    assert saved() == saved("direct")
+    for name in saved():
+        ours, theirs = (read_embeddings(f"{folder}/{name}")[0] for folder in ("out", "direct"))
+        assert len(ours) == 16 and np.array_equal(ours, theirs)
 
 
 def test_a_link_to_one_dicom_level_opens_the_whole_slide():

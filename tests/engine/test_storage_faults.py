@@ -19,8 +19,8 @@ from wsiprof.engine.readers.storage import BACK_OFF
 from wsiprof.engine.slides import read_header
 from wsiprof.engine.worker import ReaderMaker
 
-from split_slides import write_series
 from support import corrupt_block, stained, write_slide
+from vendor_slides import write_series
 
 HERE = Path(__file__).parent
 FAILURES = ["error", "short", "empty", "open"]
