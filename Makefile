@@ -26,7 +26,7 @@ fuzz: $(READY)
 	$(BIN)/python fuzz/inputs.py --seconds $(SECONDS) --seed $(SEED)
 
 schema: $(READY)
-	$(BIN)/python -m wsiprof.schema > docs/session.schema.json
+	$(BIN)/python -m wsiprof.sessions.schema > docs/session.schema.json
 
 screenshot: $(READY)
 	$(BIN)/python docs/screenshot.py docs/demo.png

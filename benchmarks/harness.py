@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import wsiprof
-from wsiprof.config import Settings
-from wsiprof.engine.prepare import PreparedSlide, SlideRequest, prepare_slide
+from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest, prepare_slide
+from wsiprof.settings import Settings
 
 PIPELINES = Path(__file__).resolve().parent / "pipelines"
 

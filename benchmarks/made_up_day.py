@@ -14,10 +14,10 @@ import psutil
 from PIL import Image
 
 from wsiprof import events as ev
-from wsiprof.config import Settings
 from wsiprof.events import facts
 from wsiprof.probes.machine import describe_machine
-from wsiprof.run.book import Book
+from wsiprof.record.writer import SessionWriter
+from wsiprof.settings import Settings
 from wsiprof.store.journal import Journal
 from wsiprof.units import MS, SECOND
 
@@ -131,7 +131,7 @@ def main(out: Path, seconds: int, slides: int) -> None:
         slide_paths=[f"/data/slides/TCGA-00-{n:05}-01Z-00-DX1.svs" for n in range(slides)],
     )  # fmt: skip
     journal, process = Journal(out, run, force=True), psutil.Process()
-    book, memory, pauses, largest = Book(journal, run), [], [], 0
+    book, memory, pauses, largest = SessionWriter(journal, run), [], [], 0
     for count, event in enumerate(events(run, seconds)):
         if isinstance(event, ev.End):
             Path(f"{out}.killed").write_bytes(out.read_bytes())

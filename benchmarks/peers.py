@@ -18,7 +18,7 @@ import timm
 import torch
 
 import wsiprof
-from wsiprof.cgroup import usable_cores
+from wsiprof.system.cgroup import usable_cores
 
 import harness
 from pipelines import loaders

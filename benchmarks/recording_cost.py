@@ -11,11 +11,11 @@ from pathlib import Path
 import pexpect
 
 import wsiprof
-from wsiprof.config import Settings
-from wsiprof.engine.pipeline import Pipeline
+from wsiprof.engine.run.pipeline import Pipeline
 from wsiprof.events import Phase, RunClock
-from wsiprof.orders import Assignment
-from wsiprof.slide_list import gather_slides
+from wsiprof.inputs.slide_list import gather_slides
+from wsiprof.protocol import RunRequest
+from wsiprof.settings import Settings
 from wsiprof.units import SECOND
 
 import harness
@@ -32,7 +32,7 @@ def run_bare(folder: Path, model: str) -> float:
             began[event.name] = event.t
 
     settings = Settings(slide=(str(folder),), model=model, weights="random")
-    assignment = Assignment(settings=settings, slides=gather_slides(settings))
+    assignment = RunRequest(settings=settings, slides=gather_slides(settings))
     end = Pipeline(assignment, RunClock(), emit).run()
     assert end.status == "complete", end.message
     return (began["finish"] - began["steady"]) / SECOND

@@ -11,11 +11,11 @@ from types import SimpleNamespace
 
 import msgspec
 
+from wsiprof.bench.driver import Driver
+from wsiprof.bench.tune import Candidate, try_once
 from wsiprof.cli.tune import flags_of
-from wsiprof.config import Settings
-from wsiprof.run.preflight import plan_run
-from wsiprof.run.trials.driver import Driver
-from wsiprof.run.trials.tuning import Candidate, try_once
+from wsiprof.record.preflight import plan_run
+from wsiprof.settings import Settings
 
 import harness
 

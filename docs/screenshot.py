@@ -14,7 +14,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 from textual.strip import Strip
 
-from wsiprof.following import Follower
+from wsiprof.sessions.follower import Follower
 from wsiprof.tui.app import ProfilerApp
 from wsiprof.units import SECOND
 

@@ -4,17 +4,17 @@ import sys
 
 import msgspec
 
-from wsiprof.engine.process import become_engine, ending_for
+from wsiprof.engine.run.process import become_engine, ending_for
 from wsiprof.events import RunClock
-from wsiprof.orders import Assignment
+from wsiprof.protocol import RunRequest
 
 
 def main(events_fd: int, origin: int) -> None:
     become_engine(events_fd)
-    from wsiprof.engine.emitter import Emitter
-    from wsiprof.engine.pipeline import Pipeline
+    from wsiprof.engine.run.emitter import Emitter
+    from wsiprof.engine.run.pipeline import Pipeline
 
-    assignment = msgspec.json.decode(sys.stdin.buffer.read(), type=Assignment)
+    assignment = msgspec.json.decode(sys.stdin.buffer.read(), type=RunRequest)
     clock, emitter = RunClock(origin), Emitter(events_fd)
     pipeline = Pipeline(assignment, clock, emitter.emit)
     try:

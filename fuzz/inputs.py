@@ -29,10 +29,10 @@ import pydicom
 import tifffile
 from PIL import Image
 
-from wsiprof.config import Settings
-from wsiprof.engine.prepare import SlideRequest, prepare_slide
+from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
 from wsiprof.errors import InputError
-from wsiprof.slide_list import gather_slides
+from wsiprof.inputs.slide_list import gather_slides
+from wsiprof.settings import Settings
 
 WIDTH, HEIGHT = 512, 384
 CASE_SECONDS = 20

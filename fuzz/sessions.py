@@ -34,11 +34,11 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
 import wsiprof  # noqa: E402
 from wsiprof import events as ev  # noqa: E402
-from wsiprof.analysis.snapshot import Snapshot  # noqa: E402
+from wsiprof.analysis.report.snapshot import Snapshot  # noqa: E402
 from wsiprof.cli.export import run_export  # noqa: E402
 from wsiprof.cli.report import run_report  # noqa: E402
 from wsiprof.events import facts  # noqa: E402
-from wsiprof.following import Follower  # noqa: E402
+from wsiprof.sessions.follower import Follower  # noqa: E402
 
 from rolled import rolled_up  # noqa: E402
 from scripted import Script  # noqa: E402

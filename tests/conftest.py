@@ -1,14 +1,19 @@
+import signal
 import subprocess
 
 import pytest
 from hypothesis import settings
 
+from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
 from wsiprof.events import Batch
+from wsiprof.settings import Settings
 
 from support import WSIPROF, events_of, stained, wait_for, write_slide
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+# A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +54,12 @@ def live(slide, tmp_path):
             yield process, out
         finally:
             process.kill()
+
+
+@pytest.fixture
+def prepare(slide):
+    def prepare(path=slide, size=100, max_tiles=None, id=None, **settings):
+        request = SlideRequest(0, str(path), Settings(**settings), size, 16, 1, max_tiles, id=id)
+        return prepare_slide(request)
+
+    return prepare

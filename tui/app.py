@@ -12,10 +12,10 @@ from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from wsiprof.analysis.snapshot import Snapshot
-from wsiprof.analysis.timeline import Timeline
-from wsiprof.following import Follower
-from wsiprof.store.layout import log_path
+from wsiprof.analysis.report.snapshot import Snapshot
+from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.sessions.follower import Follower
+from wsiprof.store.format import log_path
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.playhead import Playhead
 from wsiprof.tui.themed import ThemedApp

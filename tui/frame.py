@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wsiprof.analysis.series import Floats
-from wsiprof.analysis.snapshot import Snapshot
-from wsiprof.analysis.summary import Summary
+from wsiprof.analysis.report.snapshot import Snapshot
+from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.thresholds import RECENT_NS
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.timeline.series import Floats
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.themes import Palette
 from wsiprof.units import SECOND
 

@@ -1,6 +1,6 @@
 """Where in a run the viewer is looking, and how that moves. The same for live and replay."""
 
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import SECOND
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0)

@@ -8,20 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from wsiprof.errors import InputError, ReadError
-from wsiprof.marks import stage
+from wsiprof.named_stages import stage
 
 if TYPE_CHECKING:
-    from wsiprof.engine.api import read_tiles
-    from wsiprof.session import Session, load
+    from wsiprof.engine.api.read_tiles import read_tiles
+    from wsiprof.sessions.session import Session, load
 
 __version__ = "0.2.0"
 __all__ = ["InputError", "ReadError", "Session", "__version__", "load", "read_tiles", "stage"]
 
 # Every helper process imports this package, and none should pay for what it does not use.
 _LAZY = {
-    "Session": "wsiprof.session",
-    "load": "wsiprof.session",
-    "read_tiles": "wsiprof.engine.api",
+    "Session": "wsiprof.sessions.session",
+    "load": "wsiprof.sessions.session",
+    "read_tiles": "wsiprof.engine.api.read_tiles",
 }
 
 

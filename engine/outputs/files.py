@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiprof import __version__
-from wsiprof.config import Role, Settings
 from wsiprof.engine.outputs.provenance import Provenance
 from wsiprof.engine.outputs.recipe import PRECISION, WEIGHTS, WIDTH, Recipe, by_flag, tiling_recipe
 from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Engine, Slide
+from wsiprof.settings import Role, Settings
 
 _ROWS_AT_ONCE = 2048
 

@@ -16,8 +16,8 @@ from wsiprof.engine.outputs.recipe import (
     how_to_continue,
 )
 from wsiprof.errors import InputError
-from wsiprof.presence import NOTES, Presence, remove_if_empty, said_by_living, write_note
-from wsiprof.slide_stamps import file_stamp
+from wsiprof.inputs.slide_stamps import file_stamp
+from wsiprof.system.presence import NOTES, Presence, remove_if_empty, said_by_living, write_note
 
 # Every run keeps the folder alike, so some files stand for all of them.
 _SAMPLED_FILES = 200

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wsiprof.config import Role, Settings
 from wsiprof.engine.outputs.recipe import by_flag
-from wsiprof.slide_stamps import file_stamp, slide_stamp
+from wsiprof.inputs.slide_stamps import file_stamp, slide_stamp
+from wsiprof.settings import Role, Settings
 
 
 @dataclass(frozen=True)

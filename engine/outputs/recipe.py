@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from wsiprof.config import DEFAULT_MPP, Role, Settings, flag_of, settings_with
 from wsiprof.events.facts import Engine
+from wsiprof.settings import DEFAULT_MPP, Role, Settings, flag_of, settings_with
 
 #: Values by flag, or by name where no flag sets them. What a file did not record is absent.
 Recipe = Mapping[str, Any]

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wsiprof.config import Settings
 from wsiprof.engine.outputs.files import read_labels
 from wsiprof.engine.outputs.folder import refuse_unlike
 from wsiprof.engine.outputs.paths import file_path
 from wsiprof.engine.outputs.provenance import slide_inputs, tile_inputs
 from wsiprof.engine.outputs.recipe import differing, tiling_recipe
-from wsiprof.orders import settings_for
-from wsiprof.presence import NOTES, write_note
-from wsiprof.slide_files import SlideEntry
-from wsiprof.slide_stamps import file_stamp
+from wsiprof.inputs.slide_names import SlideEntry
+from wsiprof.inputs.slide_stamps import file_stamp
+from wsiprof.protocol import settings_for
+from wsiprof.settings import Settings
+from wsiprof.system.presence import NOTES, write_note
 
 
 @dataclass

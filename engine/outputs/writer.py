@@ -6,26 +6,37 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from wsiprof.config import Settings
 from wsiprof.engine.outputs import files, paths
 from wsiprof.engine.outputs.folder import EmbeddingsFolder, note_overflow
-from wsiprof.engine.outputs.provenance import has_changed
+from wsiprof.engine.outputs.provenance import Provenance, has_changed
 from wsiprof.engine.outputs.recipe import encoding_recipe, tiling_recipe
-from wsiprof.engine.prepare import PreparedSlide
-from wsiprof.engine.runner import Features
-from wsiprof.engine.slides import Ints
+from wsiprof.engine.slides.header import Features, Ints
 from wsiprof.errors import InputError, RunError, first_line
 from wsiprof.events import EmbeddingsSaved, Emit, Event, RunClock, SlideFailed
-from wsiprof.events.facts import Engine
+from wsiprof.events.facts import Engine, Slide
+from wsiprof.settings import Settings
+from wsiprof.system.atomic import written_whole
 from wsiprof.units import plural
-from wsiprof.whole_file import written_whole
 
 # Past this many unwritten batches the loop waits, and the wait is charged to the write stage.
 _MAX_PENDING = 256
+
+
+class TiledSlide(Protocol):
+    """What a slide's file needs besides its features."""
+
+    @property
+    def number(self) -> int: ...
+    @property
+    def facts(self) -> Slide: ...
+    @property
+    def coords(self) -> Ints: ...
+    @property
+    def provenance(self) -> Provenance | None: ...
 
 
 class _Spool:
@@ -91,7 +102,7 @@ class EmbeddingWriter:
     def add(self, indices: Ints, features: Features) -> None:
         self._submit(self._append, indices, features)
 
-    def finish(self, slide: PreparedSlide) -> None:
+    def finish(self, slide: TiledSlide) -> None:
         """A slide with no tiles may be finished at any time, and gets an empty file."""
         self._submit(self._finish, slide)
 
@@ -135,7 +146,7 @@ class EmbeddingWriter:
         self._spool.not_finite += int((~np.isfinite(features)).any(axis=1).sum())
         self._spool.file.write(features.tobytes())
 
-    def _finish(self, slide: PreparedSlide) -> Event | None:
+    def _finish(self, slide: TiledSlide) -> Event | None:
         if not slide.facts.tiles:
             return self._save(slide, np.empty(0, np.int64), np.empty((0, self._width), np.float32))
         spool, self._spool = self._spool, None
@@ -151,7 +162,7 @@ class EmbeddingWriter:
             shape = (len(indices), self._width)
             return self._save(slide, indices, np.memmap(spool.file, np.float32, "r", shape=shape))
 
-    def _save(self, slide: PreparedSlide, indices: Ints, rows: Features) -> Event:
+    def _save(self, slide: TiledSlide, indices: Ints, rows: Features) -> Event:
         facts, provenance, folder = slide.facts, slide.provenance, self._folder
         assert provenance is not None
         if has_changed(facts.path, provenance.inputs):
@@ -173,7 +184,7 @@ class EmbeddingWriter:
             t=self._clock.now(), slide=slide.number, path=str(path), tiles=len(indices)
         )
 
-    def _overflowed(self, slide: PreparedSlide, tiles: int) -> Event:
+    def _overflowed(self, slide: TiledSlide, tiles: int) -> Event:
         note_overflow(self._folder.path, self._precision)
         advice = "if the model overflows, run again with --resume --precision fp32"
         if self._precision == "fp32":
@@ -181,12 +192,12 @@ class EmbeddingWriter:
         problem = f"gives NaN or infinity for {plural(tiles, 'tile')} in {self._precision}"
         return self._failed(slide, f"{problem}, so it was not saved; {advice}")
 
-    def _failed(self, slide: PreparedSlide, problem: str) -> Event:
+    def _failed(self, slide: TiledSlide, problem: str) -> Event:
         message = f"{Path(slide.facts.path).name} {problem}"
         return SlideFailed(t=self._clock.now(), slide=slide.number, message=message)
 
 
-def _is_of_another_slide(path: Path, slide: PreparedSlide) -> bool:
+def _is_of_another_slide(path: Path, slide: TiledSlide) -> bool:
     """Two runs at once may each have a slide of one id."""
     try:
         return files.read_labels(path).fingerprint != slide.facts.fingerprint

@@ -10,12 +10,12 @@ from time import monotonic_ns
 
 import numpy as np
 
-from wsiprof.engine.readers.fetch import BlockFile, Stream
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
-from wsiprof.engine.readers.jpeg import JpegDecoder
-from wsiprof.engine.readers.segments import SegmentDecoder
-from wsiprof.engine.readers.storage import PASSING_ERRORS, StorageError
-from wsiprof.engine.slides import WHITE, Ints, Pixels
+from wsiprof.engine.slides.block_file import BlockFile, Stream
+from wsiprof.engine.slides.header import WHITE, Ints, Pixels
+from wsiprof.engine.slides.jpeg import JpegDecoder
+from wsiprof.engine.slides.storage import PASSING_ERRORS, StorageError
+from wsiprof.engine.slides.tiff.segments import SegmentDecoder
 from wsiprof.errors import first_line
 
 # One stream, or one for each of the block's segments.

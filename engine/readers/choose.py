@@ -11,22 +11,18 @@ from typing import NamedTuple
 import numpy as np
 import openslide
 
-from wsiprof.engine.core_speed import reference_ns
 from wsiprof.engine.readers.blocks import BlockReader
-from wsiprof.engine.readers.handle import SlideHandle
+from wsiprof.engine.readers.core_speed import reference_ns
 from wsiprof.engine.readers.job import Job, Reading, Source
-from wsiprof.engine.readers.layout import JPEG2000
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.engine.readers.pyramid import read_pyramid
-from wsiprof.engine.readers.storage import StorageError
-from wsiprof.engine.readers.tiff import (
-    BlockIndex,
-    UnsupportedLayoutError,
-    index_of,
-    read_block_index,
-)
-from wsiprof.engine.readers.tiff_file import steady_tiff
-from wsiprof.engine.slides import PLAIN_TIFF_VENDORS, Ints, Level, SlideHeader, read_rgb
+from wsiprof.engine.slides.header import PLAIN_TIFF_VENDORS, Ints, Level, SlideHeader
+from wsiprof.engine.slides.open import read_rgb
+from wsiprof.engine.slides.openslide_handle import SlideHandle
+from wsiprof.engine.slides.storage import StorageError
+from wsiprof.engine.slides.tiff.index import BlockIndex, index_of, read_block_index
+from wsiprof.engine.slides.tiff.layout import JPEG2000, UnsupportedLayoutError
+from wsiprof.engine.slides.tiff.pages import steady_tiff
+from wsiprof.engine.slides.tiff.pyramid import read_pyramid
 from wsiprof.errors import first_line
 
 _CHECK_SIZE = 256

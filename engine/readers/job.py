@@ -6,9 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from wsiprof.engine.readers.tiff import BlockFormat
-from wsiprof.engine.slides import Ints, Level, Pixels
-from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE as OPENSLIDE_DEFAULT_CACHE
+from wsiprof.engine.slides.header import Ints, Level, Pixels
+from wsiprof.engine.slides.tiff.index import BlockFormat
 
 # Columns of `Job.targets`.
 GROUP, X, Y, BATCH, ROW = range(5)

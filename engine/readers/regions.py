@@ -6,13 +6,14 @@ from time import monotonic_ns
 import numpy as np
 import openslide
 
-from wsiprof.engine.readers.handle import SlideHandle
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
-from wsiprof.engine.readers.storage import StorageError
-from wsiprof.engine.slides import Ints, Level, Pixels, read_rgb
+from wsiprof.engine.slides.header import Ints, Level, Pixels
+from wsiprof.engine.slides.open import read_rgb
+from wsiprof.engine.slides.openslide_handle import SlideHandle
+from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import first_line
-from wsiprof.hooks import meter
-from wsiprof.hooks.decode_model import OPENSLIDE_DEFAULT_CACHE, BlockCache
+from wsiprof.hooks.shared import meter
+from wsiprof.hooks.shared.decode_model import OPENSLIDE_DEFAULT_CACHE, BlockCache
 
 
 class DecodeModel(BlockCache):

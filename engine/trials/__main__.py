@@ -5,27 +5,27 @@ import sys
 
 import msgspec
 
-from wsiprof.engine.process import become_engine, ending_for
+from wsiprof.engine.run.process import become_engine, ending_for
 from wsiprof.events import RunClock
-from wsiprof.orders import Order, Outcome
+from wsiprof.protocol import TrialRequest, TrialResult
 
 
 def main(events_fd: int, origin: int, outcomes_fd: int) -> None:
     become_engine(events_fd, outcomes_fd)
-    from wsiprof.engine.emitter import Emitter
-    from wsiprof.engine.trials.rig import Rig
+    from wsiprof.engine.run.emitter import Emitter
+    from wsiprof.engine.trials.server import TrialServer
 
     clock, emitter = RunClock(origin), Emitter(events_fd)
-    rig = Rig(clock, emitter.emit)
+    rig = TrialServer(clock, emitter.emit)
     with os.fdopen(outcomes_fd, "wb") as outcomes:
         for line in sys.stdin.buffer:
-            order = msgspec.json.decode(line, type=Order)
+            order = msgspec.json.decode(line, type=TrialRequest)
             try:
                 outcome = rig.run(order) if order.go else rig.get_ready(order)
             except Exception as error:
                 end = ending_for(error, clock, rig.batch_size)
                 message = (end.message or "").removesuffix("; the session has the traceback")
-                outcome = Outcome(error=message, rejected=end.rejected)
+                outcome = TrialResult(error=message, rejected=end.rejected)
             emitter.flush()
             outcomes.write(msgspec.json.encode(outcome) + b"\n")
             outcomes.flush()

@@ -11,15 +11,15 @@ from typing import Literal
 
 import numpy as np
 
-from wsiprof.cgroup import usable_cores
-from wsiprof.engine.prepare import PreparedSlide
+from wsiprof.engine.planning.prepare import PreparedSlide
 from wsiprof.engine.readers.blocks import BlockReader, Stored
 from wsiprof.engine.readers.choose import block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import touched_blocks
-from wsiprof.engine.slides import read_header
+from wsiprof.engine.slides.open import read_header
 from wsiprof.errors import InputError
 from wsiprof.events import Emit, Notice, RunClock
+from wsiprof.system.cgroup import usable_cores
 
 _SECONDS = 0.2
 _SAMPLE_PIXELS = 1 << 27
@@ -102,7 +102,7 @@ def _on_cpu(source: Source, streams: list[Block], threads: int) -> float:
 def _on_gpu(source: Source, streams: list[Block], device: str) -> Iterator[Timing]:
     import torch
 
-    from wsiprof.engine.gpu_decode.nvjpeg import NvJpeg
+    from wsiprof.engine.loading.gpu.nvjpeg import NvJpeg
 
     layout, block = source.format, source.level.block
     assert layout is not None and block is not None

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wsiprof.engine.loader import TileBatch
-from wsiprof.engine.prepare import PreparedSlide
+from wsiprof.engine.loading.loader import TileBatch
+from wsiprof.engine.planning.prepare import PreparedSlide
+from wsiprof.engine.planning.replies import Request
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.engine.replies import Request
-from wsiprof.engine.runner import Features
-from wsiprof.engine.slides import Ints
+from wsiprof.engine.slides.header import Features, Ints
 
 
 class Planned:

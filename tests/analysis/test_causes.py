@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 import wsiprof
 from wsiprof import events as ev
-from wsiprof.analysis.summary import summarise
-from wsiprof.analysis.verdict import judge, suggestions
-from wsiprof.analysis.window import measure
+from wsiprof.analysis.diagnosis.verdict import judge, suggestions
+from wsiprof.analysis.metrics.window import measure
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.events.facts import ThreadStack
 from wsiprof.units import GIB, MIB, MS, SECOND
 

@@ -5,9 +5,9 @@ import pytest
 
 import wsiprof
 from wsiprof import events as ev
-from wsiprof.analysis.lanes import pace_of
-from wsiprof.analysis.snapshot import Snapshot
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.report.lanes import pace_of
+from wsiprof.analysis.report.snapshot import Snapshot
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.cli.report import run_report
 from wsiprof.events import facts
 from wsiprof.units import SECOND

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 import wsiprof
 from wsiprof import events as ev
-from wsiprof.analysis.rollup import Budget
-from wsiprof.analysis.sketches import combine, describe, describe_sketch, sketch_of
-from wsiprof.analysis.snapshot import Snapshot
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.metrics.stats import combine, describe, describe_sketch, sketch_of
+from wsiprof.analysis.report.snapshot import Snapshot
+from wsiprof.analysis.report.summary import summarise
+from wsiprof.analysis.rollup.rollup import Budget
 from wsiprof.cli.export import run_export
-from wsiprof.following import Follower
-from wsiprof.run.book import Book
-from wsiprof.schema import session_schema
+from wsiprof.record.writer import SessionWriter
+from wsiprof.sessions.follower import Follower
+from wsiprof.sessions.schema import session_schema
 from wsiprof.store.journal import Journal
 from wsiprof.units import MS, SECOND
 
@@ -183,7 +183,7 @@ def test_live_and_replayed_folds_agree_where_nothing_is_merged(
         script.batches(count, wait_ms).hang(hang)
     path = tmp_path_factory.mktemp("fold") / "s.json"
     journal = Journal(path, script.end().run, force=False)
-    book = Book(journal, script.run, Budget(first=250, every=60) if packed else None)
+    book = SessionWriter(journal, script.run, Budget(first=250, every=60) if packed else None)
     live = Follower(path)
     for number, event in enumerate(script.events):
         book.add(event)

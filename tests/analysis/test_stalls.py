@@ -1,7 +1,7 @@
 import pytest
 
 from wsiprof import events as ev
-from wsiprof.analysis.alerts import alerts_until
+from wsiprof.analysis.diagnosis.alerts import alerts_until
 from wsiprof.units import MS, SECOND
 
 from scripted import Script

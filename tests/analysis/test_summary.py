@@ -1,7 +1,7 @@
 import pytest
 
 from wsiprof import events as ev
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.units import MS
 
 from scripted import BATCH, Script

@@ -10,7 +10,7 @@ from wsiprof.cli.commands import dispatch
 
 WORK = {
     "record": "record.run_headless",
-    "tui": "watch.run_and_watch",
+    "tui": "tui.run_and_watch",
     "tune": "tune.run_tune",
     "bench": "bench.run_bench",
     "demo": "demo.run_demo",

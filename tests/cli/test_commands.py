@@ -9,7 +9,7 @@ import tifffile
 
 import wsiprof
 from wsiprof.events import Batch
-from wsiprof.schema import session_schema
+from wsiprof.sessions.schema import session_schema
 
 from scripted import Script
 from support import ROOT, record, run_cli, shared_slide, stained, write_slide

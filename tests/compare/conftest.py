@@ -4,8 +4,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from wsiprof.analysis import bench_types as bench
-from wsiprof.bench_file import save_bench
+from wsiprof.bench import result as bench
+from wsiprof.bench.result_file import save_bench
 from wsiprof.cli.compare import run_compare
 from wsiprof.events import EmbeddingsSaved
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from wsiprof.analysis.bench_types import FORMAT
+from wsiprof.bench.result import FORMAT
 from wsiprof.cli.export import run_export
 from wsiprof.errors import InputError
 from wsiprof.store.journal import Journal

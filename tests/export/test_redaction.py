@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 from wsiprof import events as ev
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.events import facts
 from wsiprof.export.redaction import RedactedTimeline
-from wsiprof.following import Follower
+from wsiprof.sessions.follower import Follower
 from wsiprof.units import MS, SECOND
 
 from scripted import GPU, Script, cohort, on_gpu, with_lane

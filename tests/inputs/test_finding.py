@@ -10,10 +10,10 @@ import pydicom
 import pytest
 
 from wsiprof import InputError
-from wsiprof.companions import COORDINATES, find_companion
-from wsiprof.config import Settings
-from wsiprof.slide_files import files_of, find_slides
-from wsiprof.slide_list import gather_slides
+from wsiprof.inputs.coords_and_masks import COORDINATES, find_companion
+from wsiprof.inputs.slide_files import files_of, find_slides
+from wsiprof.inputs.slide_list import gather_slides
+from wsiprof.settings import Settings
 
 from support import stained
 from vendor_slides import write_dicom, write_mrxs

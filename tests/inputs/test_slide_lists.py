@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from wsiprof import InputError, slide_list, tables
-from wsiprof.companions import COORDINATES, MASK, find_companion
-from wsiprof.config import Settings
-from wsiprof.slide_files import SlideEntry
-from wsiprof.slide_list import gather_slides
+from wsiprof import InputError
+from wsiprof.inputs import slide_list, tables
+from wsiprof.inputs.coords_and_masks import COORDINATES, MASK, find_companion
+from wsiprof.inputs.slide_list import gather_slides
+from wsiprof.inputs.slide_names import SlideEntry
+from wsiprof.settings import Settings
 
 
 def touch(*names):

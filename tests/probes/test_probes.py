@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from wsiprof import cgroup
 from wsiprof import events as ev
 from wsiprof.probes.cores import CoreProbe
 from wsiprof.probes.nvml import Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe, TreeReading
 from wsiprof.probes.sampler import Sampler
+from wsiprof.system import cgroup
 from wsiprof.units import MIB, MS, SECOND
 
 from scripted import Script
@@ -62,7 +62,7 @@ def test_kills_for_want_of_memory_are_counted(tmp_path, membership, kind, option
 
 
 def test_affinity_limits_the_default_workers():
-    code = "from wsiprof.engine.defaults import *; print(default_workers('none'))"
+    code = "from wsiprof.engine.loading.budget import *; print(default_workers('none'))"
     one_core = {min(os.sched_getaffinity(0))}
     printed = subprocess.check_output(
         [sys.executable, "-c", code], preexec_fn=lambda: os.sched_setaffinity(0, one_core)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.alone
 
 PROGRAM = """
 import ctypes, sys, threading
-from wsiprof.hooks.tracer import allow_stack_dumps
+from wsiprof.hooks.shared.ptrace import allow_stack_dumps
 allow_stack_dumps(int(sys.argv[1]))
 if sys.argv[2] == "private":
     ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE

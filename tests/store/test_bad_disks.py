@@ -13,17 +13,17 @@ import msgspec
 import pytest
 
 import wsiprof
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.cli.bench import _check_out
 from wsiprof.cli.export import run_export
-from wsiprof.config import Settings
 from wsiprof.errors import RunError
-from wsiprof.following import Follower
-from wsiprof.run import book as books
-from wsiprof.run.staging import staged
-from wsiprof.store import claims
+from wsiprof.record import writer as books
+from wsiprof.record.engine.staging import staged
+from wsiprof.sessions.follower import Follower
+from wsiprof.settings import Settings
+from wsiprof.store import locks
 from wsiprof.store.journal import Journal
-from wsiprof.whole_file import written_whole
+from wsiprof.system.atomic import written_whole
 
 from rolled import SMALL, rolled_up
 from scripted import Script, describe_run
@@ -56,7 +56,7 @@ def test_a_session_catches_up_when_room_is_made(tmp_path, monkeypatch, budget, h
     monkeypatch.setattr(books, "MAX_UNWRITTEN_BYTES", held)
     run = describe_run(embeddings="out")
     with closing(Journal(tmp_path / "s.json", run, force=False)) as journal:
-        book = books.Book(journal, run, budget)
+        book = books.SessionWriter(journal, run, budget)
         with room_for(5000):
             (told,) = write(book, SCRIPT.events[:1200])
         assert journal.unwritten_bytes < held + 5000
@@ -72,7 +72,7 @@ def test_a_session_catches_up_when_room_is_made(tmp_path, monkeypatch, budget, h
 def test_a_full_disk_ends_a_run_that_has_nothing_else_to_save(tmp_path):
     journal = Journal(tmp_path / "s.json", SCRIPT.run, force=False)
     with closing(journal), room_for(5000), pytest.raises(OSError, match="too large"):
-        write(books.Book(journal, SCRIPT.run), SCRIPT.events)
+        write(books.SessionWriter(journal, SCRIPT.run), SCRIPT.events)
     os.utime(journal.path, (0, 0))
     assert "stops short" in wsiprof.load(journal.path).summary["notices"][-1]
 
@@ -99,7 +99,7 @@ def test_a_summary_that_fails_leaves_the_whole_journal(tmp_path, monkeypatch):
 @pytest.mark.parametrize("usurped", [False, True])
 def test_a_journal_that_loses_its_name_is_saved_and_replaces_nothing(tmp_path, usurped):
     with closing(Journal(path := tmp_path / "s.json", SCRIPT.run, force=False)) as journal:
-        write(book := books.Book(journal, SCRIPT.run), SCRIPT.events)
+        write(book := books.SessionWriter(journal, SCRIPT.run), SCRIPT.events)
         path.unlink()
         if usurped:
             path.write_text("another's")
@@ -110,9 +110,9 @@ def test_a_journal_that_loses_its_name_is_saved_and_replaces_nothing(tmp_path, u
 
 @pytest.mark.parametrize("force", [False, True])
 def test_of_recorders_that_race_for_a_path_one_wins(tmp_path, monkeypatch, force):
-    lock, start = claims.lock, threading.Barrier(4)
+    lock, start = locks.lock, threading.Barrier(4)
     # The moment between making the file and locking it, drawn out.
-    monkeypatch.setattr(claims, "lock", lambda fd: (threading.Event().wait(0.05), lock(fd)))
+    monkeypatch.setattr(locks, "lock", lambda fd: (threading.Event().wait(0.05), lock(fd)))
     if force:
         (tmp_path / "s.json").write_text("old")
 
@@ -142,7 +142,7 @@ def test_neither_export_nor_bench_replaces_a_live_session(tmp_path):
 def test_the_next_writer_clears_up_after_a_killed_one_only(tmp_path, slide):
     program = """
 import os, pathlib, sys
-from wsiprof.whole_file import scratch_path, written_whole
+from wsiprof.system.atomic import scratch_path, written_whole
 scratch_path(pathlib.Path(), "stage").mkdir()
 with written_whole(pathlib.Path("a")) as partial:
     partial.write_text("half")

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wsiprof
-from wsiprof.bench_file import is_bench, load_bench
+from wsiprof.bench.result_file import is_bench, load_bench
 from wsiprof.store import json_text
 
 from rolled import rolled_up

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wsiprof
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
-from wsiprof.following import Follower
+from wsiprof.sessions.follower import Follower
 from wsiprof.store.journal import Journal
 
 from scripted import Script

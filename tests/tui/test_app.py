@@ -11,12 +11,12 @@ import pytest
 from textual.command import CommandList
 
 from wsiprof import events as ev
-from wsiprof.analysis.summary import summarise
+from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.events.facts import ThreadStack
-from wsiprof.following import Follower
-from wsiprof.run.detached import DetachedRecording
-from wsiprof.run.preflight import plan_watch
+from wsiprof.record.detached import DetachedRecording
+from wsiprof.record.preflight import plan_watch
+from wsiprof.sessions.follower import Follower
 from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
 from wsiprof.tui.app import ProfilerApp

@@ -1,14 +1,14 @@
 """The figures behind the verdict, or behind one alert."""
 
-from wsiprof.analysis.alerts import explain
-from wsiprof.analysis.causes.machine import describe_split
-from wsiprof.analysis.snapshot import Snapshot
-from wsiprof.analysis.stacks import group_dumps
-from wsiprof.analysis.summary import limits
-from wsiprof.analysis.timeline import SCOPES, Timeline
-from wsiprof.analysis.verdict import Verdict, suggestions
-from wsiprof.analysis.window import Window, measure, pressure_some
-from wsiprof.analysis.workload import job_split
+from wsiprof.analysis.diagnosis.alerts import explain
+from wsiprof.analysis.diagnosis.rules.machine import describe_split
+from wsiprof.analysis.diagnosis.verdict import Verdict, suggestions
+from wsiprof.analysis.metrics.stacks import group_dumps
+from wsiprof.analysis.metrics.window import Window, measure, pressure_some
+from wsiprof.analysis.metrics.workers import job_split
+from wsiprof.analysis.report.snapshot import Snapshot
+from wsiprof.analysis.report.summary import limits
+from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
 from wsiprof.events import Output
 from wsiprof.tui.screens.dialog import Dialog, Section
 from wsiprof.tui.widgets.charts import STAGE_NAMES

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 from textual.binding import BindingType
 
-from wsiprof.analysis.series import Floats, known
-from wsiprof.analysis.sketches import bin_values, describe, describe_sketch
-from wsiprof.analysis.stages import stage_durations, stage_sketches
+from wsiprof.analysis.metrics.stages import stage_durations, stage_sketches
+from wsiprof.analysis.metrics.stats import bin_values, describe, describe_sketch
+from wsiprof.analysis.timeline.series import Floats, known
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View, visible_rows

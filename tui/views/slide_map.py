@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from textual.binding import BindingType
 
-from wsiprof.analysis.read_costs import is_rolled_up
+from wsiprof.analysis.metrics.read_costs import is_rolled_up
 from wsiprof.events.facts import Slide
 from wsiprof.themes.heat import heat_colours
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink

@@ -6,12 +6,12 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
-from wsiprof.analysis import cohort_rows, lanes
-from wsiprof.analysis.cohort import describe_cohort, mark_outliers, slide_cause, slide_rows
-from wsiprof.analysis.ranks import merge_cohorts
-from wsiprof.analysis.series import ratio
-from wsiprof.analysis.summary_types import Cohort, LaneSummary, SlideSummary
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.report import cohort_rows, lanes
+from wsiprof.analysis.report.cohort import describe_cohort, mark_outliers, slide_cause, slide_rows
+from wsiprof.analysis.report.ranks import merge_cohorts
+from wsiprof.analysis.report.summary_types import Cohort, LaneSummary, SlideSummary
+from wsiprof.analysis.timeline.series import ratio
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View, visible_rows

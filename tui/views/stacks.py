@@ -4,9 +4,9 @@ from typing import ClassVar
 
 from textual.binding import BindingType
 
-from wsiprof.analysis import stacks
-from wsiprof.analysis.messages import kernel_trace_rows
-from wsiprof.analysis.stacks import StackRow
+from wsiprof.analysis.metrics import stacks
+from wsiprof.analysis.metrics.stacks import StackRow
+from wsiprof.analysis.report.notices import kernel_trace_rows
 from wsiprof.analysis.thresholds import RECENT_NS
 from wsiprof.events.facts import KernelTrace
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink

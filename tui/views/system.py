@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from wsiprof.analysis import spans
-from wsiprof.analysis.causes.gpu import POWER_CAP, SLOWDOWNS
-from wsiprof.analysis.series import Floats, known
-from wsiprof.analysis.timeline import SCOPES
+from wsiprof.analysis.diagnosis.rules.gpu import POWER_CAP, SLOWDOWNS
+from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.timeline.series import Floats, known
+from wsiprof.analysis.timeline.timeline import SCOPES
 from wsiprof.events import RESOURCES
 from wsiprof.events.facts import Gpu
 from wsiprof.tui.canvas import BOLD, MUTED, Canvas, Ink, Run

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from wsiprof.analysis.progress import PHASE_NAMES
+from wsiprof.analysis.metrics.progress import PHASE_NAMES
 from wsiprof.events.facts import UNSEEN
 from wsiprof.tui.canvas import BORDER, MUTED, Canvas, Ink, Run, runs_width, shorten
 from wsiprof.tui.frame import Frame

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiprof.analysis.series import Floats
+from wsiprof.analysis.timeline.series import Floats
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BORDER, MUTED, PLAIN, Canvas, Ink, Run
 from wsiprof.tui.frame import Frame

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textual.renderables.digits import DIGITS, DIGITS3X3_BOLD
 
 from wsiprof.analysis import thresholds
-from wsiprof.analysis.verdict import suggestion
+from wsiprof.analysis.diagnosis.verdict import suggestion
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink, runs_width, wrap
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.charts import meter

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from wsiprof.analysis import spans
-from wsiprof.analysis.series import Floats, known
+from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.timeline.series import Floats, known
 from wsiprof.events import RESOURCES
 from wsiprof.tui.canvas import MUTED, Canvas, Ink
 from wsiprof.tui.frame import Frame

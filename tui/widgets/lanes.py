@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiprof.analysis import spans
-from wsiprof.analysis.series import Floats, ratio
+from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.timeline.series import Floats, ratio
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BORDER, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wsiprof.events import SlideOpened
-from wsiprof.hooks.decode_model import MAP_CELLS
+from wsiprof.hooks.shared.decode_model import MAP_CELLS
 from wsiprof.tui.canvas import BORDER, Canvas, Ink
 from wsiprof.tui.frame import Frame
 

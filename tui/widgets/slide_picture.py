@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiprof.analysis.read_costs import HEAT_QUANTILE, job_costs, unpack_grid
-from wsiprof.analysis.series import Floats
+from wsiprof.analysis.metrics.read_costs import HEAT_QUANTILE, job_costs, unpack_grid
+from wsiprof.analysis.timeline.series import Floats
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import SlideMap
 from wsiprof.themes import DARK, Palette

@@ -1,8 +1,8 @@
 """Each stage's mean and p95: for the loop, and for the workers that overlap it."""
 
-from wsiprof.analysis.series import ratio
-from wsiprof.analysis.sketches import StageStats
-from wsiprof.analysis.window import pressure_some
+from wsiprof.analysis.metrics.stats import StageStats
+from wsiprof.analysis.metrics.window import pressure_some
+from wsiprof.analysis.timeline.series import ratio
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame

@@ -4,9 +4,9 @@ import signal
 import sys
 from typing import NoReturn
 
-from wsiprof import shortages
 from wsiprof.cli.streams import harden_streams
 from wsiprof.errors import InputError, RunError
+from wsiprof.system import shortages
 from wsiprof.units import printable
 
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import msgspec
 
-from wsiprof.bench_file import save_bench
+from wsiprof.bench.bench import Bench, BenchPlan
+from wsiprof.bench.result_file import save_bench
 from wsiprof.cli.bench_report import print_bench
-from wsiprof.cli.generated import generated_slide
+from wsiprof.cli.demo_slides import generated_slide
 from wsiprof.cli.terminal import steps
-from wsiprof.config import Settings
 from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.run.preflight import plan_trials
-from wsiprof.run.recorder import EXIT_CODES
-from wsiprof.run.trials.bench import Bench, BenchPlan
-from wsiprof.store.claims import check_out, unwritable
+from wsiprof.record.engine.source import EXIT_CODES
+from wsiprof.record.preflight import plan_trials
+from wsiprof.settings import Settings
+from wsiprof.store.locks import check_out, unwritable
 
 # Twice the demo's slide each way, so that a GPU gets some dozens of batches.
 _SCALE = 2
@@ -86,7 +86,7 @@ def _check_out(path: Path, settings: Settings) -> None:
 
 def _built_in_slide() -> str:
     """A cached copy that has changed is made again."""
-    from wsiprof.engine.slides import fingerprint, read_header
+    from wsiprof.engine.slides.open import fingerprint, read_header
 
     path = generated_slide("bench.tiff", _SCALE)
     try:

@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from wsiprof.analysis.bench_types import BenchResult, DecodeRung, Ladder
+from wsiprof.bench.result import BenchResult, DecodeRung, Ladder
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.units import NA, number, percent, plural, printable, size
 

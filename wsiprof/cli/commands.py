@@ -10,8 +10,8 @@ from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from wsiprof import __version__
 from wsiprof.cli.arguments import overruled_models, take_slides
-from wsiprof.config import ReaderChoice, Settings
 from wsiprof.errors import InputError
+from wsiprof.settings import ReaderChoice, Settings
 from wsiprof.units import printable
 
 RunOptions = Annotated[Settings, Parameter(name="*", negative=(), show_default=False)]
@@ -70,7 +70,7 @@ def demo(
 
 def tui(*, settings: RunOptions = _DEFAULTS, out: Out = None, theme: Theme = None) -> int:
     """Run inference on slides, watch it live and save the session."""
-    from wsiprof.cli.watch import run_and_watch
+    from wsiprof.cli.tui import run_and_watch
 
     return run_and_watch(settings, out, theme)
 
@@ -187,8 +187,8 @@ def bench(
     out
         The result's file. Default: a new time-stamped name.
     """
+    from wsiprof.bench.bench import BenchPlan
     from wsiprof.cli.bench import run_bench
-    from wsiprof.run.trials.bench import BenchPlan
 
     models = list(dict.fromkeys(settings.model))
     options: dict[str, Any] = vars(settings) | {"model": models[0]}

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rich.table import Table
 
-from wsiprof.cli.guardian import guarded_terminal
 from wsiprof.cli.terminal import console, print_pairs, print_table, require_terminal
+from wsiprof.cli.terminal_guard import guarded_terminal
 from wsiprof.compare import wording
 from wsiprof.compare.comparison import Row, compare
 from wsiprof.compare.document import as_document

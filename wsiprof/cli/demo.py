@@ -6,14 +6,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from wsiprof.cli.generated import generated_slide
+from wsiprof.cli.demo_slides import generated_slide
 from wsiprof.cli.record import run_headless
 from wsiprof.cli.terminal import has_terminal
-from wsiprof.cli.watch import run_and_watch
-from wsiprof.config import Settings
+from wsiprof.cli.tui import run_and_watch
 from wsiprof.errors import InputError, first_line
+from wsiprof.settings import Settings
+from wsiprof.system.atomic import written_whole
 from wsiprof.units import printable
-from wsiprof.whole_file import written_whole
 
 _BLOCKS = (256, 512, 1024, 2048, 4096)
 

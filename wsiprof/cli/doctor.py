@@ -6,18 +6,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wsiprof import __version__
-from wsiprof.analysis.amplification import explain_amplification
+from wsiprof.analysis.diagnosis.amplification import explain_amplification
 from wsiprof.analysis.thresholds import AMPLIFICATION
 from wsiprof.cli.terminal import console, print_pairs
-from wsiprof.engine.survey import SlideSurvey, describe_torch, survey_slide
+from wsiprof.engine.run.survey import SlideSurvey, describe_torch, survey_slide
 from wsiprof.events import RunClock
+from wsiprof.inputs.slide_files import find_slides
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
 from wsiprof.probes.stacks import why_no_stacks
-from wsiprof.run.preflight import require_linux
-from wsiprof.slide_files import find_slides
+from wsiprof.record.preflight import require_linux
 from wsiprof.units import MS, NA, SECOND, number, plural, size
 
 Rows = list[tuple[str, str]]

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
-from wsiprof.analysis.timeline import Timeline
-from wsiprof.bench_file import is_bench
+from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.bench.result_file import is_bench
 from wsiprof.errors import InputError
 from wsiprof.export.batches import csv_lines
 from wsiprof.export.page import html_page
 from wsiprof.export.perfetto import trace_lines
 from wsiprof.export.redaction import RedactedTimeline
-from wsiprof.following import Follower
-from wsiprof.session import load
-from wsiprof.store.claims import check_out, keep_off_inputs, named_inputs, unwritable
-from wsiprof.store.layout import common_path
+from wsiprof.sessions.follower import Follower
+from wsiprof.sessions.session import load
+from wsiprof.store.format import common_path
+from wsiprof.store.locks import check_out, keep_off_inputs, named_inputs, unwritable
+from wsiprof.system.atomic import written_whole
 from wsiprof.units import printable, size
-from wsiprof.whole_file import written_whole
 
 _FORMATS: dict[str, Callable[[Timeline], Iterable[str]]] = {
     "perfetto": trace_lines,

@@ -7,26 +7,26 @@ from pathlib import Path
 from rich import progress as bars
 
 from wsiprof import events as ev
-from wsiprof.analysis import messages
-from wsiprof.analysis.progress import PHASE_NAMES, run_progress, slides_given
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.metrics.progress import PHASE_NAMES, run_progress, slides_given
+from wsiprof.analysis.report import notices
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import console
-from wsiprof.config import Settings
 from wsiprof.errors import InputError, RunError
-from wsiprof.run.preflight import plan_run
-from wsiprof.run.recorder import EXIT_CODES, Recorder
-from wsiprof.run.siblings import outlast_siblings
-from wsiprof.session import load
+from wsiprof.record.engine.source import EXIT_CODES, EngineRecording
+from wsiprof.record.preflight import plan_run
+from wsiprof.record.siblings import outlast_siblings
+from wsiprof.sessions.session import load
+from wsiprof.settings import Settings
 from wsiprof.units import SECOND, clock, number, percent, printable
 
 _LOG_EVERY_NS = 5 * SECOND
 
 
 def run_headless(settings: Settings, out: Path | None) -> int:
-    run, out, roster = plan_run(settings, out)
+    run, out, workset = plan_run(settings, out)
     try:
-        recorder = Recorder(run, out, roster)
+        recorder = EngineRecording(run, out, workset)
         with _Commentary() as commentary:
             end = recorder.record(commentary.watch)
         with suppress(OSError):  # The terminal may have hung up.
@@ -87,7 +87,7 @@ class _Commentary:
                     return  # The report counts those after a slide's first.
             case ev.Output():
                 self._held.append(event.text)
-        if message := messages.describe(event):
+        if message := notices.describe(event):
             self._held.append(f"notice: {message}")
         if isinstance(event, ev.SystemSample | ev.End):
             for lane in timeline.lanes.values():

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from wsiprof.cli.guardian import guarded_terminal
 from wsiprof.cli.terminal import require_terminal
+from wsiprof.cli.terminal_guard import guarded_terminal
 from wsiprof.errors import InputError
-from wsiprof.following import Follower
-from wsiprof.session import load, merge_jobs
+from wsiprof.sessions.follower import Follower
+from wsiprof.sessions.session import load, merge_jobs
 from wsiprof.units import printable
 
 

@@ -9,24 +9,23 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
-from wsiprof.analysis import messages
-from wsiprof.analysis.bench_types import BenchResult
-from wsiprof.analysis.cohort_rows import (
+from wsiprof.analysis.diagnosis.verdict import suggestion, suggestions
+from wsiprof.analysis.report import notices
+from wsiprof.analysis.report.cohort_rows import (
     SLIDE_HEADINGS,
     cohort_rows,
     is_cohort,
     notable_slides,
     slide_cells,
 )
-from wsiprof.analysis.report_rows import figure_rows, words, work_rows
-from wsiprof.analysis.summary import AlertSummary, Summary
-from wsiprof.analysis.summary_types import SlideSummary
-from wsiprof.analysis.verdict import suggestion, suggestions
-from wsiprof.bench_file import is_bench, load_bench
+from wsiprof.analysis.report.rows import figure_rows, words, work_rows
+from wsiprof.analysis.report.summary_types import AlertSummary, SlideSummary, Summary
+from wsiprof.bench.result import BenchResult
+from wsiprof.bench.result_file import is_bench, load_bench
 from wsiprof.cli.bench_report import print_bench
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
-from wsiprof.session import Session, load, merge_jobs
+from wsiprof.sessions.session import Session, load, merge_jobs
 from wsiprof.units import NA, clock, number, percent, printable
 
 _MAX_LINES = 10
@@ -98,7 +97,7 @@ def print_report(session: Session, stderr: bool = False) -> None:
         out,
         _alerts(summary.alerts)
         + _stacks(summary)
-        + (messages.kernel_trace_rows(summary.kernel_trace) if summary.kernel_trace else [])
+        + (notices.kernel_trace_rows(summary.kernel_trace) if summary.kernel_trace else [])
         + _listed("Embeddings", summary.embeddings)
         + _listed("Failures", summary.failures)
         + _listed("Notices", summary.notices)

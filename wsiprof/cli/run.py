@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from wsiprof import children
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import require_terminal
-from wsiprof.cli.watch import watch_recording
+from wsiprof.cli.tui import watch_recording
 from wsiprof.errors import InputError
-from wsiprof.run.detached import DetachedRecording
-from wsiprof.run.preflight import plan_watch
-from wsiprof.run.watching.watcher import Watcher
-from wsiprof.session import load
+from wsiprof.record.detached import DetachedRecording
+from wsiprof.record.preflight import plan_watch
+from wsiprof.record.script.source import ScriptRecording
+from wsiprof.sessions.session import load
+from wsiprof.system import children
 from wsiprof.units import printable
 
 
@@ -36,7 +36,9 @@ def run_command(
     if tui:
         require_terminal("run --tui", "run")
         return watch_recording(DetachedRecording(run, out, argv), out, theme, stderr=True)
-    outcome = Watcher(run, out, argv, children.original_environment(), logged=False).record()
+    outcome = ScriptRecording(
+        run, out, argv, children.original_environment(), logged=False
+    ).record()
     # The terminal may have hung up, or the command removed the session, and its code still counts.
     with suppress(OSError, InputError):
         if outcome.error:

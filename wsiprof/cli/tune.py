@@ -8,13 +8,13 @@ from pathlib import Path
 
 from rich.table import Table
 
+from wsiprof.bench.driver import Driver, interruptible
+from wsiprof.bench.tune import Candidate, Lossy, Tuner
 from wsiprof.cli.terminal import console, print_pairs, print_table, steps
-from wsiprof.config import Settings
 from wsiprof.errors import InputError, RunError
-from wsiprof.run.preflight import plan_trials
-from wsiprof.run.staging import staged
-from wsiprof.run.trials.driver import Driver, interruptible
-from wsiprof.run.trials.tuning import Candidate, Lossy, Tuner
+from wsiprof.record.engine.staging import staged
+from wsiprof.record.preflight import plan_trials
+from wsiprof.settings import Settings
 from wsiprof.units import NA, number, plural, printable
 
 _TOO_SLOW = "too slow to give a batch within the trial"

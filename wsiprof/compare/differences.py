@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from wsiprof.analysis.messages import command_line
-from wsiprof.config import Role, settings_with
+from wsiprof.analysis.report.notices import command_line
 from wsiprof.events.facts import Engine, Run, Slide
+from wsiprof.settings import Role, settings_with
 
 #: Values by group and name.
 Facts = dict[tuple[str, str], Any]

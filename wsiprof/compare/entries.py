@@ -8,19 +8,20 @@ from statistics import fmean
 import msgspec
 import numpy as np
 
-from wsiprof.analysis import messages, spans
-from wsiprof.analysis.bench_types import BenchResult, Ladder
-from wsiprof.analysis.ranks import unlike_flags
-from wsiprof.analysis.series import ratio
-from wsiprof.analysis.summary_types import Summary
-from wsiprof.analysis.timeline import Timeline
-from wsiprof.bench_file import is_bench, load_bench
+from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.report import notices
+from wsiprof.analysis.report.ranks import unlike_flags
+from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.timeline.series import ratio
+from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.bench.result import BenchResult, Ladder
+from wsiprof.bench.result_file import is_bench, load_bench
 from wsiprof.compare import estimates
 from wsiprof.compare.differences import Facts, facts_of
 from wsiprof.compare.estimates import Spread
 from wsiprof.events.facts import Engine
-from wsiprof.following import Follower
-from wsiprof.session import load
+from wsiprof.sessions.follower import Follower
+from wsiprof.sessions.session import load
 from wsiprof.units import SECOND, plural
 
 STAGES = (*spans.LOOP_STAGES, "other")
@@ -183,7 +184,7 @@ def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None
         kind="bench",
         status=result.status,
         model=engine.model if engine else None,
-        labels=messages.labels(engine, any(slide.synthetic for slide in result.run.slides))
+        labels=notices.labels(engine, any(slide.synthetic for slide in result.run.slides))
         + [plural(disturbed, "disturbed pass")] * bool(disturbed),
         facts=facts_of(run, engine, kind="bench", lanes=1, **method),
         problems=problems,

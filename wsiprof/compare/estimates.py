@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from wsiprof.analysis.student import t_quantile
+from wsiprof.analysis.metrics.stats import t_quantile
 
 CONFIDENCE = 0.95
 #: Standard deviations between identical runs, which no one run can show from within.

@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
-from wsiprof.bench_file import is_bench
+from wsiprof.bench.result_file import is_bench
 from wsiprof.compare import estimates
 from wsiprof.compare.differences import differences
 from wsiprof.compare.entries import Entry, mean_stages, read_entries
 from wsiprof.errors import InputError
-from wsiprof.session import Session
-from wsiprof.store.layout import common_path
+from wsiprof.sessions.session import Session
+from wsiprof.store.format import common_path
 
 #: An entry for each model.
 Side = list[Entry]

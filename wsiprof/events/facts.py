@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from wsiprof.slide_files import SlideEntry
+from wsiprof.inputs.slide_names import SlideEntry
 
 #: The model of a watched loop in which none has run.
 UNSEEN = "unseen"
@@ -274,3 +274,11 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     share: Share | None = None
     sample: Sample | None = None
     resume: Resume | None = None
+
+
+class Staging(msgspec.Struct, frozen=True, kw_only=True):
+    """What `--stage` copied."""
+
+    folder: str
+    bytes: int
+    seconds: float

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wsiprof.analysis import messages
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.report import notices
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import MS, SECOND, printable
 
 _STAGES = ("loader_wait", "ready_wait", "copy", "preprocess", "forward", "write", "other")
@@ -43,7 +43,7 @@ def csv_lines(timeline: Timeline) -> Iterator[str]:
     for number, lane in sorted(timeline.lanes.items()):
         names = {slide: as_text(opened.facts.id) for slide, opened in lane.slides.items()}
         synthetic = any(opened.facts.synthetic for opened in slides)
-        labels = " + ".join(messages.labels(lane.engine, synthetic))
+        labels = " + ".join(notices.labels(lane.engine, synthetic))
         counts = np.nan_to_num(lane.batches["merged"], nan=1)
         for slide, cells, count in zip(lane.batches["slide"], _figures(lane), counts, strict=True):
             cells += [labels, *[f"{count:.0f}"] * counted]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wsiprof.analysis.report_rows import words
-from wsiprof.analysis.series import Floats, ratio
-from wsiprof.analysis.summary import Summary
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.report.rows import words
+from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.timeline.series import Floats, ratio
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.export import curves
 from wsiprof.units import GIB, MS, SECOND, clock, number
 

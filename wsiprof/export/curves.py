@@ -3,9 +3,9 @@
 import numpy as np
 
 from wsiprof import events as ev
-from wsiprof.analysis import spans
-from wsiprof.analysis.series import Floats
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.timeline.series import Floats
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import GIB, SECOND
 
 

@@ -6,11 +6,11 @@ from dataclasses import asdict
 import jinja2
 
 from wsiprof import units
-from wsiprof.analysis import cohort_rows, messages
-from wsiprof.analysis.report_rows import figure_rows, words, work_rows
-from wsiprof.analysis.summary import summarise
-from wsiprof.analysis.timeline import Timeline
-from wsiprof.analysis.verdict import suggestion, suggestions
+from wsiprof.analysis.diagnosis.verdict import suggestion, suggestions
+from wsiprof.analysis.report import cohort_rows, notices
+from wsiprof.analysis.report.rows import figure_rows, words, work_rows
+from wsiprof.analysis.report.summary import summarise
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.export import charts, slide_maps
 from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.themes import DARK, LIGHT, Palette
@@ -48,7 +48,7 @@ def html_page(timeline: Timeline) -> Iterator[str]:
         zip=zip,
         work=[row for row in work if row[0] != "Note"],
         figures=figure_rows(run, summary),
-        kernel_rows=messages.kernel_trace_rows(trace) if trace else [],
+        kernel_rows=notices.kernel_trace_rows(trace) if trace else [],
         axis=axis,
         box=f"0 0 {charts.WIDTH} {charts.HEIGHT}",
         charts=charts.draw_charts(timeline, summary, axis),

@@ -8,13 +8,14 @@ from itertools import count
 import msgspec
 import numpy as np
 
-from wsiprof.analysis import messages
-from wsiprof.analysis.report_rows import words, work_rows
-from wsiprof.analysis.series import Floats, Series
-from wsiprof.analysis.spans import LOOP_STAGES
-from wsiprof.analysis.summary import Summary, summarise
-from wsiprof.analysis.timeline import SCOPES, Timeline
-from wsiprof.analysis.verdict import suggestions
+from wsiprof.analysis.diagnosis.verdict import suggestions
+from wsiprof.analysis.metrics.spans import LOOP_STAGES
+from wsiprof.analysis.report import notices
+from wsiprof.analysis.report.rows import words, work_rows
+from wsiprof.analysis.report.summary import summarise
+from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.timeline.series import Floats, Series
+from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
 from wsiprof.export import curves
 from wsiprof.export.trace_events import Process, Record, Slice
 from wsiprof.units import GIB, MS, SECOND
@@ -105,7 +106,7 @@ def _verdict(timeline: Timeline, summary: Summary) -> Slice:
 
 def _notices(timeline: Timeline) -> Iterator[Slice]:
     for event in sorted(timeline.messages, key=lambda event: event.t):
-        if line := messages.describe(event):
+        if line := notices.describe(event):
             yield Slice(line, event.t, event.t)
 
 

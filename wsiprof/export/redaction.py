@@ -13,12 +13,12 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import msgspec
 
 from wsiprof import events as ev
-from wsiprof.analysis.causes.workers import READING_FRAMES
-from wsiprof.analysis.series import ratio
-from wsiprof.analysis.stages import OWN_STAGES
-from wsiprof.analysis.timeline import NAMED_STAGE, Timeline
-from wsiprof.config import Settings
+from wsiprof.analysis.diagnosis.rules.workers import READING_FRAMES
+from wsiprof.analysis.metrics.stages import OWN_STAGES
+from wsiprof.analysis.timeline.series import ratio
+from wsiprof.analysis.timeline.timeline import NAMED_STAGE, Timeline
 from wsiprof.events import facts, rollups
+from wsiprof.settings import Settings
 
 REDACTED = "redacted"
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsiprof.analysis.read_costs import HEAT_QUANTILE, is_rolled_up, job_costs, unpack_grid
-from wsiprof.analysis.timeline import Timeline
+from wsiprof.analysis.metrics.read_costs import HEAT_QUANTILE, is_rolled_up, job_costs, unpack_grid
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import Slide, SlideMap
-from wsiprof.hooks.decode_model import MAP_CELLS
+from wsiprof.hooks.shared.decode_model import MAP_CELLS
 from wsiprof.themes import DARK
 from wsiprof.themes.heat import channels, heat_colours
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from wsiprof.analysis.series import Floats
+from wsiprof.analysis.timeline.series import Floats
 
 Record = dict[str, Any]
 

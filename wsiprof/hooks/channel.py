@@ -12,7 +12,7 @@ import time
 from collections import deque
 from typing import Any
 
-from .meter import raise_if_scripts
+from .shared.meter import raise_if_scripts
 
 CHANNEL_VARIABLE = "WSIPROF_CHANNEL"
 #: Writes up to this size are atomic, so processes can share the pipe.

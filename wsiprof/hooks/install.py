@@ -9,7 +9,7 @@ _had_resource = "resource" in sys.modules
 
 from . import loaders, models, slides  # noqa: E402
 from .guard import Hook  # noqa: E402
-from .tracer import allow_stack_dumps  # noqa: E402
+from .shared.ptrace import allow_stack_dumps  # noqa: E402
 
 # The libraries have already imported everything else that the hooks use.
 if not _had_resource:

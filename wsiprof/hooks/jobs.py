@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import channel, meter
+from . import channel
 from .loop import LOOP
+from .shared import meter
 
 # Reads in the loop are reported at least this often, so that a slow loop shows while it runs.
 _MAX_LOOSE_NS = 250_000_000

@@ -12,7 +12,7 @@ from . import channel, jobs, slides
 from .batches import count_bytes, count_images
 from .guard import Hook
 from .loop import LOOP
-from .tracer import allow_stack_dumps
+from .shared.ptrace import allow_stack_dumps
 
 HOOK = Hook("the DataLoader")
 _iterators: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import channel
-from .meter import GilMeter
+from .shared.meter import GilMeter
 
 # Older batches that no pass has taken are counted together.
 _MAX_UNCLAIMED = 256

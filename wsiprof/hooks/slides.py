@@ -13,9 +13,9 @@ from types import ModuleType
 from typing import Any
 
 from . import channel, jobs, layouts
-from .decode_model import LARGE_CACHE, MAP_CELLS, OPENSLIDE_DEFAULT_CACHE, BlockCache
 from .guard import Hook
 from .loop import LOOP
+from .shared.decode_model import LARGE_CACHE, MAP_CELLS, OPENSLIDE_DEFAULT_CACHE, BlockCache
 
 HOOK = Hook("slide reads")
 #: The libraries in use that decode in threads of their own.

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from wsiprof import cgroup
-from wsiprof.hooks.meter import schedstat
+from wsiprof.hooks.shared.meter import schedstat
 from wsiprof.probes.processes import TICK_NS, TreeReading
+from wsiprof.system import cgroup
 
 
 class CoreProbe:

@@ -4,7 +4,7 @@ import ctypes
 import subprocess
 from contextlib import suppress
 
-from wsiprof import children
+from wsiprof.system import children
 
 
 def visible_gpus() -> int:

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from wsiprof import cgroup
 from wsiprof.events.facts import Machine
+from wsiprof.system import cgroup
 
 LIBRARIES = (
     *("torch", "timm", "numpy", "openslide-python", "openslide-bin"),

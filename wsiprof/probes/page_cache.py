@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wsiprof.slide_files import MANY_FILES
+from wsiprof.inputs.slide_files import MANY_FILES
 from wsiprof.units import MIB, percent
 
 # More than this left in the cache means that dropping did not work.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from wsiprof import cgroup
 from wsiprof.errors import first_line
 from wsiprof.events import RESOURCES, Pressure
+from wsiprof.system import cgroup
 
 
 class PressureProbe:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wsiprof import events as ev
-from wsiprof.children import describe_error
 from wsiprof.events.facts import Gpu
 from wsiprof.probes.cores import CoreProbe, ThreadsProbe
 from wsiprof.probes.nvml import GpuProbe, Nvml
@@ -14,6 +13,7 @@ from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
 from wsiprof.probes.py_spy_output import Role
 from wsiprof.probes.stacks import StackProbe
+from wsiprof.system.children import describe_error
 
 TICK_SECONDS = 0.1
 _TICKS_PER_SYSTEM_SAMPLE = 2

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from wsiprof.errors import first_line
 from wsiprof.events import Event, RunClock, StackDump
-from wsiprof.hooks.tracer import allow_stack_dumps
+from wsiprof.hooks.shared.ptrace import allow_stack_dumps
 from wsiprof.probes.py_spy_output import Role, parse_dump, parse_samples
 
 SAMPLES_PER_SECOND = 20

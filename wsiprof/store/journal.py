@@ -11,8 +11,9 @@ import msgspec
 from wsiprof.events import Event, codec
 from wsiprof.events.facts import Run
 from wsiprof.events.rollups import Sketch
-from wsiprof.store import claims, layout
-from wsiprof.whole_file import written_whole
+from wsiprof.store import format as layout
+from wsiprof.store import locks
+from wsiprof.system.atomic import written_whole
 
 _SYNC_SECONDS = 1.0
 
@@ -34,9 +35,9 @@ class Journal:
         self._set_aside: Path | None = None
         self._run, self._generation = run, 0
         self._buffer = bytearray(self._first_line(self._generation))
-        with claims.taking_turns(path.parent):
+        with locks.taking_turns(path.parent):
             self._fd = self._create(force or run.resume is not None, run.id)
-            claims.lock(self._fd)
+            locks.lock(self._fd)
         self._closed = threading.Event()
         # A slow disk must not hold up the samples or the alerts.
         self._syncer = threading.Thread(target=self._sync, name="sync", daemon=True)
@@ -45,7 +46,7 @@ class Journal:
             self.flush()
         except OSError as error:
             self.discard()
-            raise claims.unwritable(path, error) from None
+            raise locks.unwritable(path, error) from None
         except RuntimeError:  # A limit on processes refused the thread.
             self.discard()
             raise
@@ -55,7 +56,7 @@ class Journal:
         return b'%b"run":%b}\n' % (opening, msgspec.json.encode(self._run))
 
     def _create(self, force: bool, run_id: str) -> int:
-        claims.check_out(self.path, force)
+        locks.check_out(self.path, force)
         try:
             if force and os.path.lexists(self.path):
                 aside = self.path.with_name(f"{self.path.name}.old-{run_id[:4]}")
@@ -66,12 +67,12 @@ class Journal:
         except OSError as error:
             if self._set_aside and not self.path.exists():
                 self._set_aside.rename(self.path)
-            raise claims.unwritable(self.path, error) from None
+            raise locks.unwritable(self.path, error) from None
 
     def _keep_own_path(self) -> None:
         """If another file has taken the name, as it can where there are no locks, spare it."""
         with suppress(FileNotFoundError):
-            if not claims.is_at(self._fd, self.path):
+            if not locks.is_at(self._fd, self.path):
                 self.path = self.path.with_stem(f"{self.path.stem}-{self._run.id[:8]}")
 
     @property
@@ -91,7 +92,7 @@ class Journal:
         with ExitStack() as stack:
             with written_whole(self.path) as partial:
                 file = stack.enter_context(partial.open("a+b"))
-                claims.lock(file.fileno())
+                locks.lock(file.fileno())
                 file.write(self._first_line(self._generation + 1))
                 file.writelines(map(codec.encode, events))
                 file.flush()

@@ -13,8 +13,8 @@ import msgspec
 
 from wsiprof.errors import InputError, first_line
 from wsiprof.events import Event, Rollup, codec
-from wsiprof.store import json_text, layout, plausible
-from wsiprof.store.claims import is_locked
+from wsiprof.store import format, json_text, validate
+from wsiprof.store.locks import is_locked
 
 # Locks may not reach other machines, and those see a shared file's changes late.
 REMOTE_SILENCE_SECONDS = 90
@@ -23,14 +23,14 @@ _HEAD_LINES = 4
 _IDENTIFYING_BYTES = 96
 _AFTER_EVENT = b", \t\r\n"
 _END = re.compile(rb'\{"kind":"end",.*\}')
-_NOT_EVENTS = (b"", layout.EVENTS_CLOSE.strip())
+_NOT_EVENTS = (b"", format.EVENTS_CLOSE.strip())
 
 
 class _RunId(msgspec.Struct):
     id: str
 
 
-class _Successor(layout.Stamp):
+class _Successor(format.Stamp):
     """All that a follower needs of the file that is swapped in. A cohort's whole head is large."""
 
     run: _RunId
@@ -38,7 +38,7 @@ class _Successor(layout.Stamp):
     events: list[msgspec.Raw] = msgspec.field(default_factory=list)
 
 
-_AnyHead = TypeVar("_AnyHead", layout.Head, _Successor)
+_AnyHead = TypeVar("_AnyHead", format.Head, _Successor)
 
 
 def _identify(file: BinaryIO) -> tuple[int, bytes]:
@@ -52,9 +52,9 @@ def _streamed_head(file: BinaryIO) -> bytes | None:
     lines: list[bytes] = []
     while len(lines) < _HEAD_LINES and (line := json_text.read_line(file)):
         lines.append(line.removeprefix(codecs.BOM_UTF8))
-        is_journal = layout.JOURNAL_FORMAT.encode() in lines[0][:40] and line.rstrip()[-1:] == b"}"
-        if is_journal or (len(lines) == _HEAD_LINES and line.rstrip() == layout.EVENTS_OPEN[:-1]):
-            text = b"".join(lines if is_journal else [*lines, layout.EVENTS_CLOSE])
+        is_journal = format.JOURNAL_FORMAT.encode() in lines[0][:40] and line.rstrip()[-1:] == b"}"
+        if is_journal or (len(lines) == _HEAD_LINES and line.rstrip() == format.EVENTS_OPEN[:-1]):
+            text = b"".join(lines if is_journal else [*lines, format.EVENTS_CLOSE])
             json_text.check_shape(text)
             return text
     return None
@@ -76,7 +76,7 @@ class SessionReader:
         self._identity, self._offset = (0, b""), 0
         try:
             with self.path.open("rb") as file:
-                self.head = self._read_head(file, layout.Head)
+                self.head = self._read_head(file, format.Head)
                 self.whole = self._ends_whole(file)
         except OSError as error:
             raise InputError(
@@ -142,7 +142,7 @@ class SessionReader:
                 if line not in _NOT_EVENTS and (event := codec.decode(line)):
                     if isinstance(event, Rollup):  # Only its verdicts have no fixed shape.
                         json_text.check_shape(bytes(line))
-                    plausible.check_event(event)
+                    validate.check_event(event)
                     events.append(event)
             except json_text.DAMAGE:
                 self.damaged_lines += 1
@@ -166,7 +166,7 @@ class SessionReader:
         return True
 
     def _is_recording(self, file: BinaryIO) -> bool:
-        if self.head.format != layout.JOURNAL_FORMAT:
+        if self.head.format != format.JOURNAL_FORMAT:
             return False
         # A recorder that has just swapped in another file has let go of this one.
         locked = is_locked(file.fileno())
@@ -178,7 +178,7 @@ class SessionReader:
 
     def _ends_whole(self, file: BinaryIO) -> bool:
         file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
-        return bool(self.head.events) or file.read().split()[-1:] == [layout.EVENTS_CLOSE.strip()]
+        return bool(self.head.events) or file.read().split()[-1:] == [format.EVENTS_CLOSE.strip()]
 
     def _read_head(self, file: BinaryIO, kind: type[_AnyHead]) -> _AnyHead:
         try:
@@ -204,26 +204,26 @@ class SessionReader:
     def _decode_head(self, text: bytes, kind: type[_AnyHead]) -> _AnyHead:
         events: list[bytes] = []
         try:
-            stamp = msgspec.json.decode(text, type=layout.Stamp)
+            stamp = msgspec.json.decode(text, type=format.Stamp)
         except msgspec.DecodeError as error:
             if "trailing characters" not in str(error):
                 raise
             # A journal is many values. However they are indented, each begins a line.
             text, *events = re.split(rb"\n(?=\{)", text)
-            stamp = msgspec.json.decode(text, type=layout.Stamp)
-        if stamp.format == layout.BENCH_FORMAT:
+            stamp = msgspec.json.decode(text, type=format.Stamp)
+        if stamp.format == format.BENCH_FORMAT:
             raise InputError(f"{self.path} is a bench result; `report` and `compare` open it")
-        if stamp.format not in (layout.SESSION_FORMAT, layout.JOURNAL_FORMAT):
+        if stamp.format not in (format.SESSION_FORMAT, format.JOURNAL_FORMAT):
             raise self._not_a_session(f"its format is {stamp.format[:40]!r}")
-        if stamp.version > layout.VERSION:
+        if stamp.version > format.VERSION:
             raise InputError(
                 f"{self.path} has format version {stamp.version}, and this wsiprof reads up to"
-                f" {layout.VERSION}; upgrade wsiprof"
+                f" {format.VERSION}; upgrade wsiprof"
             )
         head = msgspec.json.decode(text, type=kind)
         head.events = head.events or [*map(msgspec.Raw, events)]
-        if isinstance(head, layout.Head):
-            plausible.check_head(head)
+        if isinstance(head, format.Head):
+            validate.check_head(head)
         return head
 
     def _not_a_session(self, reason: str) -> InputError:

@@ -1,0 +1,1 @@
+"""`wsiprof.read_tiles`: the engine's reader, for other people's loops."""

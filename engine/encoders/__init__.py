@@ -1,0 +1,1 @@
+"""Building the model that the user named, from timm, transformers, a file or a factory."""

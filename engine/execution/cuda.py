@@ -1,0 +1,242 @@
+"""Runs the model on a GPU, with the next batch's copy overlapping it and no synchronisation."""
+
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch.cuda import nvtx
+
+from wsiprof.engine.encoders.load import Encoder
+from wsiprof.engine.execution.cpu import CpuRunner
+from wsiprof.engine.execution.optimise import graphed
+from wsiprof.engine.execution.runner import Finished, Release
+from wsiprof.engine.execution.stage_clock import BatchTimes
+from wsiprof.engine.loading.loader import TileBatch
+from wsiprof.engine.loading.ring import Ring
+from wsiprof.engine.slides.header import Pixels
+from wsiprof.events import Ceiling, RunClock
+from wsiprof.units import MS
+
+# One batch running, and two queued behind it so that a late host leaves no gap.
+DEPTH = 3
+# A short batch is padded to one of this many sizes, since each new shape stalls cuDNN once.
+_SHAPES = 8
+
+
+class _Slot:
+    """The memory and timing events of one batch in flight, reused once it has finished."""
+
+    def __init__(self) -> None:
+        (
+            self.copy_start,
+            self.copy_end,
+            self.start,
+            self.forward_start,
+            self.forward_end,
+            self.end,
+        ) = (torch.cuda.Event(enable_timing=True) for _ in range(6))
+        self.tiles = torch.empty(0)
+        self.features = torch.empty(0)
+
+
+@dataclass
+class _Flight:
+    batch: TileBatch
+    slot: _Slot
+    submitted: int
+    release: Release | None
+
+
+class CudaRunner(CpuRunner):
+    asynchronous = True
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        device: torch.device,
+        dtype: torch.dtype,
+        keep_features: bool,
+        clock: RunClock,
+        serial_copy: bool,
+    ) -> None:
+        super().__init__(encoder, device, dtype, keep_features, clock)
+        self._compute = torch.cuda.current_stream(device)
+        self._copy = self._compute if serial_copy else torch.cuda.Stream(device)
+        self._idle = deque(_Slot() for _ in range(DEPTH))
+        self._flights: deque[_Flight] = deque()
+        self._batch_size = self._step = 1
+        self._may_capture = encoder.from_timm
+        self._inputs = torch.empty(0)
+        # An event whose time on the host's clock is known. Each batch's end becomes the next one.
+        self._anchor = torch.cuda.Event(enable_timing=True)
+        self._anchor_ns = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._flights)
+
+    @property
+    def full(self) -> bool:
+        return not self._idle
+
+    def pin(self, ring: Ring) -> bool:
+        status = torch.cuda.cudart().cudaHostRegister(ring.memory.ctypes.data, len(ring.memory), 0)
+        if int(status):
+            # The failure stays on record, and the next kernel launch would report it as its own.
+            with suppress(RuntimeError):
+                torch.ones(1, device=self._device)
+        return not int(status)
+
+    def unpin(self, ring: Ring) -> None:
+        torch.cuda.cudart().cudaHostUnregister(ring.memory.ctypes.data)
+
+    @torch.inference_mode()
+    def preload(self, pixels: Pixels) -> torch.Tensor:
+        shape = (self._padded(len(pixels)), *pixels.shape[1:])
+        tiles = torch.zeros(shape, dtype=torch.uint8, device=self._device)
+        tiles[: len(pixels)] = torch.from_numpy(pixels)
+        return self._preprocess(tiles)
+
+    def inputs_that_fit(self) -> int:
+        free, _ = torch.cuda.mem_get_info(self._device)
+        return int(free // 4 // self._preprocess.empty_input(1).nbytes)
+
+    def peak_bytes(self) -> int:
+        # Reserved, not allocated: a graph's memory is held but counts as free between launches.
+        peak = torch.cuda.max_memory_reserved(self._device)
+        torch.cuda.reset_peak_memory_stats(self._device)
+        return peak
+
+    def compile(self, batch_size: int) -> None:
+        torch.backends.cudnn.benchmark = True
+        super().compile(batch_size)
+
+    @torch.inference_mode()
+    def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
+        self._step = -(-batch_size // _SHAPES)
+        self._batch_size = batch_size
+        self._for_full_batch = None
+        torch.cuda.empty_cache()
+        self._inputs = self._preprocess.empty_input(batch_size)
+        # cuDNN searches for its best kernels at full size. For other sizes a guess will do.
+        torch.backends.cudnn.benchmark = True
+        ceiling = super().warm_up(batch_size, read_size, lengths)
+        torch.backends.cudnn.benchmark = False
+        # Allocating memory or loading a kernel can stall the device, so it is all done now.
+        dummy = torch.zeros((batch_size, read_size, read_size, 3), dtype=torch.uint8)
+        for slot in self._idle:
+            self._launch(slot, dummy)
+        for rows in {self._padded(length) for length in lengths} - {batch_size}:
+            torch.cuda.synchronize(self._device)
+            self._launch(self._idle[0], dummy[:rows])
+        torch.cuda.synchronize(self._device)
+        self._anchor.record(self._compute)
+        self._anchor.synchronize()
+        self._anchor_ns = self._clock.now()
+        return ceiling
+
+    def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
+        if tiles.is_floating_point():
+            return tiles
+        # One buffer serves every batch, since its writer and its reader are on one stream.
+        fits = len(tiles) <= len(self._inputs)
+        return self._preprocess(tiles, self._inputs[: len(tiles)] if fits else None)
+
+    def _capture(self, inputs: torch.Tensor) -> bool:
+        # A factory's model may do things in Python at each call, which a graph would skip.
+        forward = self._for_full_batch[1] if self._for_full_batch else self._model
+        replay = graphed(forward, inputs) if self._may_capture else None
+        if replay:
+            self._for_full_batch = len(inputs), replay
+        return replay is not None
+
+    def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
+        torch.cuda.synchronize(self._device)
+        ends: deque[torch.cuda.Event] = deque()
+        began, batches = self._clock.now(), 0
+        while batches < least_batches or self._clock.now() - began < least_ns:
+            self._forward(inputs)
+            batches += 1
+            ends.append(self._compute.record_event())
+            if len(ends) == DEPTH:
+                ends.popleft().synchronize()
+        torch.cuda.synchronize(self._device)
+        return batches, self._clock.now() - began
+
+    @torch.inference_mode()
+    def submit(self, batch: TileBatch, release: Release) -> None:
+        flight = _Flight(batch, self._idle.popleft(), self._clock.now(), release)
+        self._launch(flight.slot, torch.as_tensor(batch.pixels))
+        self._flights.append(flight)
+
+    def begin_range(self, stage: str) -> None:
+        nvtx.range_push(stage)
+
+    def end_range(self) -> None:
+        nvtx.range_pop()
+
+    def _padded(self, length: int) -> int:
+        rounded = -(-length // self._step) * self._step
+        return min(rounded, max(length, self._batch_size))
+
+    def _launch(self, slot: _Slot, pixels: torch.Tensor) -> None:
+        rows, preloaded = self._padded(len(pixels)), pixels.is_floating_point()
+        with nvtx.range("copy"), torch.cuda.stream(self._copy):
+            fits = len(slot.tiles) >= rows and slot.tiles.shape[1:] == pixels.shape[1:]
+            if not (fits or preloaded):
+                slot.tiles = pixels.new_zeros((rows, *pixels.shape[1:]), device=self._device)
+            slot.copy_start.record(self._copy)
+            if not preloaded:
+                slot.tiles[: len(pixels)].copy_(pixels, non_blocking=True)
+            slot.copy_end.record(self._copy)
+        self._compute.wait_event(slot.copy_end)
+        slot.start.record(self._compute)
+        with nvtx.range("preprocess"):
+            inputs = self._prepare(pixels if preloaded else slot.tiles[:rows])
+        slot.forward_start.record(self._compute)
+        with nvtx.range("forward"):
+            output = self._forward(inputs)
+        slot.forward_end.record(self._compute)
+        if self.keeps_features:
+            if len(slot.features) < rows:
+                slot.features = torch.empty(output.shape, dtype=torch.float32, pin_memory=True)
+            with nvtx.range("write"):
+                slot.features[:rows].copy_(output.float(), non_blocking=True)
+        slot.end.record(self._compute)
+
+    def collect(self) -> list[Finished]:
+        finished = []
+        # Asked first: a batch that has ended has been copied, so its buffer is released below.
+        ended = 0
+        while ended < len(self._flights) and self._flights[ended].slot.end.query():
+            ended += 1
+        for flight in self._flights:
+            if flight.release and flight.slot.copy_end.query():
+                flight.release(flight.batch)
+                flight.release = None
+        for _ in range(ended):
+            flight = self._flights.popleft()
+            batch, slot = flight.batch, flight.slot
+            features = None
+            if self.keeps_features:
+                features = slot.features[: len(batch.indices)].numpy().copy()
+            finished.append(Finished(batch, self._read_marks(flight), features))
+            self._idle.append(slot)
+        return finished
+
+    def _read_marks(self, flight: _Flight) -> BatchTimes:
+        """The slot's events on the host's clock."""
+        slot = flight.slot
+        events = (
+            *(slot.copy_start, slot.copy_end, slot.start),
+            *(slot.forward_start, slot.forward_end, slot.end),
+        )
+        times = [self._anchor_ns + round(self._anchor.elapsed_time(e) * MS) for e in events]
+        # The clocks drift apart. Nothing ran before it was submitted, or after it was seen done.
+        drift = max(0, flight.submitted - times[0]) + min(0, self._clock.now() - times[-1])
+        copy_start, copy_end, start, forward_start, forward_end, end = (t + drift for t in times)
+        self._anchor, slot.end = slot.end, self._anchor
+        self._anchor_ns = end
+        return BatchTimes(start, end, (forward_start, forward_end), (copy_start, copy_end))

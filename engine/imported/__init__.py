@@ -1,1 +1,0 @@
-"""Tiles and tissue that another tool chose."""

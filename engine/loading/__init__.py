@@ -1,0 +1,1 @@
+"""Moving pixels from the readers to the model: the workers, their buffers and the loader."""

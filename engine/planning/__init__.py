@@ -1,0 +1,1 @@
+"""Preparing each slide ahead of the loop, in a process of its own."""

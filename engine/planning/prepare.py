@@ -1,0 +1,205 @@
+"""Everything that must happen to a slide before its first tile is read."""
+
+import hashlib
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from wsiprof import units
+from wsiprof.engine.loading import ring
+from wsiprof.engine.loading.budget import MemoryBudget, divide_memory, held_bytes
+from wsiprof.engine.outputs.provenance import Provenance, slide_inputs, tile_inputs
+from wsiprof.engine.readers.choose import BlocksCost, sample_cost
+from wsiprof.engine.readers.core_speed import measure_crowding
+from wsiprof.engine.readers.job import Source
+from wsiprof.engine.readers.plan import ReadPlan, plan_reads
+from wsiprof.engine.slides.header import Ints
+from wsiprof.engine.slides.open import fingerprint, read_header
+from wsiprof.engine.tiling.grid import blocks_per_tile
+from wsiprof.engine.tiling.selection import check_plan_size, select_tiles
+from wsiprof.engine.tiling.slide_map import build_map
+from wsiprof.events.facts import Slide, SlideMap
+from wsiprof.hooks.shared.decode_model import OPENSLIDE_DEFAULT_CACHE
+from wsiprof.inputs.slide_names import SlideEntry, slide_id
+from wsiprof.inputs.slide_stamps import slide_contents
+from wsiprof.settings import Settings
+from wsiprof.system.cgroup import usable_cores
+
+_OPENING_THREADS = 8
+_NOTABLE_BYTES = 256 * units.MIB
+
+
+@dataclass(frozen=True)
+class SlideRequest:
+    """`workers` is the number wanted. `share` is None until a first slide has settled it.
+
+    With no `id`, the slide has that of its file name. `listed` is the slide as it was given.
+    """
+
+    number: int
+    path: str
+    settings: Settings
+    tile_size: int
+    batch_size: int
+    workers: int
+    max_tiles: int | None
+    share: MemoryBudget | None = None
+    id: str | None = None
+    listed: SlideEntry | None = None
+
+    @property
+    def ring_bytes(self) -> int:
+        usual = self.share.ring_bytes if self.share else ring.BUDGET_BYTES
+        return ring.budget(self.settings.batch_size or 1, self.tile_size, usual)
+
+
+@dataclass(frozen=True)
+class PreparedSlide:
+    """`coords` are the tiles' level-0 origins, in the order that embeddings are saved.
+
+    `batch_limit` is the batch size that fits in memory, which a small slide does not reach.
+    It has a `provenance` if its embeddings are to be saved.
+    """
+
+    number: int
+    facts: Slide
+    map: SlideMap
+    coords: Ints
+    plan: ReadPlan
+    batch_limit: int
+    notices: list[str]
+    share: MemoryBudget
+    provenance: Provenance | None
+
+
+def prepare_slide(request: SlideRequest) -> PreparedSlide:
+    began = time.monotonic_ns()
+    settings = request.settings
+    # Before the first byte is read, so that any later change shows.
+    inputs = None if settings.embeddings is None else slide_inputs(request.path, settings)
+    header = read_header(request.path)
+    id = request.id or slide_id(header.path)
+    # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
+    threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
+    tiles = select_tiles(header, id, settings, request.tile_size, threads)
+    every_origin = tiles.origins
+    if request.max_tiles is not None:
+        tiles = tiles.first(request.max_tiles)
+    scale, coords, origins = tiles.scale, tiles.coords, tiles.origins
+    level, size = scale.level, scale.read_size(request.tile_size)
+    check_plan_size(header, level, len(origins), size)
+    index, refusal = tiles.opened.index, tiles.opened.refusal
+    notices = [scale.notice, *tiles.notices] if scale.notice else [*tiles.notices]
+
+    wants_blocks = not settings.wants_openslide
+    on_gpu = settings.decode == "gpu"
+    held = level.block if index and wants_blocks else None
+    adjustable = settings.workers is None and not on_gpu
+    share = request.share or divide_memory(
+        request.workers, held, len(origins), size, request.batch_size, adjustable=adjustable
+    )
+    ring_bytes = replace(request, share=share).ring_bytes
+    batch_limit, buffers = ring.fit_batches(ring_bytes, request.batch_size, size)
+    batch_size = max(1, min(batch_limit, len(origins)))
+    if batch_size < min(request.batch_size, len(origins)):
+        notices.append(
+            f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles to fit in"
+            f" {units.size(ring_bytes)}"
+        )
+    plan_for = partial(
+        plan_reads,
+        origins=origins,
+        batch_size=batch_size,
+        buffers=buffers,
+        workers=share.workers,
+        gpu=on_gpu,
+        blocks_refusal=refusal,
+    )
+    plan, blocks_cost = None, BlocksCost()
+    if index is None:
+        if wants_blocks:
+            notices.append(f"OpenSlide reads {header.name}, not the blocks reader: {refusal}")
+    else:
+        by_blocks = plan_for(Source(header.path, level, size, index.format), index)
+        if wants_blocks:
+            plan = by_blocks
+        else:
+            blocks_cost = sample_cost(by_blocks)
+    uses_blocks, cache = plan is not None, settings.openslide_cache_bytes
+    if plan is None:
+        plan = plan_for(Source(header.path, level, size, None, settings.supertile, cache), None)
+        cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
+
+    wanted = plan.peak_open_batches + ring.default_prefetch(plan, share.workers)
+    cramped = min(wanted, len(plan.batches)) > buffers
+    notices += _memory_notices(request, share, held_bytes(held), cramped)
+
+    # Only a forecast needs this, and only where more or faster workers could be advised.
+    cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
+    probes = improvable and cores > 2 and not request.number and not on_gpu
+    crowding = measure_crowding(cores) if probes else None
+
+    is_cut, extra_decoding = len(every_origin) > len(origins), None
+    if is_cut and settings.sample and uses_blocks:
+        ours, usual = (blocks_per_tile(each, size, level) for each in (origins, every_origin))
+        extra_decoding = ours / usual
+
+    slide_map = build_map(tiles.opened.overview, level, origins, plan)
+    facts = Slide(
+        id=id,
+        path=header.path,
+        vendor=header.vendor,
+        synthetic=header.synthetic,
+        file_bytes=header.file_bytes,
+        fingerprint=fingerprint(header),
+        width=header.levels[0].width,
+        height=header.levels[0].height,
+        slide_mpp=scale.slide_mpp,
+        level=level.index,
+        downsample=level.downsample,
+        block=level.block,
+        read_size=size,
+        tile_mpp=scale.tile_mpp(request.tile_size),
+        tiles=len(coords),
+        batches=len(plan.batches),
+        coords_sha256=hashlib.sha256(coords.astype("<i8").tobytes()).hexdigest(),
+        reader="blocks" if uses_blocks else "openslide",
+        blocks_refusal=refusal,
+        blocks_tile_ns=blocks_cost.tile_ns,
+        blocks_first_job_ns=blocks_cost.first_job_ns,
+        blocks_jobs=blocks_cost.jobs,
+        reference_ns=blocks_cost.reference_ns,
+        crowding=crowding,
+        supertile=settings.supertile,
+        openslide_cache_bytes=cache,
+        tiling_ns=time.monotonic_ns() - began,
+        overview_ns=tiles.opened.overview_ns,
+        tiles_from=tiles.source and str(Path(tiles.source).absolute()),
+        tiles_available=len(every_origin) if is_cut else None,
+        extra_decoding=extra_decoding,
+        mpp_source=scale.mpp_source,
+    )
+    provenance = None
+    if inputs:
+        provenance = Provenance(inputs | tile_inputs(facts.tiles_from), slide_contents(header.path))
+    return PreparedSlide(
+        request.number, facts, slide_map, coords, plan, batch_limit, notices, share, provenance
+    )
+
+
+def _memory_notices(
+    request: SlideRequest, share: MemoryBudget, held: int, cramped: bool
+) -> list[str]:
+    if request.share:
+        extra = share.workers * (held - share.held_bytes)
+        if extra < _NOTABLE_BYTES or request.settings.decode == "gpu":
+            return []
+        return [f"slides with larger blocks than the first take {units.size(extra)} more memory"]
+    notices = []
+    if share.workers < request.workers:
+        notices.append(f"to save memory there are {share.workers} workers; --workers sets more")
+    if share.limit and cramped:
+        limit, buffers = units.size(share.limit), units.size(share.ring_bytes)
+        notices.append(f"with only {limit} of memory, batch buffers are held to {buffers}")
+    return notices

@@ -1,0 +1,1 @@
+"""One run: its phases, its set-up and the inference loop."""

@@ -1,0 +1,151 @@
+"""One run from start to end: its phases, and the parts that each one sets up."""
+
+import gc
+import signal
+from contextlib import ExitStack, closing
+
+from wsiprof.engine.execution.model import Model, load_model
+from wsiprof.engine.loading.loader import Loader
+from wsiprof.engine.outputs.writer import EmbeddingWriter
+from wsiprof.engine.planning.feed import SlideFeed
+from wsiprof.engine.planning.planner import Planner
+from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest
+from wsiprof.engine.planning.slide_queue import SlideQueue
+from wsiprof.engine.run import setup
+from wsiprof.engine.run.loop import Loop
+from wsiprof.engine.slides.open import read_header
+from wsiprof.engine.slides.scale import choose_scale
+from wsiprof.errors import first_line
+from wsiprof.events import (
+    Emit,
+    End,
+    EngineReady,
+    KernelTraced,
+    Limit,
+    Phase,
+    PhaseName,
+    RunClock,
+)
+from wsiprof.events.facts import Engine
+from wsiprof.protocol import RunRequest, settings_for
+from wsiprof.system.children import STOP_SIGNALS, heeded
+
+
+class Pipeline:
+    def __init__(self, assignment: RunRequest, clock: RunClock, emit: Emit) -> None:
+        self._assignment = assignment
+        self._settings = assignment.settings
+        self._clock = clock
+        self._emit = emit
+        self._stopping = False
+        self.batch_size: int | None = None
+
+    def run(self) -> End:
+        settings, assignment = self._settings, self._assignment
+        slides, share, resume = assignment.slides, assignment.share, assignment.resume
+        # Where other slides are being done, or have been, a bad one is no reason to refuse the run.
+        is_whole_cohort = not share and not (resume and (resume.skipped or resume.doubtful))
+        if not (slides or resume or assignment.claims):
+            return End(t=self._clock.now(), status="complete")
+        if len(slides) == 1 and is_whole_cohort and settings.coords is None:
+            # Torch takes seconds to import, and a bad slide can be refused before that.
+            choose_scale(read_header(slides[0].path), settings_for(slides[0], settings))
+        with ExitStack() as stack:
+            planner = stack.enter_context(closing(Planner(assignment.claims, assignment.others)))
+            local_rank = share.local_rank if share else None
+            model = load_model(settings, self._clock, self._emit, assignment.sharing, local_rank)
+            planner.wait_until_started()
+            self._enter("tiling")
+            request = setup.slide_request(settings, model, "", assignment.sharing)
+            writer = self._open_writer(stack, model, request)
+            feed = self._make_feed(request, planner, writer)
+            first = feed.first(may_refuse=is_whole_cohort)
+            engine = setup.describe_engine(settings, model, request, first, feed.more_to_prepare)
+            self.batch_size = engine.batch_size
+            self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
+            complete = True
+            if first:
+                loader = self._set_up(stack, model, engine, request, first, feed)
+                loop = Loop(feed, loader, model.runner, writer, self._clock, self._emit)
+                # The workers and the writer must be stopped in a phase of their own.
+                stack.callback(self._enter, "finish")
+                # A scheduler may send any of them to the whole job.
+                for number in heeded(STOP_SIGNALS):
+                    signal.signal(number, self._stop)
+                complete = loop.run(first, settings.duration, lambda: self._stopping)
+                if settings.kernel_trace and not self._stopping:
+                    self._trace(loader, model, engine, first)
+
+        return End(t=self._clock.now(), status="complete" if complete else "interrupted")
+
+    def _open_writer(
+        self, stack: ExitStack, model: Model, request: SlideRequest
+    ) -> EmbeddingWriter | None:
+        """Only now are the weights known, and what the defaults came to."""
+        settings, given = self._settings, self._assignment
+        if settings.embeddings is None:
+            return None
+        engine = setup.describe_engine(settings, model, request, None)
+        width = model.runner.feature_width()
+        assert width is not None
+        ids = [slide.id for slide in (*given.slides, *given.others)]
+        examples = given.resume.examples if given.resume else ()
+        return stack.enter_context(
+            EmbeddingWriter(settings, engine, width, self._clock, self._emit, ids, examples)
+        )
+
+    def _make_feed(
+        self, request: SlideRequest, planner: Planner, writer: EmbeddingWriter | None
+    ) -> SlideFeed:
+        settings, given = self._settings, self._assignment
+        max_tiles = None if settings.sample else settings.max_tiles
+        queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
+        relieves, on_empty = given.claims is not None, writer.finish if writer else None
+        return SlideFeed(queue, request, planner, self._clock, self._emit, relieves, on_empty)
+
+    def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:
+        """Done last, since the profiler slows kernel launches even after it has stopped."""
+        from wsiprof.engine.run.kernel_trace import trace_loop
+
+        self._enter("trace")
+        try:
+            trace = trace_loop(loader, model.runner, slide, engine.prefetch, lambda: self._stopping)
+        except Exception as error:  # The run itself is whole, and must be saved as such.
+            reason = f"torch.profiler gave none: {first_line(error)}"
+            self._emit(Limit(t=self._clock.now(), subject="kernel trace", reason=reason))
+        else:
+            self._emit(KernelTraced(t=self._clock.now(), trace=trace))
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _enter(self, name: PhaseName) -> None:
+        self._emit(Phase(t=self._clock.now(), name=name))
+
+    def _set_up(
+        self,
+        stack: ExitStack,
+        model: Model,
+        engine: Engine,
+        request: SlideRequest,
+        first: PreparedSlide,
+        feed: SlideFeed,
+    ) -> Loader:
+        """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
+        self._enter("startup")
+        plan = first.plan
+        loader = setup.start_reading(
+            stack, model, engine, request, first, self._clock, self._emit, feed.more_to_prepare
+        )
+        assert engine.batch_size is not None
+        if engine.compiled:
+            self._enter("compile")
+            model.runner.compile(engine.batch_size)
+        if model.weights:
+            self._enter("warmup")
+        lengths = range(1, engine.batch_size) if feed.more_to_prepare else map(len, plan.batches)
+        if ceiling := model.runner.warm_up(engine.batch_size, plan.size, lengths):
+            self._emit(ceiling)
+        # A full collection over torch's objects would pause the loop for 100 ms or more.
+        gc.freeze()
+        return loader

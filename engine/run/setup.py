@@ -1,0 +1,101 @@
+"""Choosing and putting together the parts that read for a model."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from wsiprof.engine.execution.model import DEFAULT_TILE_SIZE, Model
+from wsiprof.engine.loading import ring as rings
+from wsiprof.engine.loading.budget import (
+    GPU_DECODE_THREADS,
+    SAMPLED_BATCHES,
+    default_batch_size,
+    default_workers,
+)
+from wsiprof.engine.loading.loader import Loader, buffers_needed
+from wsiprof.engine.loading.pool import start_pool
+from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest
+from wsiprof.events import Emit, Notice, RunClock
+from wsiprof.events.facts import Engine
+from wsiprof.settings import Settings
+
+
+def slide_request(settings: Settings, model: Model, path: str, sharing: int = 1) -> SlideRequest:
+    """`sharing` engines use the same cores."""
+    tile_size = model.transform.size if model.transform else settings.tile_size
+    workers = (
+        GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on, sharing)
+    )
+    batch_size = settings.batch_size or default_batch_size(model.runs_on)
+    return SlideRequest(
+        number=0,
+        path=path,
+        settings=settings,
+        tile_size=tile_size or DEFAULT_TILE_SIZE,
+        batch_size=batch_size,
+        workers=workers if settings.workers is None else settings.workers,
+        max_tiles=settings.max_tiles or (settings.sample and SAMPLED_BATCHES * batch_size),
+    )
+
+
+def describe_engine(
+    settings: Settings,
+    model: Model,
+    request: SlideRequest,
+    first: PreparedSlide | None,
+    more_slides: bool = False,
+) -> Engine:
+    batch_size, prefetch = request.batch_size, settings.prefetch or 1
+    workers = first.share.workers if first else request.workers
+    if first:
+        prefetch = settings.prefetch or rings.default_prefetch(first.plan, workers)
+        # The ceiling must be timed on batches of the size that will really run.
+        batch_size = first.batch_limit if more_slides else first.plan.batch_size
+    return Engine(
+        model=settings.model,
+        device=model.device,
+        batch_size=batch_size,
+        workers=workers,
+        prefetch=prefetch,
+        tile_size=request.tile_size,
+        precision=model.precision,
+        torch_threads=model.torch_threads,
+        weights=model.weights,
+        transform=model.transform,
+        decode=settings.decode,
+        compiled=settings.compile,
+    )
+
+
+def start_reading(
+    stack: ExitStack,
+    model: Model,
+    engine: Engine,
+    request: SlideRequest,
+    first: PreparedSlide,
+    clock: RunClock,
+    emit: Emit,
+    more_slides: bool = False,
+) -> Loader:
+    plan = first.plan
+    size = replace(request, share=first.share).ring_bytes
+    if not more_slides:
+        buffers = buffers_needed(plan, engine.prefetch)
+        if not (request.settings.loop or request.settings.kernel_trace):
+            buffers = min(buffers, len(plan.batches))
+        size = min(size, buffers * rings.batch_bytes(plan.batch_size, plan.size))
+    if engine.decode == "gpu":
+        from wsiprof.engine.loading.gpu.pool import DeviceRing, GpuPool
+
+        on_device = DeviceRing(size, model.device)
+        threads = GpuPool(engine.workers, on_device, clock)
+        loader = stack.enter_context(closing(Loader(on_device, threads, engine.prefetch, emit)))
+        threads.warm_up(first.number, plan, emit)
+        return loader
+    ring = stack.enter_context(closing(rings.Ring.create(size)))
+    if model.runner.pin(ring):
+        stack.callback(model.runner.unpin, ring)
+    else:
+        message = "the batch buffers could not be pinned, so copies to the GPU are slower"
+        emit(Notice(t=clock.now(), message=message))
+    pool = start_pool(engine.workers, ring, clock, emit)
+    return stack.enter_context(closing(Loader(ring, pool, engine.prefetch, emit)))

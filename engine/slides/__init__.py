@@ -1,0 +1,1 @@
+"""What a slide is: its format, its levels, its scale, and the storage that holds it."""

@@ -1,0 +1,1 @@
+"""TIFF slides, as tifffile parses them: their pages, their levels and their blocks."""

@@ -1,0 +1,1 @@
+"""Tiles that another tool chose."""

@@ -1,0 +1,1 @@
+"""Tissue that another tool chose."""

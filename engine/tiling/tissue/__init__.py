@@ -1,0 +1,1 @@
+"""Finding tissue in an overview. `docs/tissue.md` describes the method and its limits."""

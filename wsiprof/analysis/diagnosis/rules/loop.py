@@ -1,0 +1,72 @@
+"""Causes in the loop's own process, and between slides."""
+
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis.case import Case, Finding
+from wsiprof.analysis.diagnosis.rules.machine import loop_evidence
+from wsiprof.units import MS, number, percent
+
+
+def gil(case: Case) -> Finding | None:
+    use, waited = case.gil, case.waited
+    if use.held < limit.GIL_PROBES:
+        return None
+    # A loop without the GIL is late with its launches, and with its workers' next jobs too.
+    cost = case.host_share * case.in_loop.gil + waited.on_jobs * case.in_workers.gil
+    cost += waited.unexplained * use.held
+    if cost < limit.LOOP_COST:
+        return None
+    holder = f"The thread {use.holder!r}" if use.holder else "Another Python thread"
+    sign = f"{holder} held the GIL when the stacks were dumped."
+    if use.wait_ns:
+        sign = (
+            f"{holder} holds the GIL in {percent(use.held)} of probes, and the loop waits"
+            f" {number(use.wait_ns / MS)} ms each time it needs it back."
+        )
+    return Finding("gil", cost, [sign, *loop_evidence(case)])
+
+
+def _winnable(case: Case, cost: float) -> float:
+    """A starved loop whose workers never rest would only wait longer if it did less."""
+    busy = case.window.workers.busy if case.starved and case.engine.workers else None
+    return min(cost, 1 - (busy or 0))
+
+
+def host_preprocess(case: Case) -> Finding | None:
+    cost = case.share("preprocess", "ready_wait") * case.in_loop.own
+    if cost < limit.PREPROCESS_COST:
+        return None
+    if case.watched or case.slide is None:
+        share = percent(case.share("preprocess"))
+        sign = f"The main loop spends {share} of its time between getting a batch and the model."
+        return Finding("host-preprocess", _winnable(case, cost), [sign, *loop_evidence(case)])
+    sizes = case.slide.read_size, case.engine.tile_size
+    work = "Normalising" if sizes[0] == sizes[1] else "Resizing from {} to {} px".format(*sizes)
+    sign = f"{work} takes {percent(case.share('preprocess'))} of the loop's time"
+    if case.on_gpu:
+        sign += f", and waiting for copies to the GPU {percent(case.share('ready_wait'))}"
+    return Finding("host-preprocess", _winnable(case, cost), [f"{sign}."])
+
+
+def write(case: Case) -> Finding | None:
+    if (cost := case.share("write") * case.in_loop.own) < limit.LOOP_COST:
+        return None
+    work = "Work after the model, such as saving," if case.watched else "Saving embeddings"
+    sign = f"{work} holds the loop up {percent(case.share('write'))} of the time."
+    return Finding("write", _winnable(case, cost), [sign])
+
+
+def startup(case: Case) -> Finding | None:
+    parts = {
+        "waiting for the workers to start" if case.watched else "waiting for a slide to be tiled": (
+            case.waited.on_startup
+        ),
+        "between one loader and the next": case.between_loaders,
+        "in the model's slow first pass": case.first_pass,
+    }
+    if (cost := sum(parts.values())) < limit.LOOP_COST:
+        return None
+    spent = [f"{percent(share)} {where}" for where, share in parts.items() if share >= 0.01]
+    evidence = [f"Of its time, the loop spends {' and '.join(spent)}."]
+    if case.slide and case.slide.tiling_ns:
+        evidence.append(f"Tiling the latest took {number(case.slide.tiling_ns / MS)} ms.")
+    return Finding("startup", cost, evidence)

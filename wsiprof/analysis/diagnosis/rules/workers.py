@@ -1,0 +1,164 @@
+"""Why the workers keep the loop waiting."""
+
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis import forecast
+from wsiprof.analysis.diagnosis.amplification import explain_amplification
+from wsiprof.analysis.diagnosis.case import Case, Finding
+from wsiprof.analysis.diagnosis.rules.machine import workers_evidence
+from wsiprof.analysis.timeline.series import ratio, total
+from wsiprof.analysis.timeline.stalls import Stall
+from wsiprof.units import MS, SECOND, number, percent, plural
+
+# Functions in which a worker that is not running can only be waiting for the slide's file.
+READING_FRAMES = ("fetch ", "_fetch ", "read_region ", "_read_region ", "open ")
+
+
+def interruptions(case: Case, dead: bool) -> list[Stall]:
+    start, end = case.window.start, case.window.end
+    return [
+        stall
+        for stall in case.timeline.detector.interruptions
+        if (stall.dead if dead else stall.stopped and not stall.dead)
+        and stall.start <= end
+        and (stall.end is None or stall.end > start)
+    ]
+
+
+def _interrupted(case: Case, cause: str, stalls: list[Stall], cost: float) -> Finding | None:
+    if not stalls:
+        return None
+    seconds = cost * (case.window.end - case.window.start) / SECOND
+    again = f", the last of {len(stalls)} times" * (len(stalls) > 1)
+    waited = f"The loop waited {number(seconds)} s for that." if seconds else "The loop went on."
+    return Finding(cause, cost, [f"{stalls[-1].symptom.capitalize()}{again}.", waited])
+
+
+def worker_died(case: Case) -> Finding | None:
+    return _interrupted(case, "worker-died", interruptions(case, True), case.waited.on_dead)
+
+
+def worker_frozen(case: Case) -> Finding | None:
+    return _interrupted(case, "worker-frozen", interruptions(case, False), case.waited.on_frozen)
+
+
+def _hung_read(case: Case) -> str | None:
+    """The sign of a read that has not returned, and so is in no job's figures."""
+    if not case.starved or case.waited.unexplained < limit.UNEXPLAINED_WAIT * case.wait:
+        return None
+    for dump in case.dumps:
+        thread = dump.threads[0]
+        place = next(
+            (frame for frame in thread.frames[:3] if frame.startswith(READING_FRAMES)), None
+        )
+        if place and not thread.running:
+            who = "The loop" if dump.worker is None else f"Worker {dump.worker}"
+            return f"{who} is blocked in {place}."
+    blocked = case.samples(case.timeline.system, "blocked_workers")
+    if len(blocked) and (blocked > 0).mean() > limit.UNEXPLAINED_WAIT:
+        return "A worker is in uninterruptible sleep, as when it waits for a disk."
+    return None
+
+
+def storage(case: Case) -> Finding | None:
+    waited = case.waited
+    share = min(case.in_workers.blocked, waited.in_storage)
+    if sign := _hung_read(case):
+        cost = waited.unexplained + waited.on_jobs * share
+        return Finding("storage", cost, [sign, case.waiting])
+    if share < limit.WORKER_SHARE:
+        return None
+    sign = f"The workers spend {percent(share)} of each job blocked on the slide's file"
+    jobs = case.timeline.jobs
+    wall = total(case.readings(jobs, "t") - case.readings(jobs, "start")) or 0
+    if speed := ratio(total(case.readings(jobs, "bytes_read")), wall * share / SECOND):
+        sign += f", which gives each {number(speed / 1e6)} MB/s"
+    return Finding("storage", waited.on_jobs * share, [f"{sign}.", *workers_evidence(case)])
+
+
+def is_amplified(case: Case) -> bool:
+    factor = case.window.workers.read_amplification
+    return (factor or 0) >= limit.AMPLIFICATION
+
+
+def read_amplification(case: Case) -> Finding | None:
+    share, factor = (
+        case.in_workers.work * case.waited.cpu_in_reads,
+        case.window.workers.read_amplification,
+    )
+    if share < limit.WORKER_SHARE or not factor or not is_amplified(case):
+        return None
+    if case.slide is None or case.slide.block is None:
+        return None
+    evidence = [explain_amplification(case.slide, factor), *workers_evidence(case)]
+    jobs = case.timeline.jobs
+    faults = ratio(*(total(case.readings(jobs, name)) for name in ("minor_faults", "tiles")))
+    if faults and faults >= limit.FAULTS_PER_TILE:
+        evidence.append(f"Mapping fresh memory for it costs {number(faults)} page faults a tile.")
+    return Finding("read-amplification", case.waited.on_jobs * share * (1 - 1 / factor), evidence)
+
+
+def decode(case: Case) -> Finding | None:
+    reading, cost = 1 - case.waited.cpu_in_transform, case.window.workers.cpu_ns_per_tile
+    share = case.in_workers.work * reading
+    if share < limit.WORKER_SHARE or is_amplified(case) or case.slide is None:
+        return None
+    if case.engine.decode == "gpu":
+        sign = f"Decoding on the GPU gives {number(case.rate)} tiles/s."
+        return Finding("decode", case.waited.on_jobs * share, [case.waiting, sign])
+    work = "Decoding and stacking take" if case.watched else "Decoding takes"
+    workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
+    evidence = [
+        case.waiting,
+        f"{work} {number(cost and cost * reading / MS)} ms a tile in"
+        f" {plural(workers, 'worker') if workers else 'the loop'}, with"
+        f" {number(case.window.cores_used)} of {cores} in use.",
+    ]
+    if case.waited.in_opens >= limit.WORKER_SHARE:
+        evidence.append(f"Opening slides takes {percent(case.waited.in_opens)} of their time.")
+    return Finding("decode", case.waited.on_jobs * share * _avoidable(case), evidence)
+
+
+def _avoidable(case: Case) -> float:
+    floor = limit.WATCHED_DECODE_FLOOR if case.watched else limit.DECODE_FLOOR
+    return max(floor, forecast.avoidable_decoding(case))
+
+
+def transform(case: Case) -> Finding | None:
+    if not case.watched:
+        return None
+    work = case.in_workers.work * (case.waited.cpu_in_transform if case.slide else 1)
+    # With no read seen, a blocked worker may as well be waiting for storage.
+    blocked = case.blocked_elsewhere if case.slide else 0
+    if work + blocked < limit.WORKER_SHARE:
+        return None
+    jobs = case.timeline.jobs
+    tiles = total(case.readings(jobs, "tiles"))
+    spent, read = (
+        ratio(total(case.readings(jobs, f"{n}_ns")), tiles) for n in ("transform", "read")
+    )
+    sign = f"The dataset spends {number(spent and spent / MS)} ms a tile"
+    if read is None:
+        sign += ". No slide library was seen, so that includes its reading."
+    else:
+        sign += f" outside the slide library, against {number(read / MS)} ms reading."
+    cost = case.waited.on_jobs * (work * _avoidable(case) + blocked)
+    return Finding("transform", cost, [sign, *workers_evidence(case)])
+
+
+def unexplained_wait(case: Case) -> Finding | None:
+    waited = case.waited
+    if not case.starved or _hung_read(case):
+        return None
+    elsewhere = 0 if case.watched and case.slide else case.blocked_elsewhere
+    cost = waited.unexplained + waited.on_jobs * (elsewhere if waited.split else 1)
+    if cost < limit.UNEXPLAINED_WAIT * case.wait or case.gil.held >= limit.GIL_PROBES:
+        return None
+    if waited.split is None:
+        missing = "No worker has finished a job in this span, so how they spend it is not known."
+    elif waited.unexplained >= cost / 2:
+        missing = f"For {percent(waited.unexplained / case.wait)} of that, no job is known to run."
+    else:
+        missing = f"The workers are blocked outside their reads for {percent(elsewhere)} of a job."
+    no_stacks = case.timeline.limits.get("stacks")
+    hint = [f"Stacks would say more, but {no_stacks}."] if no_stacks else []
+    return Finding("unknown", cost, [case.waiting, missing, *hint])

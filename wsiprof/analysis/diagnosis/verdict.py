@@ -1,0 +1,162 @@
+"""What holds a run back, with the evidence, and what to try."""
+
+from dataclasses import dataclass, field
+
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis import engine_remedies, script_remedies
+from wsiprof.analysis.diagnosis.case import Case, Finding
+from wsiprof.analysis.diagnosis.engine_remedies import PLAIN_ADVICE, Remedy
+from wsiprof.analysis.diagnosis.rules import RULES
+from wsiprof.analysis.metrics.window import Window
+from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.units import MS, number, percent
+
+_INTERRUPTIONS = ("worker-died", "worker-frozen")
+_FROM_OUTSIDE = ("cpu-contention", "cpu-quota", "memory-pressure", "gpu-shared")
+
+
+@dataclass(frozen=True)
+class Alternative:
+    advice: str
+    flags: list[str]
+    predicted_tiles_per_second: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`evidence` is a list of sentences, the most telling first."""
+
+    cause: str
+    evidence: list[str]
+    advice: str
+    other_causes: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    predicted_tiles_per_second: float | None = None
+    alternatives: list[Alternative] = field(default_factory=list)
+
+    @property
+    def rate_if_followed(self) -> float | None:
+        """A healthy run's prediction is its ceiling, which no advice leads to."""
+        return None if self.cause == "model" else self.predicted_tiles_per_second
+
+
+def judge(timeline: Timeline, window: Window | None, leading: str | None = None) -> Verdict:
+    """`leading` is a cause that is known to hold, and goes first whatever it cost."""
+    opened = timeline.slide_at(window.end) if window else None
+    if window is None or timeline.engine is None:
+        return Verdict("unknown", ["No batch has been timed."], "A verdict needs tiles to run.")
+    if window.end - window.start < limit.VERDICT_MIN_NS and not leading:
+        evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
+        how = "on more tiles" if timeline.head.watched else "as with --loop --duration 10"
+        return Verdict("unknown", [evidence], f"Run for longer, {how}.")
+    case = Case(timeline, window, timeline.engine, opened.facts if opened else None)
+    remedy = script_remedies.remedy if case.watched else engine_remedies.remedy
+    findings = [finding for rule in RULES if (finding := rule(case))]
+    findings.sort(key=lambda finding: (finding.cause != leading, -finding.cost))
+    # A brief interruption is always named, but is no verdict on the rest of the run.
+    weighty = [
+        finding
+        for finding in findings
+        if finding.cause not in _INTERRUPTIONS
+        or finding.cause == leading
+        or finding.cost >= limit.LOOP_COST
+    ]
+    first, cure = (weighty[0], remedy(case, weighty[0])) if weighty else _without_fault(case)
+    others = [
+        finding
+        for finding in findings
+        if finding.cause not in (first.cause, "unknown")
+        and (finding.cause in _INTERRUPTIONS or finding.cost >= limit.WORTH_NAMING)
+    ]
+    also = [next(line for line in finding.evidence if line != case.waiting) for finding in others]
+    alternatives = [_as_alternative(other) for other in cure.alternatives]
+    if first.cause in _FROM_OUTSIDE:
+        # What flags can mend may gain far more, though no rate can be foretold meanwhile.
+        cures = (remedy(case, finding) for finding in others)
+        alternatives += [_as_alternative(c._replace(predicted=None)) for c in cures if c.flags]
+    return Verdict(
+        cause=first.cause,
+        evidence=list(dict.fromkeys(first.evidence + also + _named_stages(case))),
+        other_causes=[finding.cause for finding in others],
+        alternatives=alternatives,
+        **vars(_as_alternative(cure)),
+    )
+
+
+def _named_stages(case: Case) -> list[str]:
+    """A script's own stages, where they are long enough to matter."""
+    shares = {
+        name: (case.readings(timed, "t") - case.readings(timed, "start")).sum()
+        / (case.window.end - case.window.start)
+        for name, timed in case.timeline.named_stages.items()
+    }
+    return [
+        f"The stage {name!r} takes {percent(share)} of the time."
+        for name, share in shares.items()
+        if share >= limit.LOOP_COST
+    ]
+
+
+def _as_alternative(cure: Remedy) -> Alternative:
+    flags = [str(flag) for flag in cure.flags]
+    return Alternative(cure.advice, flags, cure.predicted and float(cure.predicted))
+
+
+def _without_fault(case: Case) -> tuple[Finding, Remedy]:
+    forward, rate, ceiling = case.share("forward"), case.rate, case.timeline.model_alone
+    if case.watched and not case.engine.has_model and rate:
+        seen = f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
+        return Finding("unknown", 0, [seen]), Remedy(
+            'Mark the model with wsiprof.stage("forward").'
+        )
+    share = f"The model takes {percent(forward)} of the loop's time"
+    if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
+        stage = max((name for name in case.window.shares if name != "forward"), key=case.share)
+        if stage == "other" and not rate:
+            return _unknown(
+                "No batch has ended in this span, so its time is not yet accounted for."
+            )
+        return _unknown(f"{share}, and {stage.replace('_', ' ')} {percent(case.share(stage))}.")
+    evidence = f"{share}."
+    if ceiling and rate > limit.OVER_CEILING * ceiling:
+        evidence = f"{share}. It outruns its ceiling, so something slowed the warm-up."
+    elif ceiling:
+        evidence = f"{share} and runs at {percent(rate / ceiling)} of its ceiling."
+        # A CPU's speed drifts, and a model that never left its cores is the limit all the same.
+        split = None if case.on_gpu else case.loop_split
+        computing = split is not None and split.cpu >= limit.MODEL_FORWARD
+        if rate < limit.MODEL_OF_CEILING * ceiling and not computing:
+            return _unknown(
+                evidence, "Nothing that was measured says why it is slower than in warm-up."
+            )
+    model = Finding("model", forward, [evidence])
+    if case.on_gpu and case.engine.precision == "fp32":
+        advice = "Reading keeps up; half precision would speed the model."
+        flags = ('torch.autocast("cuda")',) if case.watched else ("--precision", "fp16")
+        return model, Remedy(advice, None, flags)
+    device = "faster GPU" if case.on_gpu else "GPU"
+    advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
+    return model, Remedy(advice, ceiling and max(rate, ceiling))
+
+
+def _unknown(*evidence: str) -> tuple[Finding, Remedy]:
+    return Finding("unknown", 0, list(evidence)), Remedy(PLAIN_ADVICE["unknown"])
+
+
+def suggestions(verdict: Verdict, rate: float | None) -> list[str]:
+    """A line for the advice, and one for each alternative."""
+    first = suggestion(verdict.flags, verdict.advice, verdict.rate_if_followed, rate)
+    return [first] + [
+        suggestion(other.flags, f"Or: {other.advice}", other.predicted_tiles_per_second, rate)
+        for other in verdict.alternatives
+    ]
+
+
+def suggestion(flags: list[str], advice: str, predicted: float | None, rate: float | None) -> str:
+    """The advice as one line, with the flags to try and what they should gain."""
+    line = f"{advice} Try {' '.join(flags)}" if flags else advice
+    gain = predicted / rate if predicted and rate else None
+    if predicted is None or (not flags and gain and gain < 1 + limit.LOOP_COST):
+        return line
+    times = f" ({number(gain)}x)" if gain else ""
+    return f"{line.removesuffix('.')}: about {number(predicted)} tiles/s{times}"

@@ -1,0 +1,1 @@
+"""Rates, shares and statistics over any span of a timeline."""

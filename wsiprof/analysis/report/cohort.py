@@ -1,0 +1,147 @@
+"""A run slide by slide, and what the rest of its cohort will cost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+from msgspec.structs import replace
+
+from wsiprof import events as ev
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis.verdict import judge
+from wsiprof.analysis.metrics.progress import run_progress, slides_given, unopened
+from wsiprof.analysis.metrics.window import measure
+from wsiprof.analysis.report.projection import project
+from wsiprof.analysis.report.summary_types import Cohort, SlideStatus, SlideSummary
+from wsiprof.analysis.timeline.series import ratio
+from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.events.rollups import SlideTally
+from wsiprof.inputs.slide_names import slide_id
+from wsiprof.units import HOUR_SECONDS, SECOND
+
+_NOT_BEGUN = SlideTally()
+_MAX_LISTED = 1000
+
+
+def slide_cause(lane: Timeline, number: int) -> str | None:
+    """The verdict on the time that the loop spent on one slide, if that was long enough."""
+    tallies = lane.tallies.by_slide
+    tally = tallies.get(number, _NOT_BEGUN)
+    if tally.cause or tally.end - tally.since < limit.VERDICT_MIN_NS:
+        return tally.cause
+    cause = judge(lane, measure(lane, tally.since, tally.end)).cause
+    if lane.now > tally.end + limit.RECENT_NS:  # By when its last readings have arrived.
+        tallies[number] = replace(tally, cause=cause)
+    return cause
+
+
+def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
+    """Every slide that a lane has tried, in the run's order. Judging them is what takes time."""
+    told, rows = timeline.messages, []
+    failures = {event.slide: event.message for event in told if isinstance(event, ev.SlideFailed)}
+    saved = {event.slide for event in told if isinstance(event, ev.EmbeddingsSaved)}
+    taken = {event.slide: event.id for event in told if isinstance(event, ev.SlideTaken)}
+    saves = timeline.head.settings.get("embeddings") is not None
+    for event in unopened(timeline):
+        if not (isinstance(event, ev.SlideSkipped) and event.to_peer):
+            name = taken.get(event.slide) or _unopened_id(timeline, event.slide)
+            message = failures.get(event.slide)
+            status: SlideStatus = "skipped" if message is None else "failed"
+            rows.append(SlideSummary(event.slide, name, event.lane, status, message=message))
+    for lane in timeline.lanes.values():
+        tallies, going = lane.tallies.by_slide, lane.is_going
+        for number, opened in lane.slides.items():
+            facts, tally = opened.facts, tallies.get(number, _NOT_BEGUN)
+            if number in failures:
+                status = "failed"
+            elif facts.batches is None:  # Only a watched script knows when it is done with a slide.
+                status = "running" if going and tally.end == lane.batches_end else "done"
+            elif tally.batches < facts.batches:
+                status = "running" if going else "unfinished"
+            elif saves and facts.tiles and number not in saved:
+                status = "running" if timeline.status == "running" else "unfinished"
+            else:
+                is_cut = facts.tiles_available and not timeline.head.sample
+                status = "unfinished" if is_cut else "done"
+            lost = lane.failed_tiles.get(number, [])
+            seconds = tally.loop_ns / SECOND or None
+            rows.append(
+                SlideSummary(
+                    number=number,
+                    id=facts.id,
+                    lane=lane.lane,
+                    status=status,
+                    tiles=tally.tiles,
+                    tiles_planned=facts.tiles,
+                    failed_tiles=len(lost),
+                    failed_coords=lost[:_MAX_LISTED],
+                    seconds=seconds,
+                    tiles_per_second=ratio(tally.tiles, seconds),
+                    loader_wait_fraction=ratio(tally.wait_ns, tally.loop_ns),
+                    vendor=facts.vendor,
+                    block=facts.block,
+                    reader=facts.reader,
+                    level=facts.level,
+                    read_size=facts.read_size,
+                    cause=tally.cause or (slide_cause(lane, number) if judged else None),
+                    message=failures.get(number),
+                )
+            )
+    rows.sort(key=lambda row: row.number)
+    mark_outliers(rows)
+    return rows
+
+
+def _unopened_id(timeline: Timeline, number: int) -> str:
+    listed, paths = timeline.head.listed, timeline.head.slide_paths
+    if 0 <= number < len(listed):
+        return listed[number].id
+    return slide_id(paths[number]) if 0 <= number < len(paths) else f"slide {number + 1}"
+
+
+def usual_rate(rows: Sequence[SlideSummary]) -> float | None:
+    rates = [row.tiles_per_second for row in rows if row.tiles_per_second]
+    return median(rates) if rates else None
+
+
+def is_outlier(tiles: int, seconds: float, usual: float | None) -> bool:
+    """A tiny slide is always slow for its size, so an outlier must also have cost some time."""
+    expected = tiles / usual if usual else seconds
+    least = max(limit.OUTLIER_LOST_SECONDS, expected * (limit.OUTLIER_TIMES - 1))
+    return seconds - expected >= least
+
+
+def mark_outliers(rows: Sequence[SlideSummary]) -> None:
+    usual = usual_rate(rows)
+    for row in rows:
+        row.outlier = is_outlier(row.tiles, row.seconds or 0, usual)
+
+
+def outlier_ids(rows: Sequence[SlideSummary]) -> list[str]:
+    """The slowest first."""
+    slow = sorted((row for row in rows if row.outlier), key=lambda row: row.tiles_per_second or 0)
+    return [row.id for row in slow]
+
+
+def describe_cohort(timeline: Timeline, rows: Sequence[SlideSummary]) -> Cohort:
+    head, counts = timeline.head, Counter(row.status for row in rows)
+    resumed = head.resume.skipped if head.resume else 0
+    given = max(slides_given(timeline), len(rows))
+    left = given - counts["done"] - counts["failed"] - counts["skipped"]
+    gpus = len({lane.gpu.uuid for lane in timeline.lanes.values() if lane.gpu}) or None
+    ended = timeline.end is not None and timeline.status != "interrupted"
+    eta = None if ended else run_progress(timeline, timeline.now).seconds_left
+    return Cohort(
+        slides=given + resumed,
+        done=counts["done"],
+        failed=counts["failed"],
+        skipped=counts["skipped"] + resumed,
+        left=left,
+        median_tiles_per_second=usual_rate(rows),
+        outliers=outlier_ids(rows),
+        eta_seconds=eta,
+        gpu_hours=gpus and gpus * timeline.now / SECOND / HOUR_SECONDS,
+        gpu_hours_left=gpus and eta and gpus * eta / HOUR_SECONDS,
+        projection=project(timeline, gpus),
+        empty=sum(row.status == "done" and row.tiles_planned == 0 for row in rows),
+    )

@@ -1,0 +1,187 @@
+"""One summary for a job whose ranks each wrote a session."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from wsiprof.analysis.metrics.stats import combine, describe_sketch
+from wsiprof.analysis.report import lanes
+from wsiprof.analysis.report.cohort import mark_outliers, outlier_ids, usual_rate
+from wsiprof.analysis.report.summary_types import (
+    Cohort,
+    LaneSummary,
+    Projection,
+    Ranks,
+    SlideSummary,
+    Summary,
+)
+from wsiprof.analysis.timeline.series import ratio
+from wsiprof.events import Status
+from wsiprof.events.facts import Run, Share
+from wsiprof.events.rollups import Sketch
+from wsiprof.settings import Role, flag_of, settings_with
+from wsiprof.units import HOUR_SECONDS, plural
+
+_WORST_FIRST: tuple[Status, ...] = ("running", "failed", "interrupted", "complete")
+_COUNTS = ("slides", "failed_slides", "failed_tiles", "dropped_events")
+
+
+@dataclass(frozen=True)
+class RankResult:
+    """`started_s` is when its run began, by the wall clock, which is all that machines share."""
+
+    share: Share
+    run: Run
+    started_s: float
+    summary: Summary
+    stages: dict[str, Sketch]
+
+
+def merge_ranks(results: Sequence[RankResult]) -> Summary:
+    parts = {result.share.rank: result.summary for result in results}
+    each, share = list(parts.values()), results[0].share
+    began = min(result.started_s for result in results)
+    loops = [
+        (result.started_s - began + span[0], result.started_s - began + span[1])
+        for result in results
+        if (span := result.summary.loop_span_s)
+    ]
+    # The tasks of an array may wait their turn, and that wait is no part of the rate.
+    rate = ratio(sum(part.tiles for part in each), lanes.covered_seconds(loops))
+    stages = {
+        name: describe_sketch(combine(result.stages.get(name) for result in results))
+        for name in dict.fromkeys(name for result in results for name in result.stages)
+    }
+    missing = [rank for rank in range(share.count) if rank not in parts]
+    statuses = {part.status for part in each} | ({"interrupted"} if missing else set())
+    problems = [f"rank {rank}: {part.message}" for rank, part in parts.items() if part.message]
+    if missing:
+        problems.append(f"no session for {plural(len(missing), 'rank')}, such as {missing[0]}")
+    rows = [replace(row, rank=rank) for rank, part in parts.items() for row in part.per_slide]
+    mark_outliers(rows)
+    # Ranks that ran one after another add less than their ceilings.
+    overlap = ratio(lanes.covered_seconds(loops), sum(end - start for start, end in loops))
+    ceilings = [c for part in each if part.loop_span_s and (c := part.ceiling_tiles_per_second)]
+    counts: dict[str, Any] = {name: sum(getattr(part, name) for part in each) for name in _COUNTS}
+    flags = unlike_flags([result.run for result in results])
+    unlike = [f"the ranks were not all given the same {flag}" for flag in flags]
+    merged = replace(
+        lanes.merge(parts, "rank", rate),
+        **counts,
+        status=next(status for status in _WORST_FIRST if status in statuses),
+        message="; ".join(problems) or None,
+        ceiling_tiles_per_second=ratio(ratio(sum(ceilings), len(ceilings)), overlap),
+        end_to_end_seconds=max(r.started_s - began + r.summary.end_to_end_seconds for r in results),
+        cores_used=_total(part.cores_used for part in each),
+        peak_rss_bytes=max(filter(None, (part.peak_rss_bytes for part in each)), default=None),
+        stages=stages,
+        stages_seen=[name for name, stats in stages.items() if stats],
+        embeddings=[path for part in each for path in part.embeddings],
+        failures=[line for part in each for line in part.failures],
+        notices=list(dict.fromkeys([*unlike, *(n for s in each for n in s.notices)])),
+        limits={subject: why for part in each for subject, why in part.limits.items()},
+        lanes=lanes.mark_stragglers([lane for result in results for lane in _lanes_of(result)]),
+        loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
+        per_slide=rows,
+        cohort=merge_cohorts(
+            [(r.run, r.summary.cohort) for r in results if r.summary.cohort], rows
+        ),
+        ranks=Ranks(count=share.count, launcher=share.launcher, missing=missing),
+    )
+    return _count_gpus_once(merged, results)
+
+
+def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
+    """Where ranks, each with one lane, had the same GPU at the same time."""
+    held, busy_seconds = defaultdict(list), 0.0
+    loops = defaultdict(list)
+    for result in results:
+        gpu, summary, start = result.run.machine.gpu, result.summary, result.started_s
+        if gpu is None or summary.lanes or not (span := summary.loop_span_s):
+            continue
+        held[gpu.uuid].append((start, start + summary.end_to_end_seconds))
+        loops[gpu.uuid].append((start + span[0], start + span[1]))
+        busy_seconds += (summary.gpu_busy_fraction or 0) * (span[1] - span[0])
+
+    def twice(spans: dict[str, list[tuple[float, float]]]) -> float:
+        apart = sum(end - start for each in spans.values() for start, end in each)
+        return apart - sum(map(lanes.covered_seconds, spans.values()))
+
+    if twice(loops) < 1e-3 or not (cohort := merged.cohort):
+        return merged
+    # A rank's own figure leaves out other processes' kernels, so they add up.
+    busy = min(1.0, busy_seconds / sum(map(lanes.covered_seconds, loops.values())))
+    return replace(
+        merged,
+        ceiling_tiles_per_second=None,
+        gpu_busy_fraction=merged.gpu_busy_fraction and busy,
+        cohort=replace(cohort, gpu_hours=(cohort.gpu_hours or 0) - twice(held) / HOUR_SECONDS),
+        limits=merged.limits | lanes.ONE_GPU_LIMITS,
+    )
+
+
+def unlike_flags(runs: Sequence[Run]) -> list[str]:
+    """One rank may have been run again, and differently."""
+    return [
+        flag_of(name)
+        for name in settings_with(Role.RESULT)
+        if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)
+    ]
+
+
+def _lanes_of(result: RankResult) -> list[LaneSummary]:
+    summary, engine = result.summary, result.run.engine
+    own = summary.lanes or [lanes.describe_lane(0, summary, engine, summary.slides)]
+    return [replace(lane, rank=result.share.rank, host=result.run.machine.host) for lane in own]
+
+
+def _total(values: Iterable[float | None]) -> float | None:
+    measured = [value for value in values if value is not None]
+    return sum(measured) if measured else None
+
+
+def merge_cohorts(ranks: Sequence[tuple[Run, Cohort]], rows: list[SlideSummary]) -> Cohort:
+    """The tasks of a launch may each have been given other slides."""
+    parts = [cohort for _, cohort in ranks]
+    done, failed, skipped, empty = (
+        sum(getattr(part, name) for part in parts)
+        for name in ("done", "failed", "skipped", "empty")
+    )
+    lists: dict[str, int] = {}
+    # Every task of a launch counts the slides of its list that were finished before it.
+    earlier: dict[str, list[int]] = defaultdict(list)
+    for run, _ in ranks:
+        if run.share:
+            lists[run.share.cohort_sha256] = run.share.cohort_slides
+            if run.share.launch and run.resume:
+                earlier[run.share.cohort_sha256].append(run.resume.skipped - run.resume.own)
+    skipped -= sum(sum(counts) - min(counts) for counts in earlier.values())
+    projected = [part.projection for part in parts if part.projection]
+    slides = sum(part.slides for part in parts) if projected else sum(lists.values())
+    return Cohort(
+        slides=slides,
+        done=done,
+        failed=failed,
+        skipped=skipped,
+        left=max(0, slides - done - failed - skipped),
+        median_tiles_per_second=usual_rate(rows),
+        outliers=outlier_ids(rows),
+        eta_seconds=max(filter(None, (part.eta_seconds for part in parts)), default=None),
+        gpu_hours=_total(part.gpu_hours for part in parts),
+        gpu_hours_left=_total(part.gpu_hours_left for part in parts),
+        projection=_projection(projected) if projected else None,
+        empty=empty,
+    )
+
+
+def _projection(parts: list[Projection]) -> Projection:
+    """The job ends with its slowest rank."""
+    slowest = max(parts, key=lambda part: part.seconds)
+    return replace(
+        slowest,
+        sampled=sum(part.sampled for part in parts),
+        slides=sum(part.slides for part in parts),
+        tiles=sum(part.tiles for part in parts),
+        gpu_hours=_total(part.gpu_hours for part in parts),
+    )

@@ -1,0 +1,102 @@
+"""A summary as labelled lines, for the terminal's report and the HTML one."""
+
+from wsiprof.analysis.metrics.workers import WorkerTime
+from wsiprof.analysis.report import notices
+from wsiprof.analysis.report.cohort_rows import lane_name
+from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.thresholds import OVER_CEILING
+from wsiprof.events.facts import Run
+from wsiprof.units import HOUR_SECONDS, NA, clock, number, percent, plural, printable, size
+
+
+def _worker_time(workers: list[WorkerTime]) -> str:
+    parts: dict[str, list[float | None]] = {
+        "on a core": [worker.cpu_fraction for worker in workers],
+        "queueing": [worker.run_queue_fraction for worker in workers],
+        "blocked": [worker.blocked_fraction for worker in workers],
+        "idle": [worker.idle_fraction for worker in workers],
+    }
+    return ", ".join(
+        f"{name} {NA if None in shares else percent(sum(filter(None, shares)) / len(shares), 1)}"
+        for name, shares in parts.items()
+    )
+
+
+def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
+    paths = run.slide_paths
+    slides = paths[0].rpartition("/")[2] if len(paths) == 1 else plural(len(paths), "slide")
+    if run.watched and not paths:
+        slides = "none seen"
+    rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]
+    if run.watched:
+        rows.insert(0, ("Command", notices.command_line(run)))
+    if len(run.slides) == 1:
+        slide = run.slides[0]
+        spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
+        size_used = run.engine.tile_size if run.engine and not run.watched else None
+        if size_used and size_used != slide.read_size:
+            spacing = f", for {size_used} px tiles" + spacing.replace(",", " of")
+        reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
+        blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
+        rows.append(("Tiles", reading + blocks))
+    if engine := run.engine:
+        model = "none seen" if run.watched else "none (reading alone)"
+        if engine.has_model:
+            device = run.machine.gpu.name if run.machine.gpu else engine.device
+            model = engine.model + (f" ({engine.weights.kind})" if engine.weights else "")
+            model += f", {engine.precision} on {device}" * bool(engine.precision)
+            model += ", compiled" * engine.compiled
+        workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
+        rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
+    if summary.ranks:
+        found = summary.ranks.count - len(summary.ranks.missing)
+        rows.append(("Ranks", f"{found} of {summary.ranks.count}, from {summary.ranks.launcher}"))
+    for lane in summary.lanes:
+        rate = f"{plural(lane.tiles, 'tile')} at {number(lane.tiles_per_second)} tiles/s"
+        shares = (
+            f"GPU busy {percent(lane.gpu_busy_fraction)}, wait {percent(lane.loader_wait_fraction)}"
+        )
+        where = " ".join(filter(None, (lane.host, lane.device)))
+        if not run.watched:
+            rate = f"{where or NA}, {plural(lane.slides or 0, 'slide')}, {rate}"
+        straggler = f"; STRAGGLER: {lane.straggler}" * bool(lane.straggler)
+        name = lane_name(lane.rank, lane.lane).capitalize()
+        rows.append((name, f"{rate}, {shares}: {lane.cause}{straggler}"))
+    return rows + [("Note", ", ".join(summary.labels))] * bool(summary.labels)
+
+
+def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
+    rate, ceiling = summary.tiles_per_second, summary.ceiling_tiles_per_second
+    throughput = number(rate, " tiles/s")
+    if rate is not None and ceiling:
+        throughput += f", {percent(rate / ceiling)} of the model's {number(ceiling)}"
+        throughput += ", which was timed in a slower moment" * (rate > OVER_CEILING * ceiling)
+    amplification = number(summary.read_amplification, "x")
+    if summary.read_amplification is not None and summary.read_amplification_estimated:
+        amplification += " (estimated)"
+    shares = (summary.loop_fractions or {}).items()
+    loop = [f"{words(stage)} {percent(share, 1)}" for stage, share in shares if share is not None]
+    phases = [f"{words(name)} {time:,.1f}" for name, time in summary.phases.items() if time]
+    cores = f"{number(summary.cores_used)} of {plural(run.machine.usable_cores, 'core')}"
+    whole = f"{summary.end_to_end_seconds:,.1f}"
+    if summary.end_to_end_seconds >= HOUR_SECONDS:
+        whole += f" ({clock(summary.end_to_end_seconds)})"
+    whole += "; in the slowest rank" * bool(summary.ranks)
+    rows = [
+        ("Throughput", throughput),
+        ("GPU busy", percent(summary.gpu_busy_fraction)),
+        ("Loop time", ", ".join(loop) or NA),
+        ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
+        ("Amplification", amplification),
+        ("Seconds", f"{whole}: {', '.join(phases)}"),
+        ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),
+    ]
+    for scope, resources in summary.pressure.items():
+        stalled = {name: totals["some_us"] for name, totals in resources.items()}
+        parts = [f"{name} {us / 1e6:.2f} s" for name, us in stalled.items() if us is not None]
+        rows.append((f"PSI {scope}", ", ".join(parts) or NA))
+    return rows
+
+
+def words(key: str) -> str:
+    return printable(key.replace("_", " "))

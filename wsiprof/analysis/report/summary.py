@@ -1,0 +1,202 @@
+"""The whole run in one object: what `report --json` prints."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from wsiprof import events as ev
+from wsiprof.analysis.diagnosis.alerts import Alert, alerts_until
+from wsiprof.analysis.diagnosis.verdict import judge
+from wsiprof.analysis.diagnosis.warnings import run_warnings
+from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.metrics.stacks import call_tree, group_dumps, hottest, samples_between
+from wsiprof.analysis.metrics.stages import whole_run_stats
+from wsiprof.analysis.metrics.window import Window, measure
+from wsiprof.analysis.metrics.workers import worker_times
+from wsiprof.analysis.report import lanes, notices
+from wsiprof.analysis.report.cohort import describe_cohort, slide_rows
+from wsiprof.analysis.report.summary_types import AlertSummary, Summary
+from wsiprof.analysis.thresholds import OVER_CEILING
+from wsiprof.analysis.timeline.series import ratio, total
+from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
+from wsiprof.units import SECOND
+
+__all__ = ["AlertSummary", "Summary", "limits", "phase_seconds", "summarise"]
+
+
+def summarise(timeline: Timeline) -> Summary:
+    running = timeline.running_lanes
+    each = {lane.lane: _summarise_lane(lane) for lane in running}
+    whole = _merge_lanes(timeline, each) if len(each) > 1 else each[running[0].lane]
+    stages, rows = whole_run_stats(running), slide_rows(timeline)
+    return replace(
+        whole,
+        slides=sum(row.status != "skipped" for row in rows),
+        stages=stages,
+        stages_seen=[name for name, stats in stages.items() if stats],
+        per_slide=rows,
+        cohort=describe_cohort(timeline, rows),
+    )
+
+
+def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
+    loops = [part.loop_span_s for part in each.values() if part.loop_span_s]
+    rate = ratio(sum(part.tiles for part in each.values()), lanes.covered_seconds(loops))
+    if timeline.head.watched:
+        rate = total(np.array([part.tiles_per_second for part in each.values()], np.float64))
+    running = timeline.running_lanes
+    span = (min(loops)[0], max(end for _, end in loops)) if loops else None
+    merged = lanes.merge(each, "lane", rate)
+    ceilings = [lane.model_alone for lane in running]
+    if span and any(lane.shares_gpu for lane in running):
+        # Each one's warm-up and CUDA events take in the other's kernels, so only NVML can tell.
+        gpus = {lane.gpu.uuid: lane for lane in running if lane.gpu}
+        busy = [_device_busy(lane, *span) for lane in gpus.values()]
+        ceilings, limits = [], merged.limits | lanes.ONE_GPU_LIMITS
+        merged = replace(
+            merged, gpu_busy_fraction=ratio(total(np.array(busy)), len(busy)), limits=limits
+        )
+    described = [
+        lanes.describe_lane(lane.lane, each[lane.lane], lane.engine, len(lane.slides))
+        for lane in running
+    ]
+    return replace(
+        merged,
+        ceiling_tiles_per_second=sum(filter(None, ceilings)) or None,
+        lanes=lanes.mark_stragglers(described),
+        loop_span_s=span,
+    )
+
+
+def _device_busy(lane: Timeline, start_s: float, end_s: float) -> float:
+    edges = np.array([start_s, end_s]) * SECOND
+    others = np.nan_to_num(spans.others_busy(lane, edges))
+    return float(np.maximum(0, spans.gauge_mean(lane.gpu_busy, "fraction", edges) - others)[0])
+
+
+def _summarise_lane(timeline: Timeline) -> Summary:
+    """All but the stages and the slides, which are worked out for the lanes together."""
+    now, told = timeline.now, timeline.messages
+    window = measure(timeline, 0, now)
+    shares = window.shares if window else {}
+    dropped = [event for event in told if isinstance(event, ev.Dropped)]
+    tiles = int(timeline.batches["tiles"].sum()) + sum(
+        e.tiles for e in dropped if e.lane == timeline.lane
+    )
+    failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
+    slides = [opened.facts for opened in timeline.slides.values()]
+    pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
+    lines = [(notices.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
+    rss = timeline.system["rss_bytes"]
+    return Summary(
+        status=timeline.status,
+        message=timeline.end.message if timeline.end else None,
+        labels=notices.labels(timeline.engine, any(slide.synthetic for slide in slides)),
+        tiles=tiles,
+        timed_batches=timeline.batches.count(),
+        slides=len(slides) + failed_slides,
+        failed_slides=failed_slides,
+        failed_tiles=sum(len(e.coords) for e in told if isinstance(e, ev.TilesFailed)),
+        dropped_events=sum(event.count for event in dropped),
+        ceiling_tiles_per_second=timeline.model_alone,
+        tiles_per_second=ratio(tiles * SECOND, window.end - window.start) if window else None,
+        end_to_end_seconds=now / SECOND,
+        phases=phase_seconds(timeline, now),
+        gpu_busy_fraction=window.gpu_busy if window else None,
+        loader_wait_fraction=shares.get("loader_wait"),
+        data_pipeline_fraction=total(np.array(pipeline, np.float64)),
+        forward_fraction=shares.get("forward"),
+        loop_fractions=shares or None,
+        read_amplification=window.workers.read_amplification if window else None,
+        read_amplification_estimated=any(slide.reader != "blocks" for slide in slides),
+        cores_used=window.cores_used if window else None,
+        peak_rss_bytes=None if np.isnan(rss).all() else int(np.nanmax(rss)),
+        stages={},
+        loop_span_s=(window.start / SECOND, window.end / SECOND) if window else None,
+        exit_code=timeline.end.exit_code if timeline.end else None,
+        pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
+        alerts=[_summarise_alert(alert) for alert in alerts_until(timeline, now)],
+        verdict=judge(timeline, window),
+        embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
+        failures=[line for line, failed in lines if line and failed],
+        notices=[line for line, failed in lines if line and not failed],
+        limits=limits(timeline, window),
+        warnings=run_warnings(timeline, now),
+        workers=worker_times(timeline, window.start, window.end) if window else [],
+        stacks=_hottest_functions(timeline),
+        kernel_trace=timeline.kernel_trace.trace if timeline.kernel_trace else None,
+        gpu_decode_error=_decode_error([e for e in told if isinstance(e, ev.DecodeChecked)]),
+    )
+
+
+def _decode_error(checks: list[ev.DecodeChecked]) -> dict[str, float] | None:
+    if not checks:
+        return None
+    return {"max": max(c.max_error for c in checks), "mean": max(c.mean_error for c in checks)}
+
+
+def _summarise_alert(alert: Alert) -> AlertSummary:
+    return AlertSummary(
+        start_s=alert.start / SECOND,
+        duration_s=(alert.end - alert.start) / SECOND,
+        message=alert.message,
+        open=alert.open,
+        stacks=group_dumps(alert.dumps),
+        **vars(alert.verdict),
+    )
+
+
+def _hottest_functions(timeline: Timeline) -> dict[str, dict[str, float]] | None:
+    sampled = {
+        role: samples_between(timeline, role, 0, timeline.now) for role in ("loop", "workers")
+    }
+    return {
+        role: hottest(call_tree(samples)) for role, samples in sampled.items() if samples
+    } or None
+
+
+def phase_seconds(timeline: Timeline, at: int) -> dict[str, float | None]:
+    seconds: dict[str, float | None] = dict.fromkeys(get_args(ev.PhaseName))
+    phases = [phase for phase in timeline.phases if phase.t <= at]
+    for phase, end in zip(phases, [*(later.t for later in phases[1:]), at], strict=True):
+        seconds[phase.name] = (seconds[phase.name] or 0) + (end - phase.t) / SECOND
+    return seconds
+
+
+def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
+    """The recorded limits, and those that show only in the figures."""
+    recorded = dict(timeline.limits)
+    explained = recorded.keys() & {"NVML", "GPU samples", "GPU busy"}
+    if timeline.gpu and window and window.gpu_busy is None and not explained:
+        recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
+    rate = (window.tiles_per_second or 0) if window else 0
+    if timeline.shares_gpu:
+        recorded |= lanes.ONE_GPU_LIMITS
+    elif timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
+        recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
+    if timeline.bucket_ns:
+        recorded["detail"] = (
+            f"earlier quiet stretches are rolled up to {timeline.bucket_ns // SECOND} s; totals are"
+            " exact, and percentiles within 1%"
+        )
+    if timeline.head.watched and timeline.engine:
+        recorded["ceiling"] = "a watched model is never run alone"
+        if not timeline.engine.has_model:
+            recorded["model"] = "no torch module was called; wsiprof.stage can mark another kind"
+        if not timeline.slides:
+            recorded["slide reads"] = "none was seen in OpenSlide, tiffslide or cuCIM"
+        elif window and window.workers.read_amplification is not None:
+            recorded["read amplification"] = "estimated from the block grid and the reader's cache"
+    return recorded
+
+
+def _pressure(timeline: Timeline, scope: str) -> dict[str, dict[str, int | None]]:
+    def growth(name: str) -> int | None:
+        increase = timeline.system.increase(name)
+        return None if increase is None else int(increase)
+
+    return {
+        resource: {f"{kind}_us": growth(f"{scope}_{resource}_{kind}") for kind in ("some", "full")}
+        for resource in ev.RESOURCES
+    }

@@ -1,0 +1,1 @@
+"""Keeping a long run's session small."""

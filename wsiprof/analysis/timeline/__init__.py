@@ -1,0 +1,1 @@
+"""A run's events, sorted into series and facts."""

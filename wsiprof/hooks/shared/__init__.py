@@ -1,0 +1,1 @@
+"""The measuring code that the engine uses too."""

@@ -1,0 +1,53 @@
+"""What must be true of the --embeddings folder before any work is done."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from wsiprof.engine.outputs.paths import PARTIAL, file_path
+from wsiprof.errors import InputError, first_line
+from wsiprof.inputs.slide_claims import Claims
+from wsiprof.inputs.slide_names import SlideEntry
+from wsiprof.settings import Settings
+
+
+def check_folder(
+    folder: str, slides: list[SlideEntry], settings: Settings, claims: Claims | None
+) -> None:
+    _check_writable(folder)
+    _keep_off_coordinates(folder, settings.coords, slides)
+    if not (settings.resume or settings.force):
+        _refuse_existing(folder, slides, claims)
+
+
+def _check_writable(folder: str) -> None:
+    wanted = Path(folder).absolute()
+    nearest = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write embeddings in {folder}: {first_line(error)}; choose another folder"
+        ) from None
+
+
+def _keep_off_coordinates(folder: str, coords: str | None, slides: list[SlideEntry]) -> None:
+    """CLAM names its coordinates as embeddings are named, and --force would replace them."""
+    if coords is None:
+        return
+    source, target = Path(coords).resolve(), Path(folder).resolve()
+    names = {file_path(folder, slide.id).name for slide in slides}
+    if source == target or (source.parent == target and source.name in names):
+        raise InputError(f"--embeddings {folder} holds the coordinates; choose another folder")
+
+
+def _refuse_existing(folder: str, slides: list[SlideEntry], claims: Claims | None) -> None:
+    """What the tasks of this launch have written is in nobody's way."""
+    for slide in slides:
+        targets = (file_path(folder, slide.id, subfolder) for subfolder in ("", PARTIAL))
+        target = next(filter(os.path.exists, targets), None)
+        if target and not (claims and claims.holder(slide) is not None):
+            raise InputError(
+                f"{target} exists; skip finished slides with --resume, replace them with --force,"
+                " or choose another folder"
+            )

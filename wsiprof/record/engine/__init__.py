@@ -1,0 +1,1 @@
+"""wsiprof's own engine, as a source of events."""

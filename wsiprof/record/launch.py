@@ -1,0 +1,59 @@
+"""The recorder's part in a launch of several tasks: holding its claims, and settling them."""
+
+from contextlib import ExitStack, suppress
+
+from wsiprof import events as ev
+from wsiprof.errors import InputError, RunError, first_line
+from wsiprof.inputs.slide_names import SlideEntry
+from wsiprof.record.workset import Workset
+
+
+class LaunchMember:
+    """Does nothing in a run that has no claims. One that `saves` has finished a slide only then."""
+
+    def __init__(self, workset: Workset, saves: bool) -> None:
+        self._claims, self._saves = workset.claims, saves
+        self._slides = dict(enumerate(workset.slides))
+        self._own = len(workset.slides)
+        self._last_batch: dict[int, int] = {}
+        stack = ExitStack()
+        self.close = stack.close
+        if (claims := self._claims) is None:
+            return
+        try:
+            stack.enter_context(claims.taking_part())
+        except OSError as error:
+            raise RunError(
+                f"cannot write claims in {claims.folder}: {first_line(error)}; make room, or give"
+                " each task a fixed --share"
+            ) from None
+        # Or the task whose model loads first would take them all.
+        for slide in workset.slides[: max(1, len(workset.devices))]:
+            with suppress(InputError):  # The slide fails when its turn comes.
+                claims.take(slide)
+
+    def observe(self, event: ev.Event) -> None:
+        if self._claims is None:
+            return
+        match event:
+            case ev.SlideTaken():
+                self._slides[event.slide] = SlideEntry(event.path, event.id)
+            case ev.EmbeddingsSaved() | ev.SlideFailed() | ev.SlideSkipped(to_peer=False):
+                self._claims.finish(self._slides[event.slide])
+            case ev.SlideOpened() if not self._saves:
+                self._last_batch[event.slide] = (event.facts.batches or 0) - 1
+                if not event.facts.batches:
+                    self._claims.finish(self._slides[event.slide])
+            case ev.Batch() if self._last_batch.get(event.slide) == event.index:
+                self._claims.finish(self._slides[event.slide])
+
+    def closing_notices(self, now: int) -> list[ev.Event]:
+        claims = self._claims
+        if claims is None or len(self._slides) == self._own or claims.has_seen_a_peer():
+            return []
+        message = (
+            f"no other task of this launch left a claim in {claims.home}, so this one went on to"
+            " their slides. If the tasks have the same slides and a folder each, the work is"
+            f" repeated: give this one --share {claims.rank}/{claims.ranks}, and so on"
+        )
+        return [ev.Notice(t=now, message=message)]

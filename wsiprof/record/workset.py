@@ -1,0 +1,115 @@
+"""Which of the slides that were named this recording does, and on which devices."""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from wsiprof.errors import InputError
+from wsiprof.events.facts import Resume, Sample, Share
+from wsiprof.inputs.slide_claims import Claims
+from wsiprof.inputs.slide_list import gather_slides
+from wsiprof.inputs.slide_names import SlideEntry
+from wsiprof.probes.cuda_count import visible_gpus
+from wsiprof.record.embeddings_folder import check_folder
+from wsiprof.record.shares import find_share
+from wsiprof.settings import Settings
+
+#: Each takes a kilobyte of the session's head, which is read whole.
+MAX_SLIDES = 50_000
+
+
+@dataclass(frozen=True)
+class Workset:
+    """`devices` has one for each lane, or is empty where the engine is to choose.
+
+    `others` are the slides of other ranks' shares, which are taken too where `claims` allow it.
+    """
+
+    slides: list[SlideEntry]
+    others: list[SlideEntry]
+    devices: list[str]
+    notices: list[str]
+    share: Share | None = None
+    claims: Claims | None = None
+    sample: Sample | None = None
+    resume: Resume | None = None
+
+
+def choose_slides(settings: Settings, out_folder: Path) -> Workset:
+    notices: list[str] = []
+    cohort = gather_slides(settings, notices)
+    slides, others, claims = cohort, [], None
+    if share := find_share(settings.share, cohort):
+        slides, others = cohort[share.rank :: share.count], _relief_order(cohort, share)
+        if settings.sample or settings.loop:  # These only time slides, and never finish one.
+            share = msgspec.structs.replace(share, launch=None)
+        if share.launch:
+            home = str(Path(settings.embeddings or out_folder).absolute())
+            claims = Claims(home, share.launch, share.rank, share.count, uuid.uuid4().hex[:12])
+    sample = resume = None
+    if settings.sample:
+        slides, sample = _take_sample(slides, settings.sample)
+    if (folder := settings.embeddings) is not None:
+        wanted = [*slides, *others] if claims else slides
+        check_folder(folder, wanted, settings, claims)
+        if settings.resume:
+            finished, doubtful, resume = _find_finished(folder, wanted, settings, claims)
+            # Those in doubt go first, while no model is waiting for the next slide.
+            slides = sorted(slides, key=lambda slide: slide.id not in doubtful)
+            slides, others = (
+                [s for s in each if s.id not in finished] for each in (slides, others)
+            )
+    if len(slides) > MAX_SLIDES:
+        raise InputError(
+            f"{len(slides):,} slides are over the limit of {MAX_SLIDES:,} for one session; divide"
+            " them with --share or a job array"
+        )
+    devices = _devices(settings.device)[: max(1, len(slides) + (len(others) if claims else 0))]
+    return Workset(slides, others, devices, notices, share, claims, sample, resume)
+
+
+def _relief_order(cohort: list[SlideEntry], share: Share) -> list[SlideEntry]:
+    """The other ranks' slides, from the end that they will reach last."""
+    numbers = (n for n in reversed(range(len(cohort))) if n % share.count != share.rank)
+    return [cohort[number] for number in numbers]
+
+
+def _find_finished(
+    folder: str, slides: list[SlideEntry], settings: Settings, claims: Claims | None
+) -> tuple[set[str], set[str], Resume]:
+    from wsiprof.engine.outputs.resume import find_finished
+
+    found = find_finished(folder, slides, settings)
+    skipped, own = len(found.finished), 0
+    if claims:
+        # What other tasks of this launch have done is in their own sessions.
+        holders = [claims.holder(slide) for slide in slides if slide.id in found.finished]
+        own = holders.count(claims.rank)
+        skipped = holders.count(None) + own
+    examples = list(found.examples.values())
+    resume = Resume(skipped=skipped, doubtful=len(found.doubtful), examples=examples, own=own)
+    return found.finished, found.doubtful, resume
+
+
+def _devices(asked: str | None) -> list[str]:
+    if asked != "all":
+        return asked.split(",") if asked and "," in asked else []
+    if not (count := visible_gpus()):
+        raise InputError("cannot use --device all: CUDA sees no GPU; use --device cpu")
+    return [f"cuda:{number}" for number in range(count)]
+
+
+def _take_sample(slides: list[SlideEntry], count: int) -> tuple[list[SlideEntry], Sample]:
+    """Evenly spaced in order of size, so that small and large slides are both in it."""
+    sizes = dict.fromkeys(slides, 0)
+    for slide in slides:
+        with suppress(OSError):
+            sizes[slide] = Path(slide.path).stat().st_size
+    by_size = sorted(filter(sizes.get, slides), key=sizes.__getitem__) or slides
+    count = min(count, len(by_size))
+    chosen = {by_size[(2 * n + 1) * len(by_size) // (2 * count)] for n in range(count)}
+    sample = Sample(slides=len(by_size), file_bytes=sum(sizes.values()))
+    return [slide for slide in slides if slide in chosen], sample

@@ -1,0 +1,1 @@
+"""A session, opened: finished, or followed while it is recorded."""

@@ -1,0 +1,1 @@
+"""The operating system: processes, their limits, and files that are safe to share."""
