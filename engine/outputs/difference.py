@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
+
+from wsiprof.engine.outputs.layouts import layout_of
 
 _VALUES_PER_READ = 1 << 20
 
@@ -28,14 +29,15 @@ class Gap(NamedTuple):
 
 
 def read_label(path: Path) -> Label:
-    with h5py.File(path, "r") as file:
-        return Label(*(str(file.attrs.get(name, "")) or None for name in Label._fields))
+    stated = layout_of(path).read_attributes(path)
+    return Label(*(str(stated.get(name, "")) or None for name in Label._fields))
 
 
 def measure_gap(first: Path, second: Path) -> Gap:
     """Rows are matched by their coordinates. Raises OSError or ValueError for unfit files."""
-    with h5py.File(first, "r") as one, h5py.File(second, "r") as other:
-        (ours, our_places), (theirs, their_places) = _contents(one), _contents(other)
+    with layout_of(first).opened(first) as one, layout_of(second).opened(second) as other:
+        ours, theirs = one[0], other[0]
+        our_places, their_places = _places(one[1]), _places(other[1])
         if ours.shape[1] != theirs.shape[1]:
             raise ValueError(f"they have {ours.shape[1]:,} and {theirs.shape[1]:,} features a tile")
         our_rows, their_rows = _matching_rows(our_places, their_places)
@@ -53,13 +55,9 @@ def measure_gap(first: Path, second: Path) -> Gap:
     return Gap(len(order), unshared, not_finite, largest)
 
 
-def _contents(file: h5py.File) -> tuple[h5py.Dataset, NDArray[Any]]:
-    features, coords = file.get("features"), file.get("coords")
-    fit = all(isinstance(part, h5py.Dataset) and part.ndim == 2 for part in (features, coords))
-    if not fit or coords.shape != (len(features), 2) or not features.shape[1]:
-        raise ValueError(f"{file.filename} lacks features (N, D) or coords (N, 2)")
-    # As one complex number, a place can be sorted and matched.
-    return features, coords[:].astype(np.float64) @ np.array([1, 1j])
+def _places(coords: Any) -> NDArray[Any]:
+    """As one complex number, a place can be sorted and matched."""
+    return np.asarray(coords[:].astype(np.float64) @ np.array([1, 1j]))
 
 
 def _matching_rows(
@@ -74,7 +72,7 @@ def _matching_rows(
     return our_order[found], their_order[match[found]]
 
 
-def _rows(features: h5py.Dataset, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+def _rows(features: Any, rows: NDArray[np.intp]) -> NDArray[np.float64]:
     first, last = int(rows.min()), int(rows.max())
     if last - first < 2 * len(rows):  # HDF5 reads a span much faster than a list of rows.
         return np.asarray(features[first : last + 1][rows - first], np.float64)

@@ -5,15 +5,24 @@ import time
 import uuid
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
-from wsiprof.engine.outputs import files, paths
+from wsiprof.engine.outputs.labels import Labels
+from wsiprof.engine.outputs.layout import (
+    OUTDATED,
+    PARTIAL,
+    ForeignFileError,
+    OutputLayout,
+    is_finite,
+    set_aside,
+)
 from wsiprof.engine.outputs.recipe import (
     PRECISION,
     Recipe,
     describe_difference,
     differing,
-    how_to_continue,
+    refuse_unlike,
 )
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_stamps import file_stamp
@@ -35,20 +44,27 @@ class EmbeddingsFolder:
     def __init__(
         self,
         path: str,
+        layout: OutputLayout,
         recipe: Recipe,
         replaced: Iterable[str] = (),
         examples: Iterable[str] = (),
     ) -> None:
-        self.path, self._recipe = Path(path), recipe
+        self.path, self.layout, self._recipe = Path(path), layout, recipe
         self._is_new = not self.path.exists()
-        self._unlike: dict[Path, list[int] | None] = {}
+        #: Of some of the files that stay.
+        self.neighbours: dict[Path, Labels] = {}
+        #: The stamps of the files that must make way.
+        self.unlike: dict[Path, list[int] | None] = {}
         # First, so that of two runs at least one sees the other, or else the files that it left.
         self._presence = self._announce()
         try:
-            self._check_files({paths.file_path(path, id) for id in replaced}, examples)
+            self._check_files({self.file(id) for id in replaced}, examples)
         except BaseException:
             self.close()
             raise
+
+    def file(self, slide_id: str, subfolder: str = "") -> Path:
+        return self.layout.path(self.path / subfolder, slide_id)
 
     def close(self) -> None:
         self._presence.close()
@@ -60,19 +76,21 @@ class EmbeddingsFolder:
             with suppress(OSError):
                 self.path.rmdir()
 
-    def make_way(self) -> None:
+    def make_way(self) -> int:
         """Before the first whole file is saved, since a run that stops would leave a mixture."""
-        for path, stamp in self._unlike.items():
+        unlike, self.unlike, moved = self.unlike, {}, 0
+        for path, stamp in unlike.items():
             with suppress(FileNotFoundError):  # Other lanes and ranks are doing the same.
                 if file_stamp(path) == stamp:
-                    paths.set_aside(path)
-        self._unlike = {}
+                    set_aside(path, self.path)
+                    moved += 1
+        return moved
 
     def clear_superseded(self, slide_id: str) -> None:
         """Once the slide has a whole file."""
-        for subfolder in (paths.PARTIAL, paths.OUTDATED):
+        for subfolder in (PARTIAL, OUTDATED):
             with suppress(OSError):
-                paths.file_path(self.path, slide_id, subfolder).unlink()
+                self.file(slide_id, subfolder).unlink()
                 (self.path / subfolder).rmdir()
 
     def _announce(self) -> Presence:
@@ -102,64 +120,56 @@ class EmbeddingsFolder:
         return None
 
     def _check_files(self, replaced: Collection[Path], examples: Iterable[str]) -> None:
-        present = paths.files_in(self.path)
+        present = self.layout.files_in(self.path)
         kept = [path for path in present if path not in replaced]
-        for path in [*map(Path, examples), *kept[:: len(kept) // _SAMPLED_FILES + 1]]:
-            self._refuse_if_unlike(path)
+        sampled = [*map(Path, examples), *kept[:: len(kept) // _SAMPLED_FILES + 1]]
+        self.neighbours = {path: labels for path in sampled if (labels := self._labels(path))}
+        recipes = {path: labels.recipe for path, labels in self.neighbours.items()}
+        refuse_unlike(recipes, self._recipe, self._differences, forced=bool(replaced))
         for path in [path for path in present if path in replaced]:
             stamp = file_stamp(path)
-            try:
-                self._refuse_if_unlike(path)
-            except InputError:
-                self._unlike[path] = stamp
+            with suppress(ForeignFileError):
+                if not (labels := self._labels(path)) or not differing(labels.recipe, self._recipe):
+                    continue
+            self.unlike[path] = stamp
 
-    def _refuse_if_unlike(self, path: Path) -> None:
+    def _labels(self, path: Path) -> Labels | None:
+        """None for a file that has gone, or that holds no features."""
         try:
-            saved = files.read_labels(path).recipe
+            return self.layout.read_labels(path)
         except FileNotFoundError:
-            return
-        except files.ForeignFileError as error:
+            return None
+        except ForeignFileError as error:
             if error.has_features:
                 raise
-            return
-        refuse_unlike(path, saved, self._recipe, self._differences(saved))
+            return None
 
     def _differences(self, saved: Recipe) -> list[str]:
         """Once a slide has overflowed, the precisions of a wider range may join the folder's."""
         names = differing(saved, self._recipe)
         if names == [PRECISION]:
             lower = min(saved[PRECISION], self._recipe[PRECISION], key=_BY_RANGE.index)
-            raised = lower == saved[PRECISION]
-            if _overflow_note(self.path, lower).exists() or (
-                raised and self._holds_overflow(lower)
-            ):
+            if _overflow_note(self.path, lower).exists():
+                return []
+            if lower == saved[PRECISION] and self._holds_overflow:
+                note_overflow(self.path, lower)
                 return []
         return names
 
-    def _holds_overflow(self, precision: str) -> bool:
+    @cached_property
+    def _holds_overflow(self) -> bool:
         """Version 0.1 saved such a slide, and left no note."""
-        for path in paths.files_in(self.path):
-            with suppress(InputError, OSError):
-                if not files.read_labels(path).vouched and not files.is_finite(path):
-                    note_overflow(self.path, precision)
+        for path in self.layout.files_in(self.path):
+            with suppress(InputError, OSError, ValueError):
+                if not self.layout.read_labels(path).vouched and not is_finite(self.layout, path):
                     return True
         return False
 
 
-def refuse_unlike(path: Path, saved: Recipe, wanted: Recipe, names: list[str]) -> None:
-    """`names` are those in which the two recipes differ."""
-    if names:
-        raise InputError(
-            f"{path} was made differently ({describe_difference(saved, wanted, names)}); continue"
-            f" the folder {how_to_continue(saved, names)}, replace every file in it with --force"
-            " and no --resume, or choose another --embeddings folder"
-        )
-
-
-def note_overflow(folder: str | Path, precision: str) -> None:
+def note_overflow(folder: Path, precision: str) -> None:
     if precision != _BY_RANGE[-1]:
         write_note(_overflow_note(folder, precision), b"")
 
 
-def _overflow_note(folder: str | Path, precision: str) -> Path:
-    return Path(folder, NOTES, f"overflowed-in-{precision}")
+def _overflow_note(folder: Path, precision: str) -> Path:
+    return folder / NOTES / f"overflowed-in-{precision}"

@@ -1,10 +1,13 @@
 """What a slide's embeddings were made from, in a form that can be checked without opening it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from wsiprof.engine.outputs.recipe import by_flag
+from wsiprof.engine.slides.storage import StorageError, persist
+from wsiprof.inputs.slide_files import files_of
 from wsiprof.inputs.slide_stamps import file_stamp, slide_stamp
 from wsiprof.settings import Role, Settings
 
@@ -31,4 +34,6 @@ def tile_inputs(tiles_from: str | None) -> dict[str, Any]:
 
 
 def has_changed(path: str, inputs: dict[str, Any]) -> bool:
+    with suppress(OSError, StorageError):  # A passing error is no change, so it is waited out.
+        persist(path, lambda: [file.stat() for file in files_of(path)])
     return bool(inputs["files"] != slide_stamp(path))

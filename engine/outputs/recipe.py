@@ -1,15 +1,20 @@
 """How embeddings were made. Two files may share a folder only if their recipes agree."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from wsiprof.errors import InputError
 from wsiprof.events.facts import Engine
 from wsiprof.settings import DEFAULT_MPP, Role, Settings, flag_of, settings_with
 
 #: Values by flag, or by name where no flag sets them. What a file did not record is absent.
 Recipe = Mapping[str, Any]
 WIDTH, PRECISION, WEIGHTS = "the output's width", "--precision", "--weights"
+# Given coordinates take the place of the grid.
+_GRID_FLAGS = ("--overlap", "--min-tissue")
+_LISTED_FILES = 10
 
 
 def tiling_recipe(settings: Settings) -> Recipe:
@@ -47,7 +52,34 @@ def by_flag(settings: Settings, role: Role) -> Recipe:
 
 
 def differing(saved: Recipe, wanted: Recipe) -> list[str]:
-    return [name for name, value in wanted.items() if saved.get(name, value) != value]
+    ignored = _GRID_FLAGS if saved.get("--coords") and wanted.get("--coords") else ()
+    return [n for n, value in wanted.items() if saved.get(n, value) != value and n not in ignored]
+
+
+def refuse_unlike(
+    saved: Mapping[Path, Recipe],
+    wanted: Recipe,
+    differences: Callable[[Recipe], list[str]],
+    forced: bool = False,
+) -> None:
+    """`saved` are files that are to stay, although the run may be `forced` to replace others."""
+    unlike = {path: names for path, recipe in saved.items() if (names := differences(recipe))}
+    if not unlike:
+        return
+    path, names = next(iter(unlike.items()))
+    problem = f"{path} was made differently ({describe_difference(saved[path], wanted, names)})"
+    continuing = f"continue the folder {how_to_continue(saved[path], names)}"
+    if len(unlike) < len(saved):
+        listed = ", ".join(each.name for each in list(unlike)[:_LISTED_FILES])
+        way_out = (
+            f"the folder is a mixture, so move away the {len(unlike):,} of the {len(saved):,}"
+            f" files checked that are unlike this run ({listed})"
+        )
+    elif forced:
+        way_out = f"--force cannot replace it, as its slide is not in this run; {continuing}"
+    else:
+        way_out = f"{continuing}, replace every file in it with --force and no --resume"
+    raise InputError(f"{problem}; {way_out}, or choose another --embeddings folder")
 
 
 def describe_difference(saved: Recipe, wanted: Recipe, names: Iterable[str]) -> str:

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wsiprof.engine.outputs.files import read_labels
-from wsiprof.engine.outputs.folder import refuse_unlike
-from wsiprof.engine.outputs.paths import file_path
+from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.provenance import slide_inputs, tile_inputs
-from wsiprof.engine.outputs.recipe import differing, tiling_recipe
+from wsiprof.engine.outputs.recipe import Recipe, differing, refuse_unlike, tiling_recipe
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.inputs.slide_stamps import file_stamp
 from wsiprof.protocol import settings_for
@@ -30,21 +28,23 @@ class Findings:
     examples: dict[str, str] = field(default_factory=dict)
 
 
-def find_finished(folder: str, slides: list[SlideEntry], settings: Settings) -> Findings:
+def find_finished(folder: Path, slides: list[SlideEntry], settings: Settings) -> Findings:
     """Raises `InputError` if their files were tiled differently."""
-    found, tiling = Findings(), tiling_recipe(settings)
+    found, tiling, layout = Findings(), tiling_recipe(settings), layout_for(settings)
+    recipes: dict[Path, Recipe] = {}
     for slide in slides:
-        path = file_path(folder, slide.id)
+        path = layout.path(folder, slide.id)
         try:
-            labels = read_labels(path)
+            labels = layout.read_labels(path)
         except FileNotFoundError:
             continue
-        refuse_unlike(path, labels.recipe, tiling, differing(labels.recipe, tiling))
+        recipes[path] = labels.recipe
         found.examples.setdefault(json.dumps(labels.recipe), str(path))
         now = slide_inputs(slide.path, settings_for(slide, settings))
         known = (_reviewed(path), labels.inputs if labels.vouched and labels.complete else {})
         is_current = any(then == now | tile_inputs(then.get("tiles_from")) for then in known)
         (found.finished if is_current else found.doubtful).add(slide.id)
+    refuse_unlike(recipes, tiling, lambda saved: differing(saved, tiling))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -10,13 +10,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from wsiprof.engine.outputs import files, paths
 from wsiprof.engine.outputs.folder import EmbeddingsFolder, note_overflow
+from wsiprof.engine.outputs.labels import run_attributes, slide_attributes
+from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, ForeignFileError, SlideEmbeddings
+from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.provenance import Provenance, has_changed
 from wsiprof.engine.outputs.recipe import encoding_recipe, tiling_recipe
+from wsiprof.engine.outputs.tile_scale import TileScales
 from wsiprof.engine.slides.header import Features, Ints
 from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.events import EmbeddingsSaved, Emit, Event, RunClock, SlideFailed
+from wsiprof.events import EmbeddingsSaved, Emit, Event, Notice, RunClock, SlideFailed
 from wsiprof.events.facts import Engine, Slide
 from wsiprof.settings import Settings
 from wsiprof.system.atomic import written_whole
@@ -62,7 +65,7 @@ class EmbeddingWriter:
         width: int,
         clock: RunClock,
         emit: Emit,
-        ids: Iterable[str],
+        ids: Collection[str],
         examples: Iterable[str] = (),
     ) -> None:
         assert settings.embeddings is not None and engine.precision is not None
@@ -72,14 +75,23 @@ class EmbeddingWriter:
         self._clock = clock
         self._emit = emit
         encoding = encoding_recipe(settings, engine, width)
-        self._attributes = files.run_attributes(settings, engine, encoding)
+        self._attributes = run_attributes(settings, engine, encoding)
         recipe, replaced = {**tiling_recipe(settings), **encoding}, ids if self._replaces else ()
+        layout = layout_for(settings)
         try:
-            self._folder = EmbeddingsFolder(settings.embeddings, recipe, replaced, examples)
+            self._folder = EmbeddingsFolder(settings.embeddings, layout, recipe, replaced, examples)
         except OSError as error:
             raise self._no_room(error) from None
+        if self._folder.unlike and len(ids) > 1 and (settings.max_tiles or settings.duration):
+            self._folder.close()
+            raise InputError(
+                f"{settings.embeddings} has files that were made differently, and a run with"
+                " --max-tiles or --duration may not replace them all; drop the limit, or choose"
+                " another --embeddings folder"
+            )
+        self._scales = TileScales(self._folder.neighbours) if settings.coords else None
         self._thread = ThreadPoolExecutor(1, "embeddings")
-        self._pending: deque[Future[Event | None]] = deque()
+        self._pending: deque[Future[list[Event]]] = deque()
         self._spool: _Spool | None = None
         self._is_broken = False
 
@@ -106,26 +118,26 @@ class EmbeddingWriter:
         """A slide with no tiles may be finished at any time, and gets an empty file."""
         self._submit(self._finish, slide)
 
-    def _submit(self, work: Callable[..., Event | None], *arguments: Any) -> None:
+    def _submit(self, work: Callable[..., list[Event]], *arguments: Any) -> None:
         self._pending.append(self._thread.submit(self._unless_broken, work, *arguments))
         self._settle(keep=_MAX_PENDING)
 
-    def _unless_broken(self, work: Callable[..., Event | None], *arguments: Any) -> Event | None:
+    def _unless_broken(self, work: Callable[..., list[Event]], *arguments: Any) -> list[Event]:
         """After a failed write the spool lacks rows, even if room has been made since."""
         if self._is_broken:
-            return None
+            return []
         self._is_broken = True
-        event = work(*arguments)
+        events = work(*arguments)
         self._is_broken = False
-        return event
+        return events
 
     def _settle(self, keep: int) -> None:
         while self._pending and (len(self._pending) > keep or self._pending[0].done()):
             try:
-                event = self._pending.popleft().result()
+                events = self._pending.popleft().result()
             except OSError as error:
                 raise self._no_room(error) from None
-            if event:
+            for event in events:
                 self._emit(event)
 
     def _no_room(self, error: OSError) -> RunError:
@@ -134,7 +146,7 @@ class EmbeddingWriter:
             " go on with --resume"
         )
 
-    def _append(self, indices: Ints, features: Features) -> None:
+    def _append(self, indices: Ints, features: Features) -> list[Event]:
         if features.shape != (len(indices), self._width):
             raise RunError(
                 f"the model gave an output of shape {features.shape} for"
@@ -145,46 +157,69 @@ class EmbeddingWriter:
         self._spool.indices.append(indices)
         self._spool.not_finite += int((~np.isfinite(features)).any(axis=1).sum())
         self._spool.file.write(features.tobytes())
+        return []
 
-    def _finish(self, slide: TiledSlide) -> Event | None:
+    def _finish(self, slide: TiledSlide) -> list[Event]:
         if not slide.facts.tiles:
             return self._save(slide, np.empty(0, np.int64), np.empty((0, self._width), np.float32))
         spool, self._spool = self._spool, None
         if spool is None:
-            return None
+            return []
         with spool.file:
             indices = np.concatenate(spool.indices)
             if not len(indices):
-                return None
+                return []
             if spool.not_finite:
                 return self._overflowed(slide, spool.not_finite)
             spool.file.flush()
             shape = (len(indices), self._width)
             return self._save(slide, indices, np.memmap(spool.file, np.float32, "r", shape=shape))
 
-    def _save(self, slide: TiledSlide, indices: Ints, rows: Features) -> Event:
+    def _save(self, slide: TiledSlide, indices: Ints, rows: Features) -> list[Event]:
         facts, provenance, folder = slide.facts, slide.provenance, self._folder
         assert provenance is not None
         if has_changed(facts.path, provenance.inputs):
             return self._failed(slide, "changed or vanished while it was read; run it again")
         complete = len(indices) == (facts.tiles_available or facts.tiles)
-        path = paths.file_path(folder.path, facts.id, "" if complete else paths.PARTIAL)
-        if complete and not self._replaces and _is_of_another_slide(path, slide):
-            return self._failed(slide, f"has the id of another slide, which has just taken {path}")
-        path.parent.mkdir(exist_ok=True)
-        attributes = self._attributes | files.slide_attributes(facts, provenance, complete)
+        path, notices = folder.file(facts.id, "" if complete else PARTIAL), []
+        if complete and facts.tiles and self._scales:
+            if (contrast := self._scales.contrast(facts)) and not self._scales.has_geometry(facts):
+                return self._failed(slide, f"{contrast}; give each scale its own --embeddings")
+            if contrast:
+                notices.append(f"{facts.id} {contrast}, as both ask for one level and size")
+            self._scales.add(facts, path)
+        attributes = self._attributes | slide_attributes(facts, provenance, complete)
         order = np.argsort(indices)
-        with written_whole(path) as partial:
-            files.write_file(partial, rows, order, slide.coords[indices[order]], facts, attributes)
-            if complete:
-                folder.make_way()
+        embeddings = SlideEmbeddings(facts, rows, order, slide.coords[indices[order]], attributes)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with written_whole(path) as partial:
+                folder.layout.write(partial, embeddings)
+                # Only now, since writing takes long enough for another run to get there first.
+                if complete and not self._replaces and self._is_of_another_slide(path, facts):
+                    raise FileExistsError
+                if complete and (moved := folder.make_way()) > 1:
+                    notices.append(
+                        f"{moved:,} unlike files were moved to {folder.path / OUTDATED}, and each"
+                        " is removed once its slide is done again"
+                    )
+        except FileExistsError:
+            return self._failed(slide, f"has the id of another slide, which has just taken {path}")
         if complete:
             folder.clear_superseded(facts.id)
-        return EmbeddingsSaved(
-            t=self._clock.now(), slide=slide.number, path=str(path), tiles=len(indices)
-        )
+        now = self._clock.now()
+        saved = EmbeddingsSaved(t=now, slide=slide.number, path=str(path), tiles=len(indices))
+        return [*(Notice(t=now, message=message) for message in notices), saved]
 
-    def _overflowed(self, slide: TiledSlide, tiles: int) -> Event:
+    def _is_of_another_slide(self, path: Path, slide: Slide) -> bool:
+        try:
+            return self._folder.layout.read_labels(path).fingerprint != slide.fingerprint
+        except FileNotFoundError:
+            return False
+        except ForeignFileError:
+            return True
+
+    def _overflowed(self, slide: TiledSlide, tiles: int) -> list[Event]:
         note_overflow(self._folder.path, self._precision)
         advice = "if the model overflows, run again with --resume --precision fp32"
         if self._precision == "fp32":
@@ -192,16 +227,6 @@ class EmbeddingWriter:
         problem = f"gives NaN or infinity for {plural(tiles, 'tile')} in {self._precision}"
         return self._failed(slide, f"{problem}, so it was not saved; {advice}")
 
-    def _failed(self, slide: TiledSlide, problem: str) -> Event:
+    def _failed(self, slide: TiledSlide, problem: str) -> list[Event]:
         message = f"{Path(slide.facts.path).name} {problem}"
-        return SlideFailed(t=self._clock.now(), slide=slide.number, message=message)
-
-
-def _is_of_another_slide(path: Path, slide: TiledSlide) -> bool:
-    """Two runs at once may each have a slide of one id."""
-    try:
-        return files.read_labels(path).fingerprint != slide.facts.fingerprint
-    except FileNotFoundError:
-        return False
-    except files.ForeignFileError:
-        return True
+        return [SlideFailed(t=self._clock.now(), slide=slide.number, message=message)]

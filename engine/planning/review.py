@@ -5,15 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from wsiprof.engine.outputs import files, paths
 from wsiprof.engine.outputs.folder import note_overflow
+from wsiprof.engine.outputs.labels import Labels
+from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, is_finite, set_aside
+from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.provenance import slide_inputs, tile_inputs
 from wsiprof.engine.outputs.recipe import PRECISION
 from wsiprof.engine.outputs.resume import note_reviewed
 from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
 from wsiprof.engine.slides.header import SlideHeader
 from wsiprof.engine.slides.open import file_fingerprint, fingerprint, read_header
-from wsiprof.engine.slides.scale import can_reach, choose_scale, stated_spacing
+from wsiprof.engine.slides.scale import can_reach, choose_scale, is_stretched, stated_spacing
+from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_files import files_of
 from wsiprof.inputs.slide_names import slide_id
@@ -32,35 +35,49 @@ def is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
     Raises `InputError`, and keeps the file, where it may be right for another slide or other tiles.
     """
     assert request.settings.embeddings is not None and request.id is not None
-    _set_aside_doubles(request, Path(request.settings.embeddings), tell)
-    path = paths.file_path(request.settings.embeddings, request.id)
-    if not path.exists():
+    layout, folder = layout_for(request.settings), Path(request.settings.embeddings)
+    if not (path := layout.path(folder, request.id)).exists():
         return False
-    labels, inputs = files.read_labels(path), slide_inputs(request.path, request.settings)
+    labels, inputs = layout.read_labels(path), slide_inputs(request.path, request.settings)
     try:
-        tiles_from = _review(path, labels, request)
+        if not labels.complete:
+            raise _FaultyFileError("lacks some tiles")
+        if not labels.vouched and not is_finite(layout, path):
+            note_overflow(folder, labels.recipe[PRECISION])
+            raise _FaultyFileError("holds NaN or infinity")
+        tiles_from = (_review if labels.vouched else _review_old)(path, labels, request)
     except _FaultyFileError as fault:
-        subfolder = paths.OUTDATED if labels.complete else paths.PARTIAL
-        paths.set_aside(path, subfolder)
+        subfolder = OUTDATED if labels.complete else PARTIAL
+        set_aside(path, folder, subfolder)
         tell(f"{path} {fault}, so it was moved to {subfolder}/ and its slide is done again")
         return False
     note_reviewed(path, inputs | tile_inputs(tiles_from))
     return True
 
 
-def _review(path: Path, labels: files.Labels, request: SlideRequest) -> str | None:
+def _review(path: Path, labels: Labels, request: SlideRequest) -> str | None:
     """Returns the file that now chooses the tiles, if any does."""
-    if not labels.complete:
-        raise _FaultyFileError("lacks some tiles")
-    if not labels.vouched and not files.is_finite(path):
-        note_overflow(path.parent, labels.recipe[PRECISION])
-        raise _FaultyFileError("holds NaN or infinity")
     header = read_header(request.path)
     other_contents = labels.contents and labels.contents != slide_contents(request.path)
     if labels.fingerprint != fingerprint(header) or other_contents:
-        raise InputError(f"{path} was made from another file than {request.path}; {_WAY_OUT}")
-    if labels.vouched:
-        return _compare_tiles(path, labels, request, header)
+        raise _another_file(path, request)
+    # A slide that states no spacing keeps the one that it was given then.
+    fallback = request.settings.fallback_mpp or labels.inputs.get("--fallback-mpp")
+    request = replace(request, settings=replace(request.settings, fallback_mpp=fallback))
+    return _compare_tiles(path, labels, request, header)
+
+
+def _review_old(path: Path, labels: Labels, request: SlideRequest) -> str | None:
+    """For a file of version 0.1, which took any file of a DICOM series for the slide."""
+    is_same_slide = any(_has_fingerprint(labels, part) for part in files_of(request.path))
+    try:
+        header = read_header(request.path)
+    except InputError as refusal:
+        if is_same_slide and not isinstance(refusal, StorageError):
+            raise _FaultyFileError("is of a slide that cannot be read rightly") from None
+        raise
+    if not is_same_slide:
+        raise _another_file(path, request)
     if header.corrected:
         raise _FaultyFileError("was read with wrong downsamples or a wrong orientation")
     # Only the file that was named was stamped.
@@ -72,13 +89,25 @@ def _review(path: Path, labels: files.Labels, request: SlideRequest) -> str | No
     except InputError:
         if _fell_back_to_level_0(labels, header):
             raise _FaultyFileError("was read at level 0, whatever its scale") from None
+        if is_stretched(header) and not request.settings.slide_mpp:
+            raise _FaultyFileError("has stretched tiles") from None
         if _has_same_tile_inputs(labels, request):
             raise _FaultyFileError("has tiles from a file that was misread") from None
         raise
 
 
+def _another_file(path: Path, request: SlideRequest) -> InputError:
+    return InputError(f"{path} was made from another file than {request.path}; {_WAY_OUT}")
+
+
+def _has_fingerprint(labels: Labels, file: Path) -> bool:
+    with suppress(OSError):
+        return labels.fingerprint == file_fingerprint(str(file), file.stat().st_size)
+    return False
+
+
 def _compare_tiles(
-    path: Path, labels: files.Labels, request: SlideRequest, header: SlideHeader
+    path: Path, labels: Labels, request: SlideRequest, header: SlideHeader
 ) -> str | None:
     settings, other = request.settings, f"{path} holds other tiles than {request.path} now gives"
     given = settings.coords or settings.mask or labels.inputs.get("tiles_from")
@@ -86,7 +115,8 @@ def _compare_tiles(
     if labels.inputs and not given:
         scale = choose_scale(header, settings)
         if labels.geometry != (scale.level.index, scale.read_size(request.tile_size)):
-            raise InputError(f"{other}; {_WAY_OUT}")
+            flags = "give the --slide-mpp or --fallback-mpp that it was made with"
+            raise InputError(f"{other}; if its scale is right, {flags}, or else {_WAY_OUT}")
         return None
     facts = prepare_slide(replace(request, max_tiles=None)).facts
     same_geometry = labels.geometry == (facts.level, facts.read_size)
@@ -97,7 +127,7 @@ def _compare_tiles(
     raise InputError(f"{other}; {_WAY_OUT}")
 
 
-def _fell_back_to_level_0(labels: files.Labels, header: SlideHeader) -> bool:
+def _fell_back_to_level_0(labels: Labels, header: SlideHeader) -> bool:
     recipe = labels.recipe
     if recipe.get("--level") is not None or recipe.get("--coords") or labels.geometry[0]:
         return False
@@ -105,20 +135,21 @@ def _fell_back_to_level_0(labels: files.Labels, header: SlideHeader) -> bool:
     return spacing is None or not can_reach(spacing, recipe.get("--mpp"))
 
 
-def _has_same_tile_inputs(labels: files.Labels, request: SlideRequest) -> bool:
+def _has_same_tile_inputs(labels: Labels, request: SlideRequest) -> bool:
     """Whether the coordinates or the mask are the very ones that were given then."""
     source, now = labels.inputs.get("tiles_from"), slide_inputs(request.path, request.settings)
     same_flags = labels.inputs.get("sources") == now["sources"]
     return bool(source and same_flags and file_stamp(source) == labels.inputs["tiles_from_stamp"])
 
 
-def _set_aside_doubles(request: SlideRequest, folder: Path, tell: Callable[[str], None]) -> None:
+def set_aside_doubles(request: SlideRequest, tell: Callable[[str], None]) -> None:
     """Version 0.1 took each file of a DICOM series for a slide, and embedded it under its name."""
+    assert request.settings.embeddings is not None
+    layout, folder = layout_for(request.settings), Path(request.settings.embeddings)
     for part in (part for part in files_of(request.path) if part.suffix.lower() == ".dcm"):
-        path = paths.file_path(folder, name := slide_id(str(part)))
+        path = layout.path(folder, name := slide_id(str(part)))
         with suppress(OSError, InputError):
-            labels = files.read_labels(path)
-            is_old = name != request.id and not labels.vouched
-            if is_old and labels.fingerprint == file_fingerprint(str(part), part.stat().st_size):
-                paths.set_aside(path)
-                tell(f"{path} is of the slide {request.id}, so it was moved to {paths.OUTDATED}/")
+            labels = layout.read_labels(path)
+            if name != request.id and not labels.vouched and _has_fingerprint(labels, part):
+                set_aside(path, folder)
+                tell(f"{path} is of the slide {request.id}, so it was moved to {OUTDATED}/")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from wsiprof.engine.slides.storage import SteadyFile, StorageError, persist
+from wsiprof.inputs.dicom_series import read_instance, series_in
 
 _PREAMBLE_BYTES, _MAGIC = 128, b"DICM"
 # Every frame's own description follows this, and takes minutes to parse on a large level.
@@ -40,7 +41,13 @@ def level_spacings(path: str, series: str) -> dict[tuple[int, int], float]:
 
 def _dicom_files(path: str) -> list[Path]:
     with suppress(OSError):
-        return persist(path, lambda: sorted(filter(_is_dicom, Path(path).parent.iterdir())))
+        folder = Path(path).parent
+        # A flat folder may hold thousands of slides, whose files need not be opened again.
+        own = (instance := read_instance(path)) and instance.series
+        known = series_in(str(folder)) if own else {}
+        others = {file for uid, each in known.items() if uid != own for file in each.files}
+        files = persist(path, lambda: sorted(folder.iterdir()))
+        return [file for file in files if str(file) not in others and _is_dicom(file)]
     return []
 
 

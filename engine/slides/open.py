@@ -16,6 +16,7 @@ from wsiprof.engine.slides.header import (
 from wsiprof.engine.slides.storage import SteadyFile, persist
 from wsiprof.engine.slides.tiff.describe import describe_slide
 from wsiprof.errors import InputError, first_line
+from wsiprof.inputs.folder_search import is_zarr_image
 from wsiprof.inputs.slide_names import unread_format
 
 _FINGERPRINT_SPANS = 16
@@ -24,11 +25,8 @@ _FINGERPRINT_SPAN_BYTES = 1 << 16
 
 def read_header(path: str) -> SlideHeader:
     """Check that `path` is a whole slide that a reader can serve, and describe it."""
-    if kind := unread_format(path):
-        raise InputError(
-            f"{path} is in the {kind} format, which wsiprof cannot read; convert it to a pyramidal"
-            " RGB OME-TIFF or a tiled JPEG TIFF"
-        )
+    if problem := unread_format(".ome.zarr" if is_zarr_image(path) else path):
+        raise InputError(f"{path} is {problem}")
     try:
         file_bytes = persist(path, Path(path).stat).st_size
         header = describe_slide(path, file_bytes)

@@ -102,16 +102,24 @@ def _unscaled(header: SlideHeader, settings: Settings, mpp: float | None) -> Sca
         remedy = "give the spacing of such slides with --fallback-mpp, or of all with --slide-mpp"
     else:
         problem = f"has {mpp:.5g} µm/px, too coarse for {settings.mpp or DEFAULT_MPP:g}"
-        remedy = "if that is wrong, give its true spacing with --slide-mpp"
+        remedy = "if that is wrong, run it alone with --slide-mpp, or put its spacing in a list"
     if settings.mpp is not None or settings.embeddings is not None:
         raise InputError(f"{header.name} {problem}; {remedy}, or choose a --level")
     notice = f"{header.name} {problem}, so level 0 is read as it is; {remedy}"
     return Scale(header.levels[0], mpp, notice=notice)
 
 
+def is_stretched(header: SlideHeader, tolerance: float = TOLERANCE) -> bool:
+    """Whether its spacings along x and y differ."""
+    across, down = header.stated_mpp, header.stated_mpp_y
+    if not (across and down and math.isfinite(across + down)):
+        return False
+    return abs(down / across - 1) > tolerance
+
+
 def _check_square(header: SlideHeader) -> None:
     across, down = header.stated_mpp, header.stated_mpp_y
-    if across and down and math.isfinite(down) and abs(down / across - 1) > TOLERANCE:
+    if is_stretched(header):
         raise InputError(
             f"{header.name} has {across:.4g} µm/px along x and {down:.4g} along y, so its tiles"
             " would be stretched; resample it, or if its pixels are square give --slide-mpp"

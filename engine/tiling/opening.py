@@ -33,9 +33,12 @@ class OpenedLevel:
 
 
 def open_level(
-    header: SlideHeader, level: Level, downsample: float | None, threads: int
+    header: SlideHeader, level: Level, downsample: float | None, threads: int, whole: bool = False
 ) -> OpenedLevel:
-    """With an overview near `downsample`, if one is given, that lines up with the level."""
+    """With an overview near `downsample`, if one is given, that lines up with the level.
+
+    An overview that must be `whole` is damaged only where the level itself is.
+    """
     overview = spent = index = refusal = None
     with ThreadPoolExecutor(min(2, threads)) as pool:
         check = pool.submit(verified_block_index, header, level)
@@ -48,6 +51,12 @@ def open_level(
         if downsample is not None and overview and overview.from_blocks:
             overview, again = _timed_overview(header, downsample, 1, try_blocks=False)
             spent = (spent or 0) + again
+    while whole and downsample is not None and overview and overview.damaged:
+        if (source := _source(header, downsample)).index <= level.index:
+            break
+        header = replace(header, levels=header.levels[: source.index])
+        overview, again = _timed_overview(header, downsample, threads, try_blocks=bool(index))
+        spent = (spent or 0) + again
     opened = OpenedLevel(overview, spent, index, refusal)
     return opened if downsample is None else _aligned(header, level, opened, downsample, threads)
 

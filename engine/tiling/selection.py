@@ -79,13 +79,13 @@ def _from_tissue(
 ) -> Selection:
     level, notices = scale.level, []
     downsample = size * level.downsample / CELLS_PER_TILE
-    opened = open_level(header, level, downsample, threads)
+    opened = open_level(header, level, downsample, threads, whole=True)
     assert opened.overview and opened.overview_ns is not None
     if source := costly_source(header, downsample):
         notices.append(overview_cost(header, source, opened.overview_ns))
     if opened.overview.damaged:
         notices.append(
-            f"{header.name} has damaged blocks; every tile on them is tried, tissue or not"
+            f"{header.name} has damaged blocks; the tiles on them will fail, as they may be tissue"
         )
     origins = tile_origins(level, size, settings.overlap, opened.overview, settings.min_tissue)
     if not len(origins):

@@ -50,7 +50,7 @@ def embed(*slides, watch=None, **settings):
     assignment = RunRequest(
         settings=settings, slides=workset.slides, others=workset.others, **given
     )
-    launch, events = LaunchMember(workset, saves=settings.embeddings is not None), []
+    launch, events = LaunchMember(workset), []
 
     def emit(event):
         events.append(event)

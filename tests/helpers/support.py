@@ -57,9 +57,9 @@ def write_slide(path, pixels, block=256, mpp=0.5, downsamples=(1,), compression=
     return path
 
 
-def corrupt_block(path, number):
+def corrupt_block(path, number, page=0):
     with tifffile.TiffFile(path) as file:
-        offset = file.pages[0].dataoffsets[number]
+        offset = file.pages[page].dataoffsets[number]
     with Path(path).open("r+b") as file:
         file.seek(offset)
         file.write(b"\0" * 64)

@@ -57,6 +57,7 @@ def test_subfolders_are_searched_through_links_but_not_round_loops():
         (["in/a_mask.tif"], {}, "masks of other slides"),
         (["in/labels/a_tissue_mask.tiff"], {}, "masks of other slides"),
         (["in/masks/a.tif"], {}, "masks of other slides"),
+        (["in/masks/a_seg.tif"], {}, "masks of other slides"),
         (["in/m/b.tif", "in/m/a.png"], {"mask": "in/m"}, "--mask folder"),
         (["in/c/b.tif", "in/c/a.h5"], {"coords": "in/c"}, "--coords folder"),
         (["in/e/maps/b.tif"], {"embeddings": "in/e"}, "--embeddings folder"),
@@ -78,6 +79,25 @@ def test_what_only_resembles_a_mask_or_an_output_is_a_slide():
     touch(*(f"in/{name}" for name in names))
     found, notices = find("in", embeddings="in/e")
     assert (sorted(found.values()), notices) == (sorted(f"in/{name}" for name in names), "")
+
+
+def test_a_mask_is_no_slide_in_a_glob_or_beside_a_list():
+    touch("in/x/a.svs", "in/x/a_mask.tif", "a.tif")
+    assert find("in/x/a.svs", "in/x/a_mask.tif")[0] == {"a": "in/x/a.svs"}
+    assert find("in", rows="slide_id\na\n")[0] == {"a": "in/x/a.svs"}
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [("a.svs.partial", "unfinished download"), ("a.ndpi.gz", "unpack"), ("a.zarr/.zattrs", "Zarr")],
+)
+def test_a_slide_that_is_wrapped_or_unfinished_fails_by_its_name(name, problem):
+    touch(f"in/{name}", "in/a.zarr/.zgroup", "in/b.svs", "in/b.svs.gz")
+    Path("in", name).write_text('{"multiscales": []}')
+    found, _ = find("in")
+    assert list(found) == ["a", "b"] and found["b"] == "in/b.svs"
+    with pytest.raises(InputError, match=problem):
+        read_header(found["a"])
 
 
 def test_unread_formats_are_slides_and_their_data_is_not():
@@ -114,7 +134,7 @@ def test_a_file_counts_once_however_it_is_reached():
     for link, target in links.items():
         Path("in", link).symlink_to(Path("in", target).absolute())
     found, notices = find("in")
-    assert found == {"1": "in/1.svs", "2": "in/2.svs", "a": "in/raw/a.svs"}
+    assert found == {"1": "in/1.svs", "2": "in/2.svs", "a": "in/raw/a.svs", "gone": "in/gone"}
     assert "in/raw/0.svs for in/raw/a.svs" in notices and "lead nowhere: in/gone" in notices
     assert find(rows="wsi\nin/raw/a.svs\nin/x/a.svs\n")[0] == {"a": "in/raw/a.svs"}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -196,3 +197,44 @@ def test_slurm_tasks_inside_array_tasks_do_each_slide_once():
     assert sorted(row["id"] for row in summary["per_slide"]) == list("abcdefg")
     assert [summary["cohort"][name] for name in ("slides", "done", "left")] == [7, 7, 0]
     assert not Path(".wsiprof").exists()
+
+
+def test_tasks_with_one_slide_each_cannot_force_their_way_over_a_namesake(as_task):
+    make_slides("first", "a"), make_slides("second", "a")
+    as_task(0, "first/a.tiff", force=True)
+    before = Path("out/a.h5").read_bytes()
+    with pytest.raises(InputError, match="which rank 0 has taken"):
+        as_task(1, "second/a.tiff", force=True)
+    assert Path("out/a.h5").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("is_unique", "settings", "expected"),
+    [
+        (True, "", ["finished", "taken", "finished"]),
+        (False, "", ["finished", "taken", "taken"]),
+        (True, "other", ["taken"] * 3),
+    ],
+)
+def test_what_an_ended_task_says_holds_only_while_it_can_be_true(is_unique, settings, expected):
+    kept, deleted, failed = slides = make_slides("all", "abc")
+    theirs = Claims(".", "job", 1, 3, "theirs")
+    with theirs.taking_part():
+        assert [theirs.take(slide) for slide in slides] == ["taken"] * 3
+        Path("a.h5").touch()
+        theirs.finish(kept, Path("a.h5")), theirs.finish(deleted, Path("b.h5")), theirs.fail(failed)
+    ours = Claims(".", "job", 0, 3, "ours", settings, is_unique)
+    with ours.taking_part():
+        assert [ours.take(slide) for slide in slides] == expected
+
+
+def test_a_claim_that_cannot_be_written_keeps_nobody_off_its_slide():
+    (slide,) = make_slides("all", "a")
+    ours, room = Claims(".", "job", 0, 2, "ours"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with ours.taking_part():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, room[1]))
+        try:
+            standings = [ours.take(slide), ours.take(slide)]
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, room)
+    assert standings == ["taken", "taken"]

@@ -49,14 +49,17 @@ def may_be_dicom(name: str) -> bool:
 
 
 def read_instance(path: str) -> Instance | None:
-    """None for what is not a DICOM file, or cannot be read."""
+    """None for what is not a DICOM file. One that cannot be read may be, so it is `damaged`."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return None
-        return _read_instance(path, (status.st_ino, status.st_size, status.st_ctime_ns))
     except (OSError, ValueError):
         return None
+    try:
+        return _read_instance(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+    except OSError:
+        return Instance(damaged=True)
 
 
 def series_in(folder: str) -> dict[str, Series]:

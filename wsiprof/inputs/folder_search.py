@@ -7,6 +7,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ _SYSTEM_FOLDERS = {
     *("#recycle", "#snapshot", "@eaDir", "__MACOSX"),
 }
 _ZARR_MARKS = {".zgroup", ".zarray", "zarr.json"}
+_ZARR_IMAGE = re.compile(rb'"(multiscales|bioformats2raw.layout)"')
 # A file that a tool leaves at the top of its output, and the folders that it makes there.
 _TOOLS = (
     ("CLAM", "process_list_autogen.csv", re.compile("masks|patches|stitches")),
@@ -82,6 +84,15 @@ def found_at(path: str, depth: int = 0) -> Found:
     return Found(path, slide_id(path), depth, unread_format(path) is None)
 
 
+def is_zarr_image(folder: str) -> bool:
+    """Whether the folder is an OME-Zarr picture, whatever its name, and not some other array."""
+    for name in (".zattrs", "zarr.json"):
+        with suppress(OSError, ValueError):
+            if _ZARR_IMAGE.search(Path(folder, name).read_bytes()):
+                return True
+    return False
+
+
 def owner_of(folder: str) -> str | None:
     """The MRXS or VSI file whose data this folder holds."""
     parent, name = os.path.split(folder)
@@ -120,7 +131,10 @@ class FolderSearch:
                 continue
             names = {entry.name for entry in entries}
             if folder.depth and names & _ZARR_MARKS:
-                self.passed.add("Zarr folders, which are not read", folder.path)
+                if is_zarr_image(folder.path) and not folder.exclusion:
+                    found.append(replace(found_at(folder.path, folder.depth - 1), readable=False))
+                else:
+                    self.passed.add("Zarr folders that hold no slide", folder.path)
                 continue
             if "Slidedat.ini" in names and folder.depth and not folder.exclusion:
                 # Its .mrxs file is missing, so it is to fail.
@@ -133,7 +147,7 @@ class FolderSearch:
         return list(dict.fromkeys(found))
 
     def without_masks(self, slides: list[Found]) -> list[Found]:
-        """A TIFF is a mask if it is named as another slide's, or has its id in a `masks` folder."""
+        """A TIFF is a mask if it is named as another slide's, or for it in a `masks` folder."""
 
         def among_masks(slide: Found) -> bool:
             folders = slide.path.split("/")[-1 - slide.depth : -1]
@@ -145,9 +159,11 @@ class FolderSearch:
             owners = [
                 slide.id[: -len(end)] for end in MASK_LABELS if slide.id.lower().endswith(end)
             ]
-            owners += [slide.id] if among_masks(slide) else []
-            may_be_mask = not slide.named and slide.path.lower().endswith(_TIFFS)
-            if may_be_mask and not ids.isdisjoint(map(id_key, owners)):
+            if among_masks(slide):
+                cuts = re.finditer(r"[-_. ]|$", slide.id)
+                owners += [slide.id[: cut.start()] for cut in cuts]
+            # Even if it was named, since a shell's * names it too.
+            if slide.path.lower().endswith(_TIFFS) and not ids.isdisjoint(map(id_key, owners)):
                 self.passed.add("TIFFs named as the masks of other slides", slide.path)
             else:
                 kept.append(slide)
@@ -176,8 +192,12 @@ class FolderSearch:
         name, path = entry.name.lower(), entry.path
         instance = read_instance(path) if may_be_dicom(name) else None
         if not instance and not name.endswith(SLIDE_ENDINGS):
-            if entry.is_symlink() and not os.path.exists(path):
-                self.passed.add("links that lead nowhere", path)
+            if not entry.is_symlink() or os.path.exists(path):
+                return
+            self.passed.add("links that lead nowhere", path)
+            # With no extension it may be to a folder of slides, on a disk that is not mounted.
+            if may_be_dicom(name) and not name.startswith(".") and not folder.exclusion:
+                yield Found(path, _failing_id(root, path), folder.depth, readable=False)
         elif name.startswith("."):
             if not name.startswith("._"):  # macOS puts one beside each file that it copies.
                 self.passed.add("hidden files", path)

@@ -32,7 +32,9 @@ class NameLookup:
         found = self._files(name)
         if not found and (series := self.series(name)):
             return series
-        if not any(slide.readable for slide in found):
+        if not has_extension(name) and found and all(map(self._is_stray_tiff, found)):
+            found = self._below.get(id_key(name)) or found
+        elif not any(slide.readable for slide in found):
             below = self._below.get(id_key(bare_id(name.replace("\xa0", " "))), [])
             found += [slide for slide in below if _fits(name, slide.path)]
         return best_of(found, self._search.passed) if found else []
@@ -43,6 +45,11 @@ class NameLookup:
             if found := series_in(place):
                 return [found_at(series.files[0]) for series in found.values()]
         return []
+
+    def _is_stray_tiff(self, slide: Found) -> bool:
+        """One that lies beside the list, and not among the slides, may well be a mask."""
+        is_outside = not any(slide.path.startswith(f"{root}/") for root in self._roots)
+        return is_outside and slide.path.lower().endswith((".tif", ".tiff"))
 
     def _files(self, name: str) -> list[Found]:
         for place in self._places(name):

@@ -3,10 +3,14 @@
 A claim is a file that only one task can create, named for the slide's id and numbered from 0. A
 task takes a slide over from a killed one by creating the next number. Whatever cannot be read or
 written here counts as unclaimed, so the worst outcome is that a slide is done twice.
+
+Most launchers may give a later launch the same id, so a claim of a task that has ended holds only
+while what it says can still be true.
 """
 
 import hashlib
 import itertools
+import os
 import shutil
 import time
 from collections import deque
@@ -43,6 +47,7 @@ class _Claim(msgspec.Struct):
     attempt: str
     path: str
     contents: str | None
+    settings: str
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Claims:
     """One task's view. `attempt` tells it from an earlier one that was requeued under its rank.
 
     `home` is the folder that the tasks share: that of the embeddings, or else of the sessions.
+    `settings` is a digest of those that decide what is done to a slide. A launch `is_unique` if
+    no other can have its id.
     """
 
     home: str
@@ -57,6 +64,8 @@ class Claims:
     rank: int
     ranks: int
     attempt: str
+    settings: str = ""
+    is_unique: bool = False
 
     @property
     def folder(self) -> Path:
@@ -70,6 +79,8 @@ class Claims:
         ended.unlink(missing_ok=True)
         presence = Presence(self._presence(self.rank), self.attempt)
         try:
+            if not self.is_unique:
+                self._forget_failures()
             yield
         finally:
             presence.close()
@@ -85,8 +96,8 @@ class Claims:
             latest, free = self._latest(slide)
             if latest and (standing := self._standing(slide, latest)):
                 return standing
-            path = str(original_of(slide.path))
-            claim = _Claim(self.launch, self.rank, self.attempt, path, slide_contents(slide.path))
+            path, contents = str(original_of(slide.path)), slide_contents(slide.path)
+            claim = _Claim(self.launch, self.rank, self.attempt, path, contents, self.settings)
             try:
                 with free.open("xb") as file:
                     file.write(msgspec.json.encode(claim))
@@ -94,13 +105,20 @@ class Claims:
                 time.sleep(0.01)  # Another task was quicker.
                 continue
             except OSError:
-                pass
+                with suppress(OSError):  # An empty claim would keep this task off the slide too.
+                    free.unlink()
             return "taken"
 
-    def finish(self, slide: SlideEntry) -> None:
-        """Also for a slide that failed, which this task's exit code will tell."""
+    def finish(self, slide: SlideEntry, output: Path | None = None) -> None:
+        """With an `output`, the slide counts as finished only while that file is there."""
         with suppress(OSError):
-            self._finished(slide, self.attempt).touch()
+            note = os.fsencode(os.path.relpath(output, self.home)) if output else b"."
+            write_note(self._outcome(slide, self.attempt, "finished"), note)
+
+    def fail(self, slide: SlideEntry) -> None:
+        """Other tasks then leave the slide, since this task's exit code tells of it."""
+        with suppress(OSError):
+            self._outcome(slide, self.attempt, "failed").touch()
 
     def holder(self, slide: SlideEntry) -> int | None:
         """The rank that claimed this id last, if any did."""
@@ -123,9 +141,17 @@ class Claims:
         if claim.rank == self.rank:  # This task's exit code replaces that of its earlier attempt.
             return None
         _refuse_namesake(slide, claim)
-        if self._finished(slide, claim.attempt).exists():
+        # Asked first, or a task might finish the slide and end between the two questions.
+        lives = said_by_living(self._presence(claim.rank), ours) == claim.attempt
+        if (lives or claim.settings == self.settings) and self._is_settled(slide, claim.attempt):
             return "finished"
-        return "busy" if said_by_living(self._presence(claim.rank), ours) == claim.attempt else None
+        return "busy" if lives else None
+
+    def _is_settled(self, slide: SlideEntry, attempt: str) -> bool:
+        with suppress(OSError):
+            output = self._outcome(slide, attempt, "finished").read_bytes()
+            return Path(self.home, os.fsdecode(output)).exists()
+        return _is_there(self._outcome(slide, attempt, "failed"))
 
     def _latest(self, slide: SlideEntry) -> tuple[Path | None, Path]:
         """The last claim on this id, and the name for the next."""
@@ -135,11 +161,19 @@ class Claims:
             latest = name
         return latest, name
 
-    def _finished(self, slide: SlideEntry, attempt: str) -> Path:
-        return self.folder / f"{_key(slide)}.{attempt}.finished"
+    def _outcome(self, slide: SlideEntry, attempt: str, word: str) -> Path:
+        return self.folder / f"{_key(slide)}.{attempt}.{word}"
 
     def _presence(self, rank: int) -> Path:
         return self.folder / f"task-{rank}"
+
+    def _forget_failures(self) -> None:
+        """Of tasks that have ended already, as those may be an earlier launch's."""
+        ours = self._presence(self.rank)
+        living = {said_by_living(task, ours) for task in self.folder.glob("task-*")}
+        for failure in self.folder.glob("*.failed"):
+            if failure.name.split(".")[1] not in living:
+                failure.unlink(missing_ok=True)
 
     def _forget_old_launches(self) -> None:
         """Those of which a task was killed, or never ran."""

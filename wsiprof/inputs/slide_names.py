@@ -21,14 +21,31 @@ UNREAD_FORMATS = {
     ".kfb": "KFBIO KFB",
     ".sdpc": "Sqray SDPC",
     ".mdsx": "Motic MDSX",
+    ".mds": "Motic MDS",
+    ".vmic": "PreciPoint VMIC",
+    ".ims": "Imaris IMS",
     ".tmap": "UNIC TMAP",
     ".nd2": "Nikon ND2",
     ".lif": "Leica LIF",
     ".zvi": "Zeiss ZVI",
     ".ome.zarr": "OME-Zarr",
 }
+_WRAPPINGS = {
+    **dict.fromkeys((".partial", ".part", ".crdownload"), "an unfinished download; finish it"),
+    **dict.fromkeys((".gz", ".zip"), "a compressed slide; unpack it"),
+}
+# What is wrong with each kind of file that is not read, and the way out.
+_UNREAD = {
+    **{
+        ending: f"in the {kind} format, which wsiprof cannot read; convert it to a pyramidal RGB"
+        " OME-TIFF or a tiled JPEG TIFF"
+        for ending, kind in UNREAD_FORMATS.items()
+    },
+    **{ending + outer: problem for ending in EXTENSIONS for outer, problem in _WRAPPINGS.items()},
+}
+_UNREAD_ENDINGS = tuple(_UNREAD)
 #: Of every slide, whether or not it can be read.
-SLIDE_ENDINGS = (*EXTENSIONS, *UNREAD_FORMATS)
+SLIDE_ENDINGS = (*EXTENSIONS, *_UNREAD)
 #: What follows a slide's id in the name of its mask. Longest first.
 MASK_LABELS = ("_tissue_mask", "_tissue", "_mask", "-mask", ".mask")
 # pathlib leaves one slash of the two, and a drive has one letter.
@@ -53,9 +70,10 @@ def slide_id(path: str) -> str:
 
 
 def unread_format(path: str) -> str | None:
-    """The name of the slide's format, if it is one that no reader here can decode."""
-    name = path.rstrip("/").lower()
-    return next((kind for ending, kind in UNREAD_FORMATS.items() if name.endswith(ending)), None)
+    """What the slide is and what to do about it, if its name says that it cannot be read."""
+    if not (name := path.rstrip("/").lower()).endswith(_UNREAD_ENDINGS):
+        return None
+    return _UNREAD[next(filter(name.endswith, _UNREAD_ENDINGS))]
 
 
 def id_key(name: str) -> str:

@@ -4,7 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from wsiprof.engine.outputs.paths import PARTIAL, file_path
+from wsiprof.engine.outputs.layout import PARTIAL, OutputLayout
+from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.errors import InputError, first_line
 from wsiprof.inputs.slide_claims import Claims
 from wsiprof.inputs.slide_names import SlideEntry
@@ -15,9 +16,10 @@ def check_folder(
     folder: str, slides: list[SlideEntry], settings: Settings, claims: Claims | None
 ) -> None:
     _check_writable(folder)
-    _keep_off_coordinates(folder, settings.coords, slides)
+    layout = layout_for(settings)
+    _keep_off_coordinates(folder, layout, settings.coords, slides)
     if not (settings.resume or settings.force):
-        _refuse_existing(folder, slides, claims)
+        _refuse_existing(folder, layout, slides, claims)
 
 
 def _check_writable(folder: str) -> None:
@@ -31,20 +33,24 @@ def _check_writable(folder: str) -> None:
         ) from None
 
 
-def _keep_off_coordinates(folder: str, coords: str | None, slides: list[SlideEntry]) -> None:
+def _keep_off_coordinates(
+    folder: str, layout: OutputLayout, coords: str | None, slides: list[SlideEntry]
+) -> None:
     """CLAM names its coordinates as embeddings are named, and --force would replace them."""
     if coords is None:
         return
     source, target = Path(coords).resolve(), Path(folder).resolve()
-    names = {file_path(folder, slide.id).name for slide in slides}
-    if source == target or (source.parent == target and source.name in names):
+    files = {layout.path(target, slide.id) for slide in slides}
+    if source in files or any(source == file.parent for file in files):
         raise InputError(f"--embeddings {folder} holds the coordinates; choose another folder")
 
 
-def _refuse_existing(folder: str, slides: list[SlideEntry], claims: Claims | None) -> None:
+def _refuse_existing(
+    folder: str, layout: OutputLayout, slides: list[SlideEntry], claims: Claims | None
+) -> None:
     """What the tasks of this launch have written is in nobody's way."""
     for slide in slides:
-        targets = (file_path(folder, slide.id, subfolder) for subfolder in ("", PARTIAL))
+        targets = (layout.path(Path(folder, subfolder), slide.id) for subfolder in ("", PARTIAL))
         target = next(filter(os.path.exists, targets), None)
         if target and not (claims and claims.holder(slide) is not None):
             raise InputError(

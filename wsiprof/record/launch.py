@@ -1,18 +1,21 @@
 """The recorder's part in a launch of several tasks: holding its claims, and settling them."""
 
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from wsiprof import events as ev
 from wsiprof.errors import InputError, RunError, first_line
+from wsiprof.inputs.slide_claims import Claims
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.record.workset import Workset
 
 
 class LaunchMember:
-    """Does nothing in a run that has no claims. One that `saves` has finished a slide only then."""
+    """Does nothing in a run that has no claims. Embeddings must be saved to finish a slide."""
 
-    def __init__(self, workset: Workset, saves: bool) -> None:
-        self._claims, self._saves = workset.claims, saves
+    def __init__(self, workset: Workset) -> None:
+        self._claims, self._settings = workset.claims, workset.settings
+        self._saves = workset.settings.embeddings is not None
         self._slides = dict(enumerate(workset.slides))
         self._own = len(workset.slides)
         self._last_batch: dict[int, int] = {}
@@ -38,8 +41,10 @@ class LaunchMember:
         match event:
             case ev.SlideTaken():
                 self._slides[event.slide] = SlideEntry(event.path, event.id)
-            case ev.EmbeddingsSaved() | ev.SlideFailed() | ev.SlideSkipped(to_peer=False):
-                self._claims.finish(self._slides[event.slide])
+            case ev.SlideFailed():
+                self._claims.fail(self._slides[event.slide])
+            case ev.EmbeddingsSaved() | ev.SlideSkipped(to_peer=False):
+                self._settle(self._claims, self._slides[event.slide])
             case ev.SlideOpened() if not self._saves:
                 self._last_batch[event.slide] = (event.facts.batches or 0) - 1
                 if not event.facts.batches:
@@ -47,13 +52,23 @@ class LaunchMember:
             case ev.Batch() if self._last_batch.get(event.slide) == event.index:
                 self._claims.finish(self._slides[event.slide])
 
+    def _settle(self, claims: Claims, slide: SlideEntry) -> None:
+        from wsiprof.engine.outputs.layouts import layout_for
+
+        whole = layout_for(self._settings).path(Path(claims.home), slide.id)
+        if whole.exists():
+            claims.finish(slide, whole)
+        else:  # Its file is partial.
+            claims.fail(slide)
+
     def closing_notices(self, now: int) -> list[ev.Event]:
         claims = self._claims
         if claims is None or len(self._slides) == self._own or claims.has_seen_a_peer():
             return []
         message = (
             f"no other task of this launch left a claim in {claims.home}, so this one went on to"
-            " their slides. If the tasks have the same slides and a folder each, the work is"
+            " their slides. That is as it should be while they wait in a queue. But if the tasks"
+            " have the same slides and a folder each, the work is"
             f" repeated: give this one --share {claims.rank}/{claims.ranks}, and so on"
         )
         return [ev.Notice(t=now, message=message)]

@@ -13,7 +13,7 @@ from wsiprof.events.facts import Share
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.system.cgroup import usable_cores
 
-TORCHRUN = "torchrun"
+TORCHRUN, ARRAY = "torchrun", "a job array"
 _WAY_OUT = "give --share RANK/COUNT, or --share off"
 # Slurm numbers the batch script's own step, and salloc's shell, from here up. From 26.05 on it
 # writes the same 32 bits as a negative number.
@@ -43,6 +43,17 @@ def find_share(asked: str, slides: list[SlideEntry], env: Environment = os.envir
     else:
         rank, count = map(int, asked.split("/"))
         places = [_Place("--share", rank, count)]
+    return _share(places, slides, is_launch=asked == "auto")
+
+
+def find_launch(slides: list[SlideEntry], env: Environment = os.environ) -> Share | None:
+    """The share that the launcher would give for many slides, if it can be told."""
+    with suppress(InputError):
+        return _share(_places(env, several=True), slides, is_launch=True)
+    return None
+
+
+def _share(places: list[_Place], slides: list[SlideEntry], is_launch: bool) -> Share | None:
     rank, count = 0, 1
     for place in places:
         if not 0 <= place.rank < place.ranks:
@@ -64,7 +75,7 @@ def find_share(asked: str, slides: list[SlideEntry], env: Environment = os.envir
         cohort_sha256=hashlib.sha256(ids).hexdigest(),
         local_rank=places[-1].local_rank,
         sharing=places[-1].sharing,
-        launch=f"{job or 'job'}-of-{count}" if asked == "auto" else None,
+        launch=f"{job or 'job'}-of-{count}" if is_launch else None,
     )
 
 
@@ -176,4 +187,4 @@ def _array(env: Environment) -> _Place | None:
             f"this job array has {count} tasks from {first} to {last}, unevenly spaced, so a task"
             f" cannot tell its share; {_WAY_OUT}"
         )
-    return _Place("a job array", (task - first) // step, count, env.get("SLURM_ARRAY_JOB_ID"))
+    return _Place(ARRAY, (task - first) // step, count, env.get("SLURM_ARRAY_JOB_ID"))

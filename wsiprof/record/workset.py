@@ -1,5 +1,6 @@
 """Which of the slides that were named this recording does, and on which devices."""
 
+import hashlib
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,9 +14,8 @@ from wsiprof.inputs.slide_claims import Claims
 from wsiprof.inputs.slide_list import gather_slides
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.probes.cuda_count import visible_gpus
-from wsiprof.record.embeddings_folder import check_folder
-from wsiprof.record.shares import find_share
-from wsiprof.settings import Settings
+from wsiprof.record.shares import ARRAY, find_launch, find_share
+from wsiprof.settings import Role, Settings, settings_with
 
 #: Each takes a kilobyte of the session's head, which is read whole.
 MAX_SLIDES = 50_000
@@ -28,6 +28,7 @@ class Workset:
     `others` are the slides of other ranks' shares, which are taken too where `claims` allow it.
     """
 
+    settings: Settings
     slides: list[SlideEntry]
     others: list[SlideEntry]
     devices: list[str]
@@ -46,13 +47,16 @@ def choose_slides(settings: Settings, out_folder: Path) -> Workset:
         slides, others = cohort[share.rank :: share.count], _relief_order(cohort, share)
         if settings.sample or settings.loop:  # These only time slides, and never finish one.
             share = msgspec.structs.replace(share, launch=None)
-        if share.launch:
-            home = str(Path(settings.embeddings or out_folder).absolute())
-            claims = Claims(home, share.launch, share.rank, share.count, uuid.uuid4().hex[:12])
+        claims = _claims(share, settings, out_folder)
+    elif settings.embeddings is not None and settings.share == "auto":
+        # A task with one slide shares nothing, but its slide's id may be another task's too.
+        claims = _claims(find_launch(cohort), settings, out_folder)
     sample = resume = None
     if settings.sample:
         slides, sample = _take_sample(slides, settings.sample)
     if (folder := settings.embeddings) is not None:
+        from wsiprof.record.embeddings_folder import check_folder  # It loads HDF5.
+
         wanted = [*slides, *others] if claims else slides
         check_folder(folder, wanted, settings, claims)
         if settings.resume:
@@ -68,7 +72,17 @@ def choose_slides(settings: Settings, out_folder: Path) -> Workset:
             " them with --share or a job array"
         )
     devices = _devices(settings.device)[: max(1, len(slides) + (len(others) if claims else 0))]
-    return Workset(slides, others, devices, notices, share, claims, sample, resume)
+    return Workset(settings, slides, others, devices, notices, share, claims, sample, resume)
+
+
+def _claims(share: Share | None, settings: Settings, out_folder: Path) -> Claims | None:
+    if not (share and share.launch):
+        return None
+    home = str(Path(settings.embeddings or out_folder).absolute())
+    deciding = settings_with(Role.MODEL | Role.TILES | Role.SPACING | Role.AMOUNT)
+    digest = hashlib.sha256(repr([getattr(settings, name) for name in deciding]).encode())
+    task = (share.launch, share.rank, share.count, uuid.uuid4().hex[:12])
+    return Claims(home, *task, digest.hexdigest()[:16], share.launcher.startswith(ARRAY))
 
 
 def _relief_order(cohort: list[SlideEntry], share: Share) -> list[SlideEntry]:
@@ -82,7 +96,7 @@ def _find_finished(
 ) -> tuple[set[str], set[str], Resume]:
     from wsiprof.engine.outputs.resume import find_finished
 
-    found = find_finished(folder, slides, settings)
+    found = find_finished(Path(folder), slides, settings)
     skipped, own = len(found.finished), 0
     if claims:
         # What other tasks of this launch have done is in their own sessions.

@@ -13,7 +13,8 @@ import pytest
 from wsiprof import events as ev
 from wsiprof.analysis.report.cohort import slide_rows
 from wsiprof.analysis.timeline.timeline import Timeline
-from wsiprof.engine.outputs.files import read_labels
+from wsiprof.engine.outputs import clam_h5
+from wsiprof.engine.outputs.clam_h5 import read_labels
 from wsiprof.engine.outputs.folder import EmbeddingsFolder
 from wsiprof.engine.slides.open import file_fingerprint
 from wsiprof.errors import InputError, RunError
@@ -21,7 +22,7 @@ from wsiprof.record.preflight import plan_run
 from wsiprof.settings import Role, Settings, flag_of, settings_with
 
 from in_process import Means, embed, saved
-from support import ROOT, read_embeddings, stained, write_slide
+from support import ROOT, corrupt_block, read_embeddings, stained, write_slide
 from vendor_slides import write_dicom, write_mrxs
 
 FIRST_RELEASE = ROOT / "tests/sessions/embeddings-0.1.h5"
@@ -138,7 +139,9 @@ def test_unlike_files_are_refused(resume, monkeypatch):
             embed("slides/b.tiff", resume=resume, force=True, **settings)
         return str(error.value)
 
-    assert "--mpp was 0.5 and is now 1.0); continue the folder with --mpp 0.5," in refusal(mpp=1.0)
+    message = refusal(mpp=1.0)
+    assert "--mpp was 0.5 and is now 1.0" in message and "the folder with --mpp 0.5," in message
+    assert ("--force cannot replace it" in message) == (not resume)
     assert "with --precision fp32" in refusal(precision="bf16")
     with monkeypatch.context() as patch:
         patch.setitem(Means.pretrained_cfg, "std", (2, 2, 2))
@@ -174,12 +177,12 @@ def test_another_programs_features_are_not_added_to():
 
 
 def test_two_runs_at_once_must_agree():
-    first = EmbeddingsFolder("out", {"--mpp": 0.5})
-    EmbeddingsFolder("out", {"--mpp": 0.5}).close()
+    first = EmbeddingsFolder("out", clam_h5, {"--mpp": 0.5})
+    EmbeddingsFolder("out", clam_h5, {"--mpp": 0.5}).close()
     with pytest.raises(InputError, match="another run or lane is writing unlike"):
-        EmbeddingsFolder("out", {"--mpp": 1.0})
+        EmbeddingsFolder("out", clam_h5, {"--mpp": 1.0})
     first.close()
-    EmbeddingsFolder("out", {"--mpp": 1.0}).close()
+    EmbeddingsFolder("out", clam_h5, {"--mpp": 1.0}).close()
 
 
 def test_a_run_does_not_replace_a_namesake_that_another_has_just_saved():
@@ -279,3 +282,65 @@ def test_a_folder_made_without_a_crop_names_the_flags_that_continue_it():
     assert "--interpolation bilinear" in str(error.value)
     ran = embed("slides", resume=True, crop=1, interpolation="bilinear")
     assert ran.statuses == {"a": "skipped", "b": "done"}
+
+
+def test_a_sound_file_of_any_part_of_a_dicom_series_is_kept():
+    _, coarse, _ = write_dicom("case", stained(256, 128))
+    embed(coarse)
+    named = file_fingerprint(str(coarse), coarse.stat().st_size)
+    as_first_release("out/2.25.1.h5", slide_fingerprint=named)
+    assert embed(coarse, resume=True).statuses == {"2.25.1": "skipped"}
+
+
+def test_the_first_releases_file_of_a_preview_is_set_aside():
+    embed("slides")
+    as_first_release("out/a.h5")
+    Path("slides/a.tiff").rename("slides/a.vsi")
+    assert embed("slides", resume=True).statuses == {"a": "failed"}
+    assert saved() == ["b.h5", "outdated/a.h5"]
+
+
+def test_a_finished_slide_needs_its_fallback_no_more():
+    write_slide("c.tiff", stained(256, 128), mpp=None)
+    embed("c.tiff", fallback_mpp=0.25)
+    assert embed("c.tiff", resume=True).statuses == {"c": "skipped"}
+
+
+def test_a_folder_that_is_a_mixture_already_names_the_files_to_move():
+    embed("slides/a.tiff"), embed("slides/b.tiff", mpp=1.0, embeddings="other")
+    Path("other/b.h5").rename("out/b.h5")
+    with pytest.raises(InputError, match=r"a mixture, so move away the 1 of the 2 .*\(b.h5\)"):
+        embed("slides", resume=True)
+
+
+def test_a_forced_run_that_may_stop_early_moves_no_file():
+    embed("slides")
+    with pytest.raises(InputError, match="may not replace them all"):
+        embed("slides", mpp=1.0, force=True, max_tiles=3)
+    assert saved() == ["a.h5", "b.h5"]
+
+
+def test_coordinates_of_another_scale_fail_their_slide():
+    write_slide("slides/c.tiff", stained(256, 128), mpp=0.25)
+    write_slide("slides/d.tiff", stained(256, 128), mpp=0.25)
+    Path("coords").mkdir()
+    for name, size in {"a": 64, "b": 128, "c": 128, "d": 64}.items():
+        with h5py.File(f"coords/{name}.h5", "w") as file:
+            file["coords"] = [[0, 0]]
+            file["coords"].attrs.update(patch_level=0, patch_size=size)
+    embed("slides/a.tiff", coords="coords")
+    ran = embed("slides", coords="coords", resume=True, overlap=0.5)
+    assert ran.statuses == {"b": "failed", "c": "done", "d": "done"}
+    assert "tiles of 1 µm/px, and out/a.h5 has 0.5" in ran.summary.failures[0]
+    assert any("d has coordinates for tiles of 0.25" in line for line in ran.summary.notices)
+
+
+def test_damage_in_a_small_level_puts_no_glass_into_a_file():
+    pixels = np.full((1024, 1024, 3), 240, np.uint8)
+    pixels[:256, :256] = stained(256, 256)
+    for name in ("sound", "damaged"):
+        write_slide(f"{name}.tiff", pixels, 64, downsamples=(1, 4))
+    corrupt_block("damaged.tiff", 15, page=1)
+    embed("sound.tiff", "damaged.tiff")
+    sound, damaged = (read_embeddings(f"out/{name}.h5")[1] for name in ("sound", "damaged"))
+    assert len(sound) == 16 and np.array_equal(damaged, sound)

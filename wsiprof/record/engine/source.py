@@ -86,7 +86,7 @@ class EngineRecording:
 
     def _join_launch(self) -> LaunchMember:
         try:
-            return LaunchMember(self._workset, saves=self._run.settings["embeddings"] is not None)
+            return LaunchMember(self._workset)
         except RunError:
             self._journal.discard()
             raise
