@@ -1,9 +1,11 @@
+import os
 import signal
 import subprocess
 
 import pytest
 from hypothesis import settings
 
+from wsiprof.engine.execution.cpu import CEILING_VARIABLE
 from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
 from wsiprof.events import Batch
 from wsiprof.settings import Settings
@@ -14,10 +16,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ[CEILING_VARIABLE] = "0"
 
 
 @pytest.fixture(autouse=True)
-def _own_folders(tmp_path, monkeypatch):
+def _own_folders(request, tmp_path, monkeypatch):
+    if request.node.get_closest_marker("alone"):  # It may judge a run against the ceiling.
+        monkeypatch.delenv(CEILING_VARIABLE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
     monkeypatch.delenv("NO_COLOR", raising=False)

@@ -1,5 +1,6 @@
 """The engine's reader, for use in other people's loops."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -15,17 +16,15 @@ from numpy.typing import ArrayLike, NDArray
 from wsiprof.engine.api.copy_pool import CopyPool
 from wsiprof.engine.api.idle_workers import IDLE_WORKERS
 from wsiprof.engine.api.reporting import Report, unwatched
-from wsiprof.engine.loading import ring as rings
+from wsiprof.engine.loading import ring
 from wsiprof.engine.loading.budget import default_workers, divide_memory
-from wsiprof.engine.loading.loader import buffers_needed
+from wsiprof.engine.loading.stream import Stream, batches_of, plan_stream
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
-from wsiprof.engine.readers.plan import ReadPlan, plan_reads
+from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import Level, SlideHeader
 from wsiprof.engine.slides.open import read_header
 from wsiprof.engine.slides.scale import MAX_READ_SIZE
-from wsiprof.engine.slides.tiff.index import BlockIndex
-from wsiprof.engine.slides.tiff.layout import UnsupportedLayoutError
 from wsiprof.errors import InputError, ReadError, first_line
 from wsiprof.settings import MAX_WORKERS
 
@@ -73,21 +72,22 @@ def read_tiles(
         )
     source = Source(header.path, read_level, int(size), index.format if index else None)
     batch_size = max(1, min(int(batch_size), len(origins)))
-    share = divide_memory(
+    budget = divide_memory(
         default_workers("none") if workers is None else int(workers),
         read_level.block if index else None,
         *(len(origins), size, batch_size),
         adjustable=workers is None,
     )
-    budget, wanted = rings.budget(batch_size, size, share.ring_bytes), share.workers
-    batch_size, buffers = rings.fit_batches(budget, batch_size, size)
-    plan = plan_reads(
-        source, index, origins, batch_size=batch_size, buffers=buffers, workers=wanted
+    room, wanted = ring.budget(batch_size, size, budget.ring_bytes), budget.workers
+    stream = plan_stream(
+        source, index, origins, batch_size=batch_size, workers=wanted, ring_bytes=room
     )
+    plan = stream.plan
     if workers is None and plan.blocks_decoded is not None and read_level.block:
-        wanted *= plan.blocks_decoded * read_level.block[0] * read_level.block[1] > _INLINE_PIXELS
+        is_little = plan.blocks_decoded * math.prod(read_level.block) <= _INLINE_PIXELS
+        wanted = 0 if is_little else wanted
     report = Report(header, source, plan, origins)
-    return _stream(header.name, plan, buffers, min(wanted, len(plan.job_batches)), report)
+    return _tiles(header.name, stream, min(wanted, len(plan.job_batches)), report)
 
 
 def _stamp(path: str) -> object:
@@ -133,32 +133,28 @@ def _check_range(name: str, value: object, least: int, most: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
 
 
-def _stream(
-    name: str, plan: ReadPlan, buffers: int, workers: int, report: Report
+def _tiles(
+    name: str, stream: Stream, workers: int, report: Report
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    if not plan.batches:
+    if not (plan := stream.plan).batches:
         return
     report.begin()
-    prefetch = rings.default_prefetch(plan, workers)
-    buffers = min(buffers, buffers_needed(plan, prefetch), len(plan.batches))
-    worker_set = IDLE_WORKERS.acquire(
-        workers, buffers * rings.batch_bytes(plan.batch_size, plan.size), report.emit
-    )
-    loader, recycler = worker_set.loader, CopyPool()
+    prefetch = ring.default_prefetch(plan, workers)
+    worker_set = IDLE_WORKERS.acquire(workers, stream.ring_bytes(prefetch), report.emit)
+    loader, copies = worker_set.loader, CopyPool()
     try:
         report.started()
         loader.prefetch = prefetch
-        loader.add(0, plan)
-        while not loader.empty:
+        batches = batches_of(loader, plan)
+        for _ in plan.batches:
             report.waiting()
             with unwatched():
-                while (batch := loader.take()) is None:
-                    loader.pump(timeout=0.1)
+                batch = next(batches)
             for row, reason in batch.failed.items():
                 raise ReadError(
                     f"cannot read row {batch.indices[row]} of coords in {name}: {reason}"
                 )
-            tiles = torch.from_numpy(recycler.copy(batch.pixels))
+            tiles = torch.from_numpy(copies.copy(batch.pixels))
             loader.release(batch)
             loader.pump()
             report.delivered(len(tiles))

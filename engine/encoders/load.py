@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import torch
@@ -15,18 +15,19 @@ import torch
 from wsiprof.engine.encoders import (
     checkpoints,
     huggingface,
-    preset_models,
-    timm_models,
     transformers_models,
 )
 from wsiprof.engine.encoders.model_input import check_patches, choose_transform
 from wsiprof.engine.encoders.pooling import Pooled
-from wsiprof.engine.encoders.timm_models import TimmModel
 from wsiprof.engine.encoders.transformers_models import TransformersPooled
 from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Transform, Weights
 from wsiprof.presets import IMAGENET, PRESETS, Normalisation, Preset
 from wsiprof.settings import Settings
+
+# timm takes seconds to import, so the modules that use it are imported where they are needed.
+if TYPE_CHECKING:
+    from wsiprof.engine.encoders.timm_models import TimmModel
 
 SEED = 0
 _DEFAULT_CONFIG = {"input_size": (3, 224, 224), "mean": IMAGENET.mean, "std": IMAGENET.std}
@@ -61,13 +62,15 @@ def load_encoder(settings: Settings) -> Encoder:
     try:
         if preset := _find_preset(name):
             return _from_preset(preset, settings)
-        if name.startswith(huggingface.PREFIX):
-            repo = name.removeprefix(huggingface.PREFIX)
-            if transformers_models.describes(huggingface.read_config(repo)):
-                return _from_transformers(repo, settings)
-            return _from_timm(timm_models.from_repository(repo), settings)
-        if ":" in name:
+        repo = name.removeprefix(huggingface.PREFIX)
+        if repo != name and transformers_models.describes(huggingface.read_config(repo)):
+            return _from_transformers(repo, settings)
+        if repo == name and ":" in name:
             return _from_factory(settings)
+        from wsiprof.engine.encoders import timm_models
+
+        if repo != name:
+            return _from_timm(timm_models.from_repository(repo), settings)
         # The model's own size matters only where no --tile-size is given.
         asked = settings.tile_size and choose_transform(settings, 0, IMAGENET).input_size
         return _from_timm(timm_models.by_name(name, asked), settings)
@@ -124,6 +127,8 @@ def _build(builders: _Builders, settings: Settings) -> tuple[Any, Weights, str |
 
 
 def _from_preset(preset: Preset, settings: Settings) -> Encoder:
+    from wsiprof.engine.encoders import preset_models
+
     through_transformers = preset.library == "transformers"
     builders = _Builders(
         preset.hub_id,
@@ -162,7 +167,7 @@ def _from_transformers(repo: str, settings: Settings) -> Encoder:
     return _stock_encoder(TransformersPooled(model), weights, transform, settings, notice)
 
 
-def _from_timm(model: TimmModel, settings: Settings) -> Encoder:
+def _from_timm(model: "TimmModel", settings: Settings) -> Encoder:
     spare: list[str] = []
 
     def from_file(path: str) -> Any:

@@ -1,5 +1,6 @@
 """Runs the model in the loop's own thread. The CUDA runner builds on it."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,9 +17,8 @@ from wsiprof.errors import InputError, first_line
 from wsiprof.events import Ceiling, RunClock
 from wsiprof.units import SECOND
 
-# The allocator needs a pass or two to settle, and a GPU's clocks a moment under the power limit.
-_SETTLE_NS = SECOND // 2
-_MEASURE_NS = SECOND
+#: How long the model is timed alone, where a second is too long to wait, as it is in tests.
+CEILING_VARIABLE = "WSIPROF_CEILING_SECONDS"
 _MIN_TIMED_BATCHES = 3
 
 
@@ -75,8 +75,10 @@ class CpuRunner(Runner):
         inputs = self._prepare(tiles)
         self._check_model(inputs)
         graphed = self._capture(inputs)
-        self._repeat(inputs, _SETTLE_NS, 0)
-        batches, elapsed = self._repeat(inputs, _MEASURE_NS, _MIN_TIMED_BATCHES)
+        measure_ns = round(float(os.environ.get(CEILING_VARIABLE, 1)) * SECOND)
+        # The allocator needs a pass or two to settle, and a GPU's clocks a moment under its limit.
+        self._repeat(inputs, measure_ns // 2, 0)
+        batches, elapsed = self._repeat(inputs, measure_ns, _MIN_TIMED_BATCHES)
         return Ceiling(
             t=self._clock.now(),
             tiles_per_second=batches * batch_size * SECOND / elapsed,

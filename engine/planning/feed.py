@@ -93,7 +93,7 @@ class SlideFeed:
         slide, self._ready = self._ready, None
         if slide:
             self._open(slide)
-            self._template = replace(self._template, share=slide.share)
+            self._template = replace(self._template, budget=slide.budget)
             if self.repeats:
                 self._repeats.append(slide)
         return slide

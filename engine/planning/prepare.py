@@ -9,11 +9,12 @@ from pathlib import Path
 from wsiprof import units
 from wsiprof.engine.loading import ring
 from wsiprof.engine.loading.budget import MemoryBudget, divide_memory, held_bytes
+from wsiprof.engine.loading.stream import Stream, plan_stream
 from wsiprof.engine.outputs.provenance import Provenance, slide_inputs, tile_inputs
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost
 from wsiprof.engine.readers.core_speed import measure_crowding
 from wsiprof.engine.readers.job import Source
-from wsiprof.engine.readers.plan import ReadPlan, plan_reads
+from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.slides.header import Ints
 from wsiprof.engine.slides.open import fingerprint, read_header
 from wsiprof.engine.tiling.grid import blocks_per_tile
@@ -32,7 +33,7 @@ _NOTABLE_BYTES = 256 * units.MIB
 
 @dataclass(frozen=True)
 class SlideRequest:
-    """`workers` is the number wanted. `share` is None until a first slide has settled it.
+    """`workers` is the number wanted. `budget` is None until a first slide has settled it.
 
     With no `id`, the slide has that of its file name. `listed` is the slide as it was given.
     """
@@ -44,13 +45,13 @@ class SlideRequest:
     batch_size: int
     workers: int
     max_tiles: int | None
-    share: MemoryBudget | None = None
+    budget: MemoryBudget | None = None
     id: str | None = None
     listed: SlideEntry | None = None
 
     @property
     def ring_bytes(self) -> int:
-        usual = self.share.ring_bytes if self.share else ring.BUDGET_BYTES
+        usual = self.budget.ring_bytes if self.budget else ring.BUDGET_BYTES
         return ring.budget(self.settings.batch_size or 1, self.tile_size, usual)
 
 
@@ -58,7 +59,6 @@ class SlideRequest:
 class PreparedSlide:
     """`coords` are the tiles' level-0 origins, in the order that embeddings are saved.
 
-    `batch_limit` is the batch size that fits in memory, which a small slide does not reach.
     It has a `provenance` if its embeddings are to be saved.
     """
 
@@ -66,11 +66,14 @@ class PreparedSlide:
     facts: Slide
     map: SlideMap
     coords: Ints
-    plan: ReadPlan
-    batch_limit: int
+    stream: Stream
     notices: list[str]
-    share: MemoryBudget
+    budget: MemoryBudget
     provenance: Provenance | None
+
+    @property
+    def plan(self) -> ReadPlan:
+        return self.stream.plan
 
 
 def prepare_slide(request: SlideRequest) -> PreparedSlide:
@@ -81,7 +84,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     header = read_header(request.path)
     id = request.id or slide_id(header.path)
     # Everything waits for the first slide. Later ones must leave cores and memory to the workers.
-    threads = 1 if request.share else min(_OPENING_THREADS, usable_cores())
+    threads = 1 if request.budget else min(_OPENING_THREADS, usable_cores())
     tiles = select_tiles(header, id, settings, request.tile_size, threads)
     every_origin = tiles.origins
     if request.max_tiles is not None:
@@ -96,44 +99,41 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     on_gpu = settings.decode == "gpu"
     held = level.block if index and wants_blocks else None
     adjustable = settings.workers is None and not on_gpu
-    share = request.share or divide_memory(
+    budget = request.budget or divide_memory(
         request.workers, held, len(origins), size, request.batch_size, adjustable=adjustable
     )
-    ring_bytes = replace(request, share=share).ring_bytes
-    batch_limit, buffers = ring.fit_batches(ring_bytes, request.batch_size, size)
-    batch_size = max(1, min(batch_limit, len(origins)))
-    if batch_size < min(request.batch_size, len(origins)):
-        notices.append(
-            f"{header.name} is read at {size} px, so its batches hold {batch_size} tiles to fit in"
-            f" {units.size(ring_bytes)}"
-        )
-    plan_for = partial(
-        plan_reads,
+    ring_bytes = replace(request, budget=budget).ring_bytes
+    stream_for = partial(
+        plan_stream,
         origins=origins,
-        batch_size=batch_size,
-        buffers=buffers,
-        workers=share.workers,
+        batch_size=request.batch_size,
+        workers=budget.workers,
+        ring_bytes=ring_bytes,
         gpu=on_gpu,
         blocks_refusal=refusal,
     )
-    plan, blocks_cost = None, BlocksCost()
+    stream, blocks_cost = None, BlocksCost()
     if index is None:
         if wants_blocks:
             notices.append(f"OpenSlide reads {header.name}, not the blocks reader: {refusal}")
     else:
-        by_blocks = plan_for(Source(header.path, level, size, index.format), index)
+        by_blocks = stream_for(Source(header.path, level, size, index.format), index)
         if wants_blocks:
-            plan = by_blocks
+            stream = by_blocks
         else:
-            blocks_cost = sample_cost(by_blocks)
-    uses_blocks, cache = plan is not None, settings.openslide_cache_bytes
-    if plan is None:
-        plan = plan_for(Source(header.path, level, size, None, settings.supertile, cache), None)
+            blocks_cost = sample_cost(by_blocks.plan)
+    uses_blocks, cache = stream is not None, settings.openslide_cache_bytes
+    if stream is None:
+        stream = stream_for(Source(header.path, level, size, None, settings.supertile, cache), None)
         cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
 
-    wanted = plan.peak_open_batches + ring.default_prefetch(plan, share.workers)
-    cramped = min(wanted, len(plan.batches)) > buffers
-    notices += _memory_notices(request, share, held_bytes(held), cramped)
+    plan = stream.plan
+    if plan.batch_size < min(request.batch_size, len(origins)):
+        notices.append(
+            f"{header.name} is read at {size} px, so its batches hold {plan.batch_size} tiles to"
+            f" fit in {units.size(ring_bytes)}"
+        )
+    notices += _memory_notices(request, budget, held_bytes(held), stream.is_cramped(budget.workers))
 
     # Only a forecast needs this, and only where more or faster workers could be advised.
     cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
@@ -184,22 +184,22 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     if inputs:
         provenance = Provenance(inputs | tile_inputs(facts.tiles_from), slide_contents(header.path))
     return PreparedSlide(
-        request.number, facts, slide_map, coords, plan, batch_limit, notices, share, provenance
+        request.number, facts, slide_map, coords, stream, notices, budget, provenance
     )
 
 
 def _memory_notices(
-    request: SlideRequest, share: MemoryBudget, held: int, cramped: bool
+    request: SlideRequest, budget: MemoryBudget, held: int, cramped: bool
 ) -> list[str]:
-    if request.share:
-        extra = share.workers * (held - share.held_bytes)
+    if request.budget:
+        extra = budget.workers * (held - budget.held_bytes)
         if extra < _NOTABLE_BYTES or request.settings.decode == "gpu":
             return []
         return [f"slides with larger blocks than the first take {units.size(extra)} more memory"]
     notices = []
-    if share.workers < request.workers:
-        notices.append(f"to save memory there are {share.workers} workers; --workers sets more")
-    if share.limit and cramped:
-        limit, buffers = units.size(share.limit), units.size(share.ring_bytes)
+    if budget.workers < request.workers:
+        notices.append(f"to save memory there are {budget.workers} workers; --workers sets more")
+    if budget.limit and cramped:
+        limit, buffers = units.size(budget.limit), units.size(budget.ring_bytes)
         notices.append(f"with only {limit} of memory, batch buffers are held to {buffers}")
     return notices

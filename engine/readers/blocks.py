@@ -15,7 +15,6 @@ from wsiprof.engine.slides.block_file import BlockFile, Stream
 from wsiprof.engine.slides.header import WHITE, Ints, Pixels
 from wsiprof.engine.slides.jpeg import JpegDecoder
 from wsiprof.engine.slides.storage import PASSING_ERRORS, StorageError
-from wsiprof.engine.slides.tiff.segments import SegmentDecoder
 from wsiprof.errors import first_line
 
 # One stream, or one for each of the block's segments.
@@ -48,9 +47,7 @@ class BlockReader:
         self._jpeg = JpegDecoder(
             self._format.jpeg_tables, self._format.ycbcr or self._format.channels == 1
         )
-        self._segments = (
-            SegmentDecoder(source.path, self._format) if self._format.page_offsets else None
-        )
+        self._segments = self._format.segments.open(source.path) if self._format.segments else None
         self._file = BlockFile(source.path)
 
     def close(self) -> None:

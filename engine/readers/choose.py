@@ -15,51 +15,23 @@ from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.core_speed import reference_ns
 from wsiprof.engine.readers.job import Job, Reading, Source
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.engine.slides.header import PLAIN_TIFF_VENDORS, Ints, Level, SlideHeader
-from wsiprof.engine.slides.open import read_rgb
-from wsiprof.engine.slides.openslide_handle import SlideHandle
-from wsiprof.engine.slides.storage import StorageError
-from wsiprof.engine.slides.tiff.index import BlockIndex, index_of, read_block_index
-from wsiprof.engine.slides.tiff.layout import JPEG2000, UnsupportedLayoutError
-from wsiprof.engine.slides.tiff.pages import steady_tiff
-from wsiprof.engine.slides.tiff.pyramid import read_pyramid
-from wsiprof.errors import first_line
+from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
+from wsiprof.engine.slides.header import Ints, Level, SlideHeader
+from wsiprof.engine.slides.open import block_index
+from wsiprof.engine.slides.openslide_handle import SlideHandle, read_rgb
 
 _CHECK_SIZE = 256
 _CHECK_TRIES = 3
 _SAMPLED_JOBS = 5
 
 
-def block_index(header: SlideHeader, level: Level) -> BlockIndex:
-    if not (level.needs_blocks or header.vendor in PLAIN_TIFF_VENDORS) or level.block is None:
-        raise UnsupportedLayoutError(f"it cannot decode the {header.vendor} format")
-    try:
-        with steady_tiff(header.path) as file:
-            if level.needs_blocks:
-                return index_of(read_pyramid(file).levels[level.index])
-            levels = header.levels[: level.index + 1]
-            return read_block_index(file, levels, header.vendor == "aperio")
-    except StorageError:
-        raise
-    except (ValueError, OSError) as error:
-        raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None
-
-
-def verified_block_index(
-    header: SlideHeader, level: Level, origins: Ints | None = None, size: int = 1
-) -> BlockIndex:
-    """The level's block index, once a block has decoded as it does in OpenSlide.
-
-    Given `origins`, it is one that lies under those tiles.
-    """
+def verified_block_index(header: SlideHeader, level: Level) -> BlockIndex:
+    """The level's block index, once a block has decoded as it does in OpenSlide."""
     index = block_index(header, level)
     if level.needs_blocks:
         return index  # There is nothing to compare it with.
     assert level.block is not None
-    if origins is None:
-        places = np.argwhere(index.counts)[:, ::-1]
-    else:
-        places = np.concatenate([origins, origins + size - 1]) // level.block
+    places = np.argwhere(index.counts)[:, ::-1]
     # The block that takes the most bytes has the most detail: it is tissue, not glass.
     blocks = index.locate(places[(places * level.block < (level.width, level.height)).all(axis=1)])
     _, distinct = np.unique(blocks[:, 2], return_index=True)
@@ -106,10 +78,6 @@ def sample_cost(plan: ReadPlan) -> BlocksCost:
     return BlocksCost(tile_ns, max(0, spent[0] - spent[1]), count, round(fmean(references)))
 
 
-def sample_tile_cost(plan: ReadPlan) -> int | None:
-    return sample_cost(plan).tile_ns
-
-
 def _compare(source: Source, block: Ints) -> None:
     level, size = source.level, source.size
     assert level.block is not None and source.format is not None
@@ -134,7 +102,7 @@ def _compare(source: Source, block: Ints) -> None:
     difference = actual[0] - expected
     if (level.openslide_downsample or level.downsample).is_integer():
         error = np.abs(difference).max()
-        allowed = int(source.format.compression in JPEG2000)
+        allowed = int(source.format.codec == "jpeg2000")
     else:
         # OpenSlide resamples such a level, which moves single pixels but not the average colour.
         height, width = np.minimum(visible[::-1], size) - 1

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from wsiprof.engine.slides.blocks import BlockFormat
 from wsiprof.engine.slides.header import Ints, Level, Pixels
-from wsiprof.engine.slides.tiff.index import BlockFormat
 
 # Columns of `Job.targets`.
 GROUP, X, Y, BATCH, ROW = range(5)

@@ -15,8 +15,8 @@ import numpy as np
 
 from wsiprof.engine.readers.job import Job, Source
 from wsiprof.engine.slides.block_file import byte_ranges
+from wsiprof.engine.slides.blocks import BlockIndex
 from wsiprof.engine.slides.header import Ints
-from wsiprof.engine.slides.tiff.index import BlockIndex
 from wsiprof.errors import InputError
 
 # About 25 ms of decoding: long enough to hide a job's overhead, short enough to share out well.

@@ -8,8 +8,7 @@ import openslide
 
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
 from wsiprof.engine.slides.header import Ints, Level, Pixels
-from wsiprof.engine.slides.open import read_rgb
-from wsiprof.engine.slides.openslide_handle import SlideHandle
+from wsiprof.engine.slides.openslide_handle import SlideHandle, read_rgb
 from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import first_line
 from wsiprof.hooks.shared import meter

@@ -32,31 +32,31 @@ from wsiprof.system.children import STOP_SIGNALS, heeded
 
 
 class Pipeline:
-    def __init__(self, assignment: RunRequest, clock: RunClock, emit: Emit) -> None:
-        self._assignment = assignment
-        self._settings = assignment.settings
+    def __init__(self, given: RunRequest, clock: RunClock, emit: Emit) -> None:
+        self._given = given
+        self._settings = given.settings
         self._clock = clock
         self._emit = emit
         self._stopping = False
         self.batch_size: int | None = None
 
     def run(self) -> End:
-        settings, assignment = self._settings, self._assignment
-        slides, share, resume = assignment.slides, assignment.share, assignment.resume
+        settings, given = self._settings, self._given
+        slides, share, resume = given.slides, given.share, given.resume
         # Where other slides are being done, or have been, a bad one is no reason to refuse the run.
         is_whole_cohort = not share and not (resume and (resume.skipped or resume.doubtful))
-        if not (slides or resume or assignment.claims):
+        if not (slides or resume or given.claims):
             return End(t=self._clock.now(), status="complete")
         if len(slides) == 1 and is_whole_cohort and settings.coords is None:
             # Torch takes seconds to import, and a bad slide can be refused before that.
             choose_scale(read_header(slides[0].path), settings_for(slides[0], settings))
         with ExitStack() as stack:
-            planner = stack.enter_context(closing(Planner(assignment.claims, assignment.others)))
+            planner = stack.enter_context(closing(Planner(given.claims, given.others)))
             local_rank = share.local_rank if share else None
-            model = load_model(settings, self._clock, self._emit, assignment.sharing, local_rank)
+            model = load_model(settings, self._clock, self._emit, given.sharing, local_rank)
             planner.wait_until_started()
             self._enter("tiling")
-            request = setup.slide_request(settings, model, "", assignment.sharing)
+            request = setup.slide_request(settings, model, "", given.sharing)
             writer = self._open_writer(stack, model, request)
             feed = self._make_feed(request, planner, writer)
             first = feed.first(may_refuse=is_whole_cohort)
@@ -82,7 +82,7 @@ class Pipeline:
         self, stack: ExitStack, model: Model, request: SlideRequest
     ) -> EmbeddingWriter | None:
         """Only now are the weights known, and what the defaults came to."""
-        settings, given = self._settings, self._assignment
+        settings, given = self._settings, self._given
         if settings.embeddings is None:
             return None
         engine = setup.describe_engine(settings, model, request, None)
@@ -97,7 +97,7 @@ class Pipeline:
     def _make_feed(
         self, request: SlideRequest, planner: Planner, writer: EmbeddingWriter | None
     ) -> SlideFeed:
-        settings, given = self._settings, self._assignment
+        settings, given = self._settings, self._given
         max_tiles = None if settings.sample else settings.max_tiles
         queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
         relieves, on_empty = bool(given.claims and given.share), writer.finish if writer else None
@@ -133,18 +133,10 @@ class Pipeline:
     ) -> Loader:
         """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
         self._enter("startup")
-        plan = first.plan
         loader = setup.start_reading(
             stack, model, engine, request, first, self._clock, self._emit, feed.more_to_prepare
         )
-        assert engine.batch_size is not None
-        if engine.compiled:
-            self._enter("compile")
-            model.runner.compile(engine.batch_size)
-        if model.weights:
-            self._enter("warmup")
-        lengths = range(1, engine.batch_size) if feed.more_to_prepare else map(len, plan.batches)
-        if ceiling := model.runner.warm_up(engine.batch_size, plan.size, lengths):
+        if ceiling := setup.warm_up(model, engine, first.plan, self._enter, feed.more_to_prepare):
             self._emit(ceiling)
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()

@@ -1,20 +1,22 @@
 """Choosing and putting together the parts that read for a model."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from wsiprof.engine.execution.model import DEFAULT_TILE_SIZE, Model
-from wsiprof.engine.loading import ring as rings
 from wsiprof.engine.loading.budget import (
     GPU_DECODE_THREADS,
     SAMPLED_BATCHES,
     default_batch_size,
     default_workers,
 )
-from wsiprof.engine.loading.loader import Loader, buffers_needed
+from wsiprof.engine.loading.loader import Loader
 from wsiprof.engine.loading.pool import start_pool
+from wsiprof.engine.loading.ring import Ring, default_prefetch
 from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest
-from wsiprof.events import Emit, Notice, RunClock
+from wsiprof.engine.readers.plan import ReadPlan
+from wsiprof.events import Ceiling, Emit, Notice, PhaseName, RunClock
 from wsiprof.events.facts import Engine
 from wsiprof.settings import Settings
 
@@ -45,11 +47,11 @@ def describe_engine(
     more_slides: bool = False,
 ) -> Engine:
     batch_size, prefetch = request.batch_size, settings.prefetch or 1
-    workers = first.share.workers if first else request.workers
+    workers = first.budget.workers if first else request.workers
     if first:
-        prefetch = settings.prefetch or rings.default_prefetch(first.plan, workers)
+        prefetch = settings.prefetch or default_prefetch(first.plan, workers)
         # The ceiling must be timed on batches of the size that will really run.
-        batch_size = first.batch_limit if more_slides else first.plan.batch_size
+        batch_size = first.stream.batch_limit if more_slides else first.plan.batch_size
     return Engine(
         model=settings.model,
         device=model.device,
@@ -77,12 +79,11 @@ def start_reading(
     more_slides: bool = False,
 ) -> Loader:
     plan = first.plan
-    size = replace(request, share=first.share).ring_bytes
-    if not more_slides:
-        buffers = buffers_needed(plan, engine.prefetch)
-        if not (request.settings.loop or request.settings.kernel_trace):
-            buffers = min(buffers, len(plan.batches))
-        size = min(size, buffers * rings.batch_bytes(plan.batch_size, plan.size))
+    if more_slides:
+        size = replace(request, budget=first.budget).ring_bytes
+    else:
+        repeats = request.settings.loop or request.settings.kernel_trace
+        size = first.stream.ring_bytes(engine.prefetch, repeats)
     if engine.decode == "gpu":
         from wsiprof.engine.loading.gpu.pool import DeviceRing, GpuPool
 
@@ -91,7 +92,7 @@ def start_reading(
         loader = stack.enter_context(closing(Loader(on_device, threads, engine.prefetch, emit)))
         threads.warm_up(first.number, plan, emit)
         return loader
-    ring = stack.enter_context(closing(rings.Ring.create(size)))
+    ring = stack.enter_context(closing(Ring.create(size)))
     if model.runner.pin(ring):
         stack.callback(model.runner.unpin, ring)
     else:
@@ -99,3 +100,21 @@ def start_reading(
         emit(Notice(t=clock.now(), message=message))
     pool = start_pool(engine.workers, ring, clock, emit)
     return stack.enter_context(closing(Loader(ring, pool, engine.prefetch, emit)))
+
+
+def warm_up(
+    model: Model,
+    engine: Engine,
+    plan: ReadPlan,
+    enter: Callable[[PhaseName], None],
+    more_slides: bool = False,
+) -> Ceiling | None:
+    """Compile the model if that was asked for, and time it alone. `enter` is told each phase."""
+    assert engine.batch_size is not None
+    if engine.compiled:
+        enter("compile")
+        model.runner.compile(engine.batch_size)
+    if model.weights:
+        enter("warmup")
+    lengths = range(1, engine.batch_size) if more_slides else map(len, plan.batches)
+    return model.runner.warm_up(engine.batch_size, plan.size, lengths)

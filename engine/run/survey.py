@@ -9,7 +9,7 @@ import numpy as np
 from wsiprof.engine.execution.model import DEFAULT_TILE_SIZE
 from wsiprof.engine.loading.budget import GPU_BATCH_SIZE
 from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest, prepare_slide
-from wsiprof.engine.readers.choose import sample_tile_cost
+from wsiprof.engine.readers.choose import sample_cost
 from wsiprof.engine.readers.plan import touched_blocks
 from wsiprof.engine.readers.regions import DecodeModel, RegionReader
 from wsiprof.engine.slides.header import SlideHeader
@@ -58,7 +58,7 @@ def survey_slide(path: str) -> SlideSurvey:
         stored = (places * level.block < (level.width, level.height)).all(axis=1).sum()
         by_openslide, by_blocks = decoded / covered, stored * math.prod(level.block) / covered
     if only_blocks:
-        cost = ReaderCost(by_blocks, sample_tile_cost(slide.plan))
+        cost = ReaderCost(by_blocks, sample_cost(slide.plan).tile_ns)
         return SlideSurvey(header, slide, {"blocks": cost})
 
     scratch = np.empty((GPU_BATCH_SIZE, size, size, 3), np.uint8)

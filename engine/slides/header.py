@@ -59,6 +59,7 @@ class SlideHeader:
     `notices` say where the picture that is read may not be the one that the user expects.
     `bounds` is the scanned area's level-0 x, y, width and height, where the format gives one.
     A slide is `corrected` where OpenSlide's own downsamples or pixels would be wrong.
+    `format` is its key in `formats.FORMATS`, and `vendor` is what users are shown.
     """
 
     path: str
@@ -72,6 +73,7 @@ class SlideHeader:
     objective_power: float | None = None
     bounds: tuple[int, int, int, int] | None = None
     corrected: bool = False
+    format: str = "openslide"
 
     @property
     def name(self) -> str:

@@ -1,24 +1,24 @@
-"""Opening a slide: its header, its fingerprint, and its pixels as OpenSlide gives them."""
+"""Opening a slide: its header, its blocks and its fingerprint, whatever its format."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import openslide
-from PIL import Image
-
+from wsiprof.engine.slides.blocks import BlockIndex
+from wsiprof.engine.slides.formats import FORMATS
 from wsiprof.engine.slides.header import (
-    Ints,
     Level,
     SlideHeader,
     check_level,
 )
+from wsiprof.engine.slides.scale import is_stretched
 from wsiprof.engine.slides.storage import SteadyFile, persist
-from wsiprof.engine.slides.tiff.describe import describe_slide
 from wsiprof.errors import InputError, first_line
 from wsiprof.inputs.folder_search import is_zarr_image
 from wsiprof.inputs.slide_names import unread_format
 
+# Scanners' two spacings differ by a fraction of a percent.
+_SQUARE_TOLERANCE = 0.02
 _FINGERPRINT_SPANS = 16
 _FINGERPRINT_SPAN_BYTES = 1 << 16
 
@@ -29,7 +29,7 @@ def read_header(path: str) -> SlideHeader:
         raise InputError(f"{path} is {problem}")
     try:
         file_bytes = persist(path, Path(path).stat).st_size
-        header = describe_slide(path, file_bytes)
+        header = _describe(path, file_bytes)
     except EOFError:
         raise InputError(
             f"{path} is truncated at {file_bytes:,} bytes; copy the slide again"
@@ -41,28 +41,25 @@ def read_header(path: str) -> SlideHeader:
     return header
 
 
-def read_rgb(
-    slide: openslide.OpenSlide, level: Level, origin: Ints, width: int, height: int
-) -> Image.Image:
-    """A region at `origin`, in pixels of `level`, with unscanned areas white."""
-    if level.openslide_downsample is None:
-        x, y = level.to_level0(origin).tolist()
-        return on_white(slide.read_region((x, y), level.index, (width, height)))
-    # OpenSlide divides a position by its own downsample, and would show the padding.
-    region, start = Image.new("RGB", (width, height), "white"), np.maximum(origin, 0)
-    end = np.minimum(np.add(origin, (width, height)), (level.width, level.height))
-    across, down = (end - start).tolist()
-    if min(across, down) > 0:
-        x, y = np.rint(start * level.openslide_downsample).astype(int).tolist()
-        part = on_white(slide.read_region((x, y), level.index, (across, down)))
-        region.paste(part, tuple((start - origin).tolist()))
-    return region
+def block_index(header: SlideHeader, level: Level) -> BlockIndex:
+    """Raises `UnsupportedLayoutError` for a level that only OpenSlide reads."""
+    return FORMATS[header.format].block_index(header, level)
 
 
-def on_white(rgba: Image.Image) -> Image.Image:
-    if rgba.getchannel("A").getextrema()[0] != 255:
-        rgba = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
-    return rgba.convert("RGB")
+def _describe(path: str, file_bytes: int) -> SlideHeader:
+    name, header = next(
+        (name, header)
+        for name, each in FORMATS.items()
+        if (header := each.describe(path, file_bytes))
+    )
+    notices = header.notices
+    if is_stretched(header, _SQUARE_TOLERANCE):
+        notices += (
+            f"{header.name} has {header.stated_mpp:.4g} µm/px along x and {header.stated_mpp_y:.4g}"
+            " along y; its pixels are taken as square, so its tiles are stretched; resample it to"
+            " change that",
+        )
+    return replace(header, format=name, notices=notices)
 
 
 def fingerprint(header: SlideHeader) -> str:

@@ -1,4 +1,4 @@
-"""Opening a slide with OpenSlide: through links, and through a few seconds of storage errors."""
+"""Reading a slide with OpenSlide: through links, and through a few seconds of storage errors."""
 
 import ctypes
 import errno
@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import openslide
 from PIL import Image
 
 from wsiprof.engine.slides.dicom import check_series_readable
-from wsiprof.engine.slides.header import Level
+from wsiprof.engine.slides.header import Ints, Level
 from wsiprof.engine.slides.storage import PASSING_ERRORS, persist, read_whole
 from wsiprof.inputs.slide_files import MANY_FILES
 
@@ -73,6 +74,30 @@ class SlideHandle(openslide.OpenSlide):
             self.close()
             check_series_readable(self.opened_path)
             raise OSError(errno.EIO, f"OpenSlide no longer finds its level {level.index}")
+
+
+def read_rgb(
+    slide: openslide.OpenSlide, level: Level, origin: Ints, width: int, height: int
+) -> Image.Image:
+    """A region at `origin`, in pixels of `level`, with unscanned areas white."""
+    if level.openslide_downsample is None:
+        x, y = level.to_level0(origin).tolist()
+        return on_white(slide.read_region((x, y), level.index, (width, height)))
+    # OpenSlide divides a position by its own downsample, and would show the padding.
+    region, start = Image.new("RGB", (width, height), "white"), np.maximum(origin, 0)
+    end = np.minimum(np.add(origin, (width, height)), (level.width, level.height))
+    across, down = (end - start).tolist()
+    if min(across, down) > 0:
+        x, y = np.rint(start * level.openslide_downsample).astype(int).tolist()
+        part = on_white(slide.read_region((x, y), level.index, (across, down)))
+        region.paste(part, tuple((start - origin).tolist()))
+    return region
+
+
+def on_white(rgba: Image.Image) -> Image.Image:
+    if rgba.getchannel("A").getextrema()[0] != 255:
+        rgba = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
+    return rgba.convert("RGB")
 
 
 def detect_vendor(path: str) -> str | None:

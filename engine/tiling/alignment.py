@@ -15,10 +15,9 @@ from PIL import Image
 
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import Source
+from wsiprof.engine.slides.blocks import BlockIndex
 from wsiprof.engine.slides.header import WHITE, Ints, Level, Pixels, SlideHeader
-from wsiprof.engine.slides.open import read_rgb
-from wsiprof.engine.slides.openslide_handle import SlideHandle
-from wsiprof.engine.slides.tiff.index import BlockIndex
+from wsiprof.engine.slides.openslide_handle import SlideHandle, read_rgb
 from wsiprof.engine.tiling.overview import Overview
 
 # A patch's side, and how far it may slip, in the overview's pixels. Sizes that are rounded move

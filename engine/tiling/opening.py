@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from wsiprof import units
-from wsiprof.engine.readers.choose import block_index, verified_block_index
+from wsiprof.engine.readers.choose import verified_block_index
+from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import SIZED_VENDORS, Level, SlideHeader
+from wsiprof.engine.slides.open import block_index
 from wsiprof.engine.slides.padding import sizes_leave_doubt
 from wsiprof.engine.slides.scale import coarsest_level
-from wsiprof.engine.slides.tiff.index import BlockIndex
-from wsiprof.engine.slides.tiff.layout import UnsupportedLayoutError
 from wsiprof.engine.tiling.alignment import lines_up
 from wsiprof.engine.tiling.overview import MAX_SIDE, Overview, build_overview
 from wsiprof.errors import InputError

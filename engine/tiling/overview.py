@@ -13,14 +13,12 @@ import openslide
 from PIL import Image
 
 from wsiprof.engine.readers.blocks import BlockReader
-from wsiprof.engine.readers.choose import block_index
 from wsiprof.engine.readers.job import Source
+from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import WHITE, Level, Pixels, SlideHeader
-from wsiprof.engine.slides.open import read_rgb
-from wsiprof.engine.slides.openslide_handle import SlideHandle
+from wsiprof.engine.slides.open import block_index
+from wsiprof.engine.slides.openslide_handle import SlideHandle, read_rgb
 from wsiprof.engine.slides.scale import TOLERANCE, coarsest_level
-from wsiprof.engine.slides.tiff.index import BlockIndex
-from wsiprof.engine.slides.tiff.layout import UnsupportedLayoutError
 from wsiprof.engine.tiling.tissue.cells import Mask
 from wsiprof.engine.tiling.tissue.find import Tissue, find_tissue
 from wsiprof.errors import InputError, first_line
@@ -54,10 +52,6 @@ class Overview:
     @cached_property
     def tissue(self) -> Tissue:
         return find_tissue(self.pixels, self.unreadable)
-
-    @property
-    def image(self) -> Image.Image:
-        return Image.fromarray(self.pixels)
 
 
 @contextmanager

@@ -13,10 +13,9 @@ import numpy as np
 
 from wsiprof.engine.planning.prepare import PreparedSlide
 from wsiprof.engine.readers.blocks import BlockReader, Stored
-from wsiprof.engine.readers.choose import block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import touched_blocks
-from wsiprof.engine.slides.open import read_header
+from wsiprof.engine.slides.open import block_index, read_header
 from wsiprof.errors import InputError
 from wsiprof.events import Emit, Notice, RunClock
 from wsiprof.system.cgroup import usable_cores

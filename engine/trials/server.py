@@ -1,4 +1,4 @@
-"""Carries out orders, keeping whatever the last one set up that still serves."""
+"""Carries out trials, keeping whatever the last one set up that still serves."""
 
 import gc
 import hashlib
@@ -14,6 +14,7 @@ from wsiprof.engine.execution.model import DEFAULT_TILE_SIZE, Model, load_model
 from wsiprof.engine.execution.runner import Runner
 from wsiprof.engine.loading.loader import Loader, TileBatch
 from wsiprof.engine.loading.ring import Ring, batch_bytes
+from wsiprof.engine.loading.stream import batches_of
 from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.planning.feed import SlideFeed
 from wsiprof.engine.planning.prepare import PreparedSlide, prepare_slide
@@ -56,23 +57,23 @@ class TrialServer:
         self._load_seconds: float | None = None
         self.batch_size: int | None = None
 
-    def get_ready(self, order: TrialRequest) -> TrialResult:
-        settings = order.settings
+    def get_ready(self, trial: TrialRequest) -> TrialResult:
+        settings = trial.settings
         # A bad slide is refused before the model is loaded.
-        size_read = partial(read_size, read_header(order.path), slide_id(order.path), settings)
+        size_read = partial(read_size, read_header(trial.path), slide_id(trial.path), settings)
         size_read(settings.tile_size or DEFAULT_TILE_SIZE)
         names = ["device", *settings_with(Role.MODEL)]
         if self._changed("model", [getattr(settings, name) for name in names]):
             self._load(settings)
         model = self._model
-        request = setup.slide_request(settings, model, order.path)
-        if order.seconds is None and settings.max_tiles is None:
+        request = setup.slide_request(settings, model, trial.path)
+        if trial.seconds is None and settings.max_tiles is None:
             each = batch_bytes(1, size_read(request.tile_size))
             fit = min(usable_memory() // 4 // each, model.runner.inputs_that_fit() or 1 << 30)
             if settings.wants_openslide:
                 fit = min(fit, _OPENSLIDE_TILES)
             request = replace(request, max_tiles=max(1, min(_DEFAULT_TILES[model.runs_on], fit)))
-        if self._changed("slide", (settings, order.path, order.seconds)):
+        if self._changed("slide", (settings, trial.path, trial.seconds)):
             self._forget_tiles()
             self._slide, self._request = prepare_slide(request), request
             if not self._slide.facts.tiles:
@@ -84,36 +85,33 @@ class TrialServer:
             with self._writer(settings):
                 pass  # A folder of unlike embeddings is refused now, and not after the passes.
         self._emit(ev.EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
-        if order.fresh or self._changed("reading", self._ready["slide"]):
+        if trial.fresh or self._changed("reading", self._ready["slide"]):
             self._reading.close()
             self._loader = setup.start_reading(
                 self._reading, model, engine, self._request, slide, self._clock, self._emit
             )
             self._ready["reading"] = self._ready["slide"]
         if self._changed("shape", (slide.plan.batch_size, slide.plan.size)):
-            if settings.compile:
-                model.runner.compile(slide.plan.batch_size)
-            lengths = map(len, slide.plan.batches)
-            self._ceiling = model.runner.warm_up(slide.plan.batch_size, slide.plan.size, lengths)
+            self._ceiling = setup.warm_up(model, engine, slide.plan, lambda phase: None)
         if self._ceiling:
             self._emit(self._ceiling)
-        if order.rung in ("model-only", "cached") and not self._held:
+        if trial.rung in ("model-only", "cached") and not self._held:
             self._hold_tiles()
-        if order.rung == "model-only":
+        if trial.rung == "model-only":
             self._preload()
         model.runner.peak_bytes()
         gc.freeze()
         return TrialResult(load_seconds=self._load_seconds)
 
-    def run(self, order: TrialRequest) -> TrialResult:
+    def run(self, trial: TrialRequest) -> TrialResult:
         slide, clock = self._slide, self._clock
-        if order.rung == "decode":
+        if trial.rung == "decode":
             return TrialResult(decoded=time_decoding(slide, self._model.device, clock, self._emit))
-        runner = Runner(clock) if order.rung == "read-only" else self._model.runner
+        runner = Runner(clock) if trial.rung == "read-only" else self._model.runner
         batches: Batches = self._loader
-        if order.rung in self._held:
-            batches = HeldBatches(self._held[order.rung])
-        runner.keeps_features = runner.gives_features and order.seconds is None
+        if trial.rung in self._held:
+            batches = HeldBatches(self._held[trial.rung])
+        runner.keeps_features = runner.gives_features and trial.seconds is None
         kept = KeptFeatures() if runner.keeps_features else None
         feed = SlideFeed(
             SlideQueue(_listed(slide)), self._request, Planned(slide), clock, self._emit
@@ -121,8 +119,8 @@ class TrialServer:
         feed.first()
         loop = Loop(feed, batches, runner, kept, clock, self._emit)
         # The time counts from the first batch, which bad settings may take a minute to bring.
-        deadline = time.monotonic() + 2 * (order.seconds or float("inf"))
-        loop.run(slide, order.seconds, lambda: time.monotonic() > deadline)
+        deadline = time.monotonic() + 2 * (trial.seconds or float("inf"))
+        loop.run(slide, trial.seconds, lambda: time.monotonic() > deadline)
         self._emit(ev.Phase(t=clock.now(), name="finish"))
         if not self._loader.empty:
             self._reading.close()
@@ -131,8 +129,8 @@ class TrialServer:
             lost = f"{plural(loop.failed_tiles, 'tile')} of {slide.facts.path}"
             raise RunError(f"{lost} cannot be read; `record` lists them. Use an undamaged slide")
         peak = runner.peak_bytes()
-        outcome = TrialResult(peak_gpu_bytes=peak and peak - self._held_on_gpu)
-        return self._with_features(outcome, kept.in_order(), order) if kept else outcome
+        result = TrialResult(peak_gpu_bytes=peak and peak - self._held_on_gpu)
+        return self._with_features(result, kept.in_order(), trial) if kept else result
 
     def _changed(self, part: str, key: object) -> bool:
         before, self._ready[part] = self._ready.get(part), key
@@ -172,11 +170,7 @@ class TrialServer:
         if runner.pin(ring):
             self._holding.callback(runner.unpin, ring)
         cached = []
-        self._loader.add(0, plan)
-        while not self._loader.empty:
-            if (batch := self._loader.take()) is None:
-                self._loader.pump(0.02)
-                continue
+        for batch in batches_of(self._loader, plan):
             pixels = ring.buffer(batch.index * stride, len(batch.indices), plan.size)
             on_host = isinstance(batch.pixels, np.ndarray)
             pixels[:] = batch.pixels if on_host else batch.pixels.cpu().numpy()  # type: ignore[attr-defined]
@@ -198,19 +192,19 @@ class TrialServer:
         return EmbeddingWriter(settings, self._engine, width, self._clock, self._emit, ids)
 
     def _with_features(
-        self, outcome: TrialResult, features: Features, order: TrialRequest
+        self, result: TrialResult, features: Features, trial: TrialRequest
     ) -> TrialResult:
-        if order.features == "return":
+        if trial.features == "return":
             return TrialResult(features=features.ravel()[:_RETURNED_VALUES].tobytes())
-        if order.features == "save" and order.settings.embeddings is not None:
-            with self._writer(order.settings) as writer:
+        if trial.features == "save" and trial.settings.embeddings is not None:
+            with self._writer(trial.settings) as writer:
                 writer.add(np.arange(len(features)), features)
                 writer.finish(self._slide)
         reference = self._reference = features if self._reference is None else self._reference
         tolerance = TOLERANCES[self._model.precision or "fp32"]
         error = float(np.abs(features - reference).max())
         return TrialResult(
-            peak_gpu_bytes=outcome.peak_gpu_bytes,
+            peak_gpu_bytes=result.peak_gpu_bytes,
             agree=bool(np.allclose(features, reference, tolerance, tolerance)),
             max_error=error if np.isfinite(error) else None,
             tolerance=tolerance,

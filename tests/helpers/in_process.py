@@ -4,7 +4,6 @@ import gc
 import signal
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import torch
 
@@ -60,8 +59,7 @@ def embed(*slides, watch=None, **settings):
 
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        with mock.patch.multiple("wsiprof.engine.execution.cpu", _SETTLE_NS=0, _MEASURE_NS=0):
-            end = Pipeline(assignment, ev.RunClock(), emit).run()
+        end = Pipeline(assignment, ev.RunClock(), emit).run()
         events += [*launch.closing_notices(end.t), end]
     finally:
         launch.close()

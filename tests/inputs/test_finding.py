@@ -10,6 +10,7 @@ import pydicom
 import pytest
 
 from wsiprof import InputError
+from wsiprof.engine.slides.open import read_header
 from wsiprof.inputs.coords_and_masks import COORDINATES, find_companion
 from wsiprof.inputs.slide_files import files_of, find_slides
 from wsiprof.inputs.slide_list import gather_slides
@@ -95,7 +96,7 @@ def test_a_slide_that_is_wrapped_or_unfinished_fails_by_its_name(name, problem):
     touch(f"in/{name}", "in/a.zarr/.zgroup", "in/b.svs", "in/b.svs.gz")
     Path("in", name).write_text('{"multiscales": []}')
     found, _ = find("in")
-    assert list(found) == ["a", "b"] and found["b"] == "in/b.svs"
+    assert sorted(found) == ["a", "b"] and found["b"] == "in/b.svs"
     with pytest.raises(InputError, match=problem):
         read_header(found["a"])
 

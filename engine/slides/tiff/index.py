@@ -1,81 +1,21 @@
 """Where a TIFF keeps its blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
 
+from wsiprof.engine.slides.blocks import BlockFormat, BlockIndex, Codec, UnsupportedLayoutError
 from wsiprof.engine.slides.header import Level
 from wsiprof.engine.slides.jpeg import holds_ycbcr
-from wsiprof.engine.slides.tiff.layout import (
-    JPEG,
-    Layout,
-    UnsupportedLayoutError,
-    displayed,
-    orientation_of,
-)
+from wsiprof.engine.slides.tiff.layout import JPEG, JPEG2000, Layout, displayed, orientation_of
 from wsiprof.engine.slides.tiff.pages import pages_of
+from wsiprof.engine.slides.tiff.segments import TiffSegments
 
 _APERIO_YCBCR = 33003
+_CODECS: dict[int, Codec] = {JPEG: "jpeg", **dict.fromkeys(JPEG2000, "jpeg2000")}
 _HEADER_BYTES, _HEADER_TRIES = 1 << 16, 8
-
-
-@dataclass(frozen=True)
-class BlockFormat:
-    """What a worker needs to decode any block of one level.
-
-    A block is one JPEG tile of `channels` samples, unless there are `page_offsets`, from which the
-    worker learns the rest. `orientation` and `shift` are a `Layout`'s.
-    """
-
-    page: int
-    compression: int
-    ycbcr: bool
-    jpeg_tables: bytes | None
-    channels: int = 3
-    page_offsets: tuple[int, ...] = ()
-    orientation: int = 1
-    shift: tuple[int, int] = (0, 0)
-
-    @property
-    def gpu_refusal(self) -> str | None:
-        if self.compression != JPEG:
-            return "it is not JPEG"
-        if self.page_offsets or self.channels != 3:
-            return "its blocks are not upright tiles of interleaved RGB"
-        return None
-
-    def whole_jpeg(self, stream: memoryview) -> bytes:
-        """Shared tables are a stream of their own, whose end takes the place of a block's start."""
-        return self.jpeg_tables[:-2] + stream[2:] if self.jpeg_tables else bytes(stream)
-
-
-@dataclass(frozen=True)
-class BlockIndex:
-    """File offsets and byte counts, by block row and column. A count of 0 means no data."""
-
-    format: BlockFormat
-    offsets: NDArray[np.int64]
-    counts: NDArray[np.int64]
-
-    def locate(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Columns and rows, with offsets and byte counts added. Outside the slide there is none."""
-        inside = ((places >= 0) & (places < self.counts.shape[::-1])).all(axis=1)
-        stored = np.zeros_like(places)
-        columns, rows = places[inside].T
-        stored[inside] = np.stack([self.offsets[rows, columns], self.counts[rows, columns]], axis=1)
-        return np.hstack([places, stored])
-
-    def under(
-        self, block: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]
-    ) -> NDArray[np.int64]:
-        """The blocks that a rectangle touches, as `locate` gives them."""
-        start = np.add(corner, self.format.shift)
-        spans = map(np.arange, start // block, -(-(start + size) // block))
-        return self.locate(np.stack(np.meshgrid(*spans), axis=-1).reshape(-1, 2))
 
 
 def pages_of_levels(file: tifffile.TiffFile, levels: Sequence[Level]) -> list[tifffile.TiffPage]:
@@ -119,14 +59,13 @@ def index_of(layout: Layout) -> BlockIndex:
     one_tile = page.is_tiled and layout.planes == layout.orientation == 1
     grey = layout.channels == 1 and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
     plain = one_tile and (_is_colour_jpeg(page) or (grey and page.compression == JPEG))
+    ycbcr, page_offsets = is_ycbcr(page), tuple(each.offset for each in layout.pages)
     block_format = BlockFormat(
-        page=page.index,
-        compression=int(page.compression),
-        ycbcr=is_ycbcr(page),
+        codec=_CODECS.get(page.compression, "other"),
+        ycbcr=ycbcr,
         jpeg_tables=page.jpegtables,
         channels=layout.channels,
-        page_offsets=() if plain else tuple(each.offset for each in layout.pages),
-        orientation=layout.orientation,
+        segments=None if plain else TiffSegments(page_offsets, layout.orientation, ycbcr),
         shift=layout.shift,
     )
     # A block of several segments gets their first offset and their bytes in all, as a hint.

@@ -14,6 +14,7 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
+from wsiprof.engine.slides.blocks import UnsupportedLayoutError
 from wsiprof.units import plural
 
 RAW, OLD_JPEG, JPEG = 1, 6, 7
@@ -27,10 +28,6 @@ _TURNS = {
 }
 
 Array = TypeVar("Array", bound=NDArray[Any])
-
-
-class UnsupportedLayoutError(Exception):
-    """The blocks reader cannot serve this level. The message says why."""
 
 
 def orientation_of(page: TiffPage) -> int:

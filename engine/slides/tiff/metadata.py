@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from tifffile import TiffFile, TiffPage
 
-from wsiprof.engine.slides.tiff.layout import UnsupportedLayoutError
+from wsiprof.engine.slides.blocks import UnsupportedLayoutError
 
 _MICRONS_IN_OME_UNIT = {
     **{"m": 1e6, "dm": 1e5, "cm": 1e4, "mm": 1e3, "nm": 1e-3, "pm": 1e-6, "in": 25400.0},

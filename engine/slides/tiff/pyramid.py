@@ -7,9 +7,10 @@ import tifffile
 from tifffile import PHOTOMETRIC, TiffPage
 
 from wsiprof.engine.slides import padding
+from wsiprof.engine.slides.blocks import UnsupportedLayoutError
 from wsiprof.engine.slides.header import Level
 from wsiprof.engine.slides.tiff import metadata
-from wsiprof.engine.slides.tiff.layout import Layout, UnsupportedLayoutError, orientation_of
+from wsiprof.engine.slides.tiff.layout import Layout, orientation_of
 from wsiprof.engine.slides.tiff.pages import pages_of, subpages_of, whole_page
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from wsiprof.engine.slides.block_file import Stream
 from wsiprof.engine.slides.header import WHITE, Ints, Pixels
 from wsiprof.engine.slides.jpeg import JpegDecoder
-from wsiprof.engine.slides.open import on_white
-from wsiprof.engine.slides.tiff.index import BlockFormat
+from wsiprof.engine.slides.openslide_handle import on_white
 from wsiprof.engine.slides.tiff.layout import (
     JPEG,
     JPEG2000,
@@ -29,18 +29,30 @@ _CODESTREAM = b"\xff\x4f\xff\x51"
 _SECOND_COMPONENT_STEP = 46  # Its place in a JPEG 2000 codestream's header.
 
 
+@dataclass(frozen=True)
+class TiffSegments:
+    """A level's pages, by their places in the file, from which a worker learns the rest."""
+
+    page_offsets: tuple[int, ...]
+    orientation: int
+    ycbcr: bool
+
+    def open(self, path: str) -> "SegmentDecoder":
+        return SegmentDecoder(path, self)
+
+
 class SegmentDecoder:
-    def __init__(self, path: str, block_format: BlockFormat) -> None:
-        self._format = block_format
+    def __init__(self, path: str, stored: TiffSegments) -> None:
+        self._ycbcr = stored.ycbcr
         with ExitStack() as stack:
             file = stack.enter_context(steady_tiff(path))
-            pages = [page_at(file, offset) for offset in block_format.page_offsets]
-            self._layout = layout = Layout(pages, block_format.orientation)
+            pages = [page_at(file, offset) for offset in stored.page_offsets]
+            self._layout = layout = Layout(pages, stored.orientation)
             self._palette = _palette(layout)
             self._closing = stack.pop_all()
         self._samples = layout.channels // layout.planes
         self._jpegs = [
-            JpegDecoder(page.jpegtables, block_format.ycbcr or self._samples == 1) for page in pages
+            JpegDecoder(page.jpegtables, stored.ycbcr or self._samples == 1) for page in pages
         ]
         rows, columns = -(-layout.grid[0] // layout.stacked), layout.grid[1]
         places = np.broadcast_arrays(np.arange(rows)[:, None], np.arange(columns))
@@ -95,7 +107,7 @@ class SegmentDecoder:
         else:
             samples = page.decode(bytes(stream), number, jpegtables=page.jpegtables)[0]
             samples = samples[0].view(np.uint8)
-            if page.compression in JPEG2000 and self._format.ycbcr and _left_as_ycbcr(stream):
+            if page.compression in JPEG2000 and self._ycbcr and _left_as_ycbcr(stream):
                 samples = np.asarray(_image("YCbCr", samples).convert("RGB"))
         cut: Pixels = samples[: len(target), : target.shape[1]]
         if cut.shape != (*target.shape[:2], self._samples):

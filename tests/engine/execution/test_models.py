@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import timm
@@ -16,6 +17,7 @@ from wsiprof.engine.execution.preprocess import resize
 from wsiprof.events import Ceiling
 from wsiprof.settings import Settings
 
+from in_process import embed
 from support import (
     events_of,
     needs_gpu,
@@ -67,6 +69,25 @@ def test_cmu1_embeddings_match_an_independent_loop(tmp_path, pretrained, reader,
     np.testing.assert_allclose(features, expected, rtol=0, atol=1e-4)
     weights = session.run["engine"]["weights"]
     assert (weights["kind"], len(weights["revision"])) == ("pretrained", 40)
+
+
+def test_clam_resnet50_with_its_real_weights_gives_clams_features():
+    if reason := huggingface.why_unavailable("timm/resnet50.tv_in1k"):
+        pytest.skip(reason)
+    path = shared_slide("CMU-1-Small-Region.svs")
+    coords = [(x, y) for x in (768, 1024) for y in (768, 1536, 2304)]
+    with h5py.File("clam.h5", "w") as file:
+        file["coords"] = coords
+        file["coords"].attrs.update(patch_level=0, patch_size=256)
+    embed(path, model="clam-resnet50", coords="clam.h5")
+    features, _, attributes = read_embeddings("out/CMU-1-Small-Region.h5")
+    # CLAM averages the third stage's map, of 256 px tiles that Pillow has shrunk.
+    stages = timm.create_model("resnet50.tv_in1k", True, features_only=True, out_indices=(3,))
+    stages.register_forward_hook(lambda module, inputs, maps: maps[0].mean((2, 3)))
+    expected = reference_features(stages, openslide_tiles(path, coords, 256), 224)
+    errors = np.linalg.norm(features - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert (attributes["weights"], features.shape) == ("pretrained", (6, 1024))
+    assert errors.max() < 0.01
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,10 @@ from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import plan_reads
 from wsiprof.engine.readers.regions import DecodeModel
+from wsiprof.engine.slides.blocks import BlockFormat, BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import Level
 from wsiprof.engine.slides.open import read_header
 from wsiprof.engine.slides.tiff import index as tiff
-from wsiprof.engine.slides.tiff.index import BlockFormat, BlockIndex
-from wsiprof.engine.slides.tiff.layout import UnsupportedLayoutError
 from wsiprof.events import RunClock, WorkerBatch
 
 from support import corrupt_block, openslide_tiles, shared_slide, stained, write_slide
@@ -31,7 +30,7 @@ def read(path, coords, size, reader, *, level=0, batch=4, buffers=64, workers=0,
     header = read_header(str(path))
     level = header.level(level)
     origins = level.snap(np.asarray(coords))
-    index = verified_block_index(header, level, origins, size) if reader == "blocks" else None
+    index = verified_block_index(header, level) if reader == "blocks" else None
     source = Source(header.path, level, size, index.format if index else None, **options)
     plan = plan_reads(source, index, origins, batch_size=batch, buffers=buffers, workers=workers)
     tiles, failed, seen, events = np.zeros((len(coords), size, size, 3), np.uint8), set(), [], []
@@ -98,7 +97,7 @@ def test_each_block_is_decoded_once_whatever_the_order(slide, workers):
 def test_open_batches_do_not_grow_with_a_row_of_large_blocks():
 
     level = Level(0, 40 * 4096, 3 * 4096, 1.0, (4096, 4096))
-    index = BlockIndex(BlockFormat(0, 7, True, None), *np.ones((2, 3, 40), np.int64))
+    index = BlockIndex(BlockFormat("jpeg", True, None), *np.ones((2, 3, 40), np.int64))
     origins = np.mgrid[: level.width - 224 : 224, : level.height - 224 : 224].reshape(2, -1).T
     source = Source("", level, 224, index.format)
     plan = plan_reads(source, index, origins, batch_size=256, buffers=34, workers=8)
@@ -176,8 +175,9 @@ def test_the_decode_model_agrees_with_what_openslide_fetches(tmp_path, blocks_ca
     jobs = read(path, coords, 128, "openslide", cache_bytes=cache)[2]
     assert sum(job.pixels_decoded for job in jobs) == decodes * 512**2
     # Raw blocks are fetched whole for every decode, so the bytes read count them independently.
-    if jobs[0].bytes_read is not None:
-        assert sum(job.bytes_read for job in jobs) // (512 * 512 * 3) == decodes
+    if jobs[0].bytes_read is None:
+        pytest.skip("this kernel does not count a thread's reads")
+    assert sum(job.bytes_read for job in jobs) // (512 * 512 * 3) == decodes
 
 
 def test_a_block_larger_than_the_cache_is_decoded_for_every_tile():

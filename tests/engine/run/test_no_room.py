@@ -52,8 +52,6 @@ ADVICE = {
 def failure_of(slide, tmp_path, monkeypatch):
     """Runs the engine in this process until it fails, and returns how it ended."""
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr("wsiprof.engine.execution.cpu._SETTLE_NS", 0)
-    monkeypatch.setattr("wsiprof.engine.execution.cpu._MEASURE_NS", 0)
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     room = resource.getrlimit(resource.RLIMIT_FSIZE)
 

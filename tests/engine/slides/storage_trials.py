@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from wsiprof.engine.loading.worker import ReaderMaker
-from wsiprof.engine.readers.choose import block_index, verified_block_index
+from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import plan_reads
 from wsiprof.engine.slides import storage
-from wsiprof.engine.slides.open import fingerprint, read_header
+from wsiprof.engine.slides.open import block_index, fingerprint, read_header
 from wsiprof.engine.tiling.overview import build_overview
 from wsiprof.errors import InputError, first_line
 

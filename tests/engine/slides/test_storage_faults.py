@@ -13,10 +13,9 @@ import numpy as np
 import pytest
 
 from wsiprof.engine.loading.worker import ReaderMaker
-from wsiprof.engine.readers.choose import block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import plan_reads
-from wsiprof.engine.slides.open import read_header
+from wsiprof.engine.slides.open import block_index, read_header
 from wsiprof.engine.slides.storage import BACK_OFF
 
 from support import ROOT, corrupt_block, stained, write_slide

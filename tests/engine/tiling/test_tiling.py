@@ -118,7 +118,9 @@ def test_a_slide_with_no_pyramid_gets_the_same_tiles_piece_by_piece(patch_of_tis
 
 def test_the_overview_has_a_bounded_size(patch_of_tissue, monkeypatch):
     monkeypatch.setattr(overview, "MAX_SIDE", 100)
-    assert max(overview.build_overview(read_header(str(patch_of_tissue)), 1).image.size) <= 100
+    assert (
+        max(overview.build_overview(read_header(str(patch_of_tissue)), 1).pixels.shape[:2]) <= 100
+    )
 
 
 @pytest.mark.parametrize("block", [(240, 240), (64, 32), (2048, 2048)])

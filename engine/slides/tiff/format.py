@@ -1,12 +1,13 @@
-"""Whether OpenSlide or tifffile describes a slide, and what the user should know of the result."""
+"""The TIFF format. OpenSlide describes the files that it reads rightly, and tifffile the rest."""
 
-import math
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import tifffile
 
+from wsiprof.engine.slides import openslide_format
+from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import (
     PLAIN_TIFF_VENDORS,
     SYNTHETIC_MARK,
@@ -16,37 +17,34 @@ from wsiprof.engine.slides.header import (
     check_level,
 )
 from wsiprof.engine.slides.openslide_handle import detect_vendor
-from wsiprof.engine.slides.openslide_header import read_with_openslide
 from wsiprof.engine.slides.padding import has_same_shape
 from wsiprof.engine.slides.storage import StorageError
 from wsiprof.engine.slides.tiff import index
-from wsiprof.engine.slides.tiff.layout import JPEG, Layout, UnsupportedLayoutError, orientation_of
+from wsiprof.engine.slides.tiff.layout import JPEG, Layout, orientation_of
 from wsiprof.engine.slides.tiff.metadata import SeveralScansError
-from wsiprof.engine.slides.tiff.pages import check_whole, open_tiff, pages_of
+from wsiprof.engine.slides.tiff.pages import check_whole, open_tiff, pages_of, steady_tiff
 from wsiprof.engine.slides.tiff.pyramid import Pyramid, read_pyramid
 from wsiprof.errors import InputError, first_line
 
-# Scanners' two spacings differ by a fraction of a percent.
-_SQUARE_TOLERANCE = 0.02
 
-
-def describe_slide(path: str, file_bytes: int) -> SlideHeader:
-    """Raises `EOFError` for a file that is cut short."""
+def describe(path: str, file_bytes: int) -> SlideHeader | None:
     with open_tiff(path) as file:
-        header = _read_tiff(path, file) if file else read_with_openslide(path, file_bytes)
-    across, down = header.stated_mpp, header.stated_mpp_y
-    if (
-        across
-        and down
-        and math.isfinite(across + down)
-        and abs(down / across - 1) > _SQUARE_TOLERANCE
-    ):
-        notice = (
-            f"{header.name} has {across:.4g} µm/px along x and {down:.4g} along y; its pixels are"
-            " taken as square, so its tiles are stretched; resample it to change that"
-        )
-        return replace(header, notices=(*header.notices, notice))
-    return header
+        return _read_tiff(path, file) if file else None
+
+
+def block_index(header: SlideHeader, level: Level) -> BlockIndex:
+    if not (level.needs_blocks or header.vendor in PLAIN_TIFF_VENDORS) or level.block is None:
+        return openslide_format.block_index(header, level)
+    try:
+        with steady_tiff(header.path) as file:
+            if level.needs_blocks:
+                return index.index_of(read_pyramid(file).levels[level.index])
+            levels = header.levels[: level.index + 1]
+            return index.read_block_index(file, levels, header.vendor == "aperio")
+    except StorageError:
+        raise
+    except (ValueError, OSError) as error:
+        raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None
 
 
 def _read_tiff(path: str, file: tifffile.TiffFile) -> SlideHeader:
@@ -106,7 +104,7 @@ def _read_tiff(path: str, file: tifffile.TiffFile) -> SlideHeader:
 
 def _ask_openslide(path: str, file: tifffile.TiffFile) -> SlideHeader | None:
     try:
-        return read_with_openslide(path, file.filehandle.size, file)
+        return openslide_format.describe(path, file.filehandle.size, file)
     except StorageError:
         raise
     except InputError:
@@ -117,7 +115,7 @@ def _leave_to_openslide(path: str, file: tifffile.TiffFile) -> SlideHeader:
     """Its levels are among the tiled pages. Labels and photographs are usually striped."""
     with suppress(TypeError, ValueError):  # A damaged index is for OpenSlide to judge.
         check_whole(page for page in pages_of(file) if page.is_tiled)
-    header = read_with_openslide(path, file.filehandle.size, file)
+    header = openslide_format.describe(path, file.filehandle.size, file)
     if _scrambled(header, file):
         raise InputError(
             f"cannot read {path}, as OpenSlide would follow its orientation tag by mirroring each"

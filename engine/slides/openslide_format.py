@@ -1,4 +1,4 @@
-"""A slide as OpenSlide describes it, with the downsamples of padded levels put right."""
+"""Any format that OpenSlide reads, as it describes it, but with padded levels put right."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ import openslide
 import tifffile
 
 from wsiprof.engine.slides import dicom, padding
+from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import SIZED_VENDORS, SYNTHETIC_MARK, Level, SlideHeader
 from wsiprof.engine.slides.openslide_handle import SlideHandle
 from wsiprof.engine.slides.tiff import metadata
@@ -20,9 +21,7 @@ from wsiprof.errors import InputError, first_line
 _DICOM_POWER = "dicom.OpticalPathSequence[0].ObjectiveLensPower"
 
 
-def read_with_openslide(
-    path: str, file_bytes: int, file: tifffile.TiffFile | None = None
-) -> SlideHeader:
+def describe(path: str, file_bytes: int, file: tifffile.TiffFile | None = None) -> SlideHeader:
     """`file` is the same slide, if it is a TIFF."""
     dicom.check_series_readable(path)
     try:
@@ -54,6 +53,10 @@ def read_with_openslide(
     # A level is known by its place, so those after one that cannot be trusted go with it.
     settled = tuple(filter(None, takewhile(bool, padding.settle(levels, stated))))
     return replace(header, levels=settled, corrected=settled != levels)
+
+
+def block_index(header: SlideHeader, level: Level) -> BlockIndex:
+    raise UnsupportedLayoutError(f"it cannot decode the {header.vendor} format")
 
 
 def _check_data_folder(path: str) -> None:

@@ -1,0 +1,89 @@
+"""Where a level's blocks lie in their file, and how they are decoded, in any format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from wsiprof.engine.slides.block_file import Stream
+from wsiprof.engine.slides.header import Ints, Pixels
+
+Codec = Literal["jpeg", "jpeg2000", "other"]
+
+
+class UnsupportedLayoutError(Exception):
+    """The blocks reader cannot serve this level. The message says why."""
+
+
+class Segments(Protocol):
+    """Decodes blocks that are not plain JPEG. Each may be stored as several byte ranges."""
+
+    @property
+    def one_a_block(self) -> bool:
+        """Whether each block is the one range that the index gives."""
+
+    def ranges(self, column: int, row: int) -> Ints:
+        """The offset and the byte count of each of a block's segments."""
+
+    def decode(self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels) -> None:
+        """`streams` are in the order of `ranges`, with None for a segment that has no data."""
+
+    def close(self) -> None: ...
+
+
+class SegmentsOpener(Protocol):
+    """It goes to the workers with each job, so it must be small, hashable and picklable."""
+
+    def open(self, path: str) -> Segments: ...
+
+
+@dataclass(frozen=True)
+class BlockFormat:
+    """What a worker needs to decode any block of one level.
+
+    A block is one JPEG stream of `channels` samples, unless the format has `segments`. `shift` is
+    how far the picture's corner lies inside the first block.
+    """
+
+    codec: Codec
+    ycbcr: bool
+    jpeg_tables: bytes | None
+    channels: int = 3
+    segments: SegmentsOpener | None = None
+    shift: tuple[int, int] = (0, 0)
+
+    @property
+    def gpu_refusal(self) -> str | None:
+        if self.codec != "jpeg":
+            return "it is not JPEG"
+        if self.segments or self.channels != 3:
+            return "its blocks are not upright tiles of interleaved RGB"
+        return None
+
+    def whole_jpeg(self, stream: memoryview) -> bytes:
+        """Shared tables are a stream of their own, whose end takes the place of a block's start."""
+        return self.jpeg_tables[:-2] + stream[2:] if self.jpeg_tables else bytes(stream)
+
+
+@dataclass(frozen=True)
+class BlockIndex:
+    """File offsets and byte counts, by block row and column. A count of 0 means no data."""
+
+    format: BlockFormat
+    offsets: Ints
+    counts: Ints
+
+    def locate(self, places: Ints) -> Ints:
+        """Columns and rows, with offsets and byte counts added. Outside the slide there is none."""
+        inside = ((places >= 0) & (places < self.counts.shape[::-1])).all(axis=1)
+        stored = np.zeros_like(places)
+        columns, rows = places[inside].T
+        stored[inside] = np.stack([self.offsets[rows, columns], self.counts[rows, columns]], axis=1)
+        return np.hstack([places, stored])
+
+    def under(self, block: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]) -> Ints:
+        """The blocks that a rectangle touches, as `locate` gives them."""
+        start = np.add(corner, self.format.shift)
+        spans = map(np.arange, start // block, -(-(start + size) // block))
+        return self.locate(np.stack(np.meshgrid(*spans), axis=-1).reshape(-1, 2))
