@@ -63,7 +63,11 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.out.resolve() == args.source.resolve():
         parser.error("that would replace the source")
-    with tifffile.TiffFile(args.source) as source:
+    try:
+        source = tifffile.TiffFile(args.source)
+    except (OSError, tifffile.TiffFileError) as error:
+        parser.error(f"{args.source}: {error}")
+    with source:
         page = source.pages.first
         if not page.is_tiled or page.photometric != tifffile.PHOTOMETRIC.RGB:
             parser.error(f"{args.source} is not stored in RGB blocks, as Aperio slides are")
