@@ -82,7 +82,7 @@ class SlideHeader:
     @property
     def needs_blocks(self) -> bool:
         """Whether only the blocks reader can read the file, as OpenSlide cannot."""
-        return self.vendor == TIFFFILE_VENDOR
+        return self.levels[0].needs_blocks
 
     def level(self, index: int) -> Level:
         if not 0 <= index < len(self.levels):
