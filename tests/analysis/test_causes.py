@@ -194,7 +194,7 @@ def warnings_of(script):
 def test_memory_that_keeps_growing_is_told_from_a_cache_that_fills(seconds, warned):
     script = Script()
     for second in range(30):
-        script.rss_bytes += 100 * MIB * (second < seconds)
+        script.rss_bytes += 100 * MIB if second < seconds else 0
         script.batches(SECOND // (20 * MS))
     assert ("by 5.9 GiB a minute" in warnings_of(script).get("memory-growth", "")) == warned
     assert len(warnings_of(script)) == warned

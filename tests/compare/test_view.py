@@ -37,6 +37,6 @@ async def test_many_results_and_long_details_can_all_be_reached(session, size):
     last = session("last.json", batches=0, on={"libraries": libraries})
     app = app_for(*[session("a.json")] * 20, last)
     async with app.run_test(size=size) as pilot:
-        screen = await after(pilot, "up", "up", *["pagedown"] * 17 * (size[1] > 5))
+        screen = await after(pilot, "up", "up", *(["pagedown"] * 17 if size[1] > 5 else []))
         assert ("library59" in screen and "cannot judge" in screen) or size[1] == 5
         assert "wsiprof" in screen

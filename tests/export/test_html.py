@@ -45,7 +45,7 @@ def test_chromium_draws_it_with_no_request_and_names_as_text(export, tmp_path):
         *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
         *("--disable-background-networking", "--disable-component-update"),
         *("--allow-file-access-from-files", f"--user-data-dir={tmp_path / 'profile'}"),
-        *["--no-sandbox"] * (os.geteuid() == 0),
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
     ]
     command = [CHROMIUM, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)

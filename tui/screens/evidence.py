@@ -44,7 +44,7 @@ def _other_stages(snapshot: Snapshot) -> list[tuple[str, str]]:
 
 def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
     alert = explain(timeline, timeline.detector.stalls[number_in_run], timeline.now)
-    lasted = f"{(alert.end - alert.start) / SECOND:.1f} s{' so far' * alert.open}"
+    lasted = f"{(alert.end - alert.start) / SECOND:.1f} s{' so far' if alert.open else ''}"
     rows = [
         ("symptom", f"{alert.message.capitalize()}; it lasted {lasted}."),
         ("cause", alert.cause),
@@ -61,7 +61,7 @@ def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
 
 
 def _reasoning(verdict: Verdict, rate: float | None) -> list[tuple[str, str]]:
-    also = [("also", ", ".join(verdict.other_causes))] * bool(verdict.other_causes)
+    also = [("also", ", ".join(verdict.other_causes))] if verdict.other_causes else []
     advice = [("advice", line) for line in suggestions(verdict, rate)]
     return [*also, ("seen", " ".join(verdict.evidence)), *advice]
 

@@ -16,12 +16,12 @@ from wsiprof.units import SECOND, clock, plural
 
 
 def alert_runs(alert: Alert, with_cause: bool = True) -> list[Run]:
-    seconds = f"{(alert.end - alert.start) / SECOND:.1f} s{'+' * alert.open}"
+    seconds = f"{(alert.end - alert.start) / SECOND:.1f} s{'+' if alert.open else ''}"
     return [
         (f"{clock(alert.start / SECOND)} ", MUTED),
         ("STALL ", Ink("bad", bold=True)),
         (f"{seconds:<8}" if with_cause else f"{seconds} ", BOLD),
-        (f"{alert.cause:<19} " * with_cause, Ink("warning")),
+        (f"{alert.cause:<19} " if with_cause else "", Ink("warning")),
         (alert.message, PLAIN),
     ]
 

@@ -96,9 +96,9 @@ class BatchesView(View):
         span = batches.between(*frame.axis)
         rows = span.start + np.flatnonzero(np.isnan(batches["merged"][span]))
         merged = batches.count(span) - len(rows)
-        note = f"of {plural(len(rows), 'batch')} in view" + f", and {merged:,} rolled up" * bool(
-            merged
-        )
+        note = f"of {plural(len(rows), 'batch')} in view"
+        if merged:
+            note += f", and {merged:,} rolled up"
         inside = canvas.panel("Slowest batches, ms", note)
         canvas.footnote(
             [
@@ -129,7 +129,8 @@ class BatchesView(View):
         inside.text(ends[-1] + 3, 0, "first tile x,y", MUTED)
         for column, ((heading, _), end) in enumerate(zip(_SORTS, ends, strict=True)):
             sorted_by = column == self._sort
-            inside.right(end, 0, "▼" * sorted_by + heading, ACCENT if sorted_by else MUTED)
+            label = f"▼{heading}" if sorted_by else heading
+            inside.right(end, 0, label, ACCENT if sorted_by else MUTED)
             inside.area(end - pitch, 0, pitch, 1).on_click(f"sort({column})")
         for y, position in enumerate(
             visible_rows(self._selected, len(order), inside.height - 1), start=1
@@ -146,10 +147,9 @@ class BatchesView(View):
                 value = number(known(columns[column][within] / MS))
                 line.right(end, 0, value, ink._replace(bold=column == self._sort))
             place = f"{batches['x'][row]:.0f},{batches['y'][row]:.0f}"
-            slide = f" #{batches['slide'][row] + 1:.0f}" * (
-                max(len(frame.timeline.head.slide_paths), len(frame.timeline.slides)) > 1
-            )
-            line.text(ends[-1] + 3, 0, place + slide, ink)
+            if max(len(frame.timeline.head.slide_paths), len(frame.timeline.slides)) > 1:
+                place += f" #{batches['slide'][row] + 1:.0f}"
+            line.text(ends[-1] + 3, 0, place, ink)
         return int(rows[order[self._selected]])
 
 

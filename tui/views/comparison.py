@@ -108,7 +108,7 @@ def _both_ends(name: str, width: int) -> str:
 
 def _draw_table(canvas: Canvas, board: Board, shown: range) -> None:
     rows = board.rows
-    part = f"{shown.start + 1}-{shown.stop} of {len(rows)}" * (len(shown) < len(rows))
+    part = f"{shown.start + 1}-{shown.stop} of {len(rows)}" if len(shown) < len(rows) else ""
     inside = canvas.panel("Speed", part)
     canvas.footnote(wording.legend(rows))
     width = _name_width(rows, inside.width - sum(_FIGURES))

@@ -70,7 +70,9 @@ def _place(frame: Frame) -> list[str]:
     timeline = frame.timeline
     lanes, share = timeline.running_lanes, timeline.head.share
     place = [f"rank {share.rank} of {share.count}"] if share else []
-    return place + [f"lane {timeline.lane} of {len(lanes)}"] * (len(lanes) > 1)
+    if len(lanes) > 1:
+        place.append(f"lane {timeline.lane} of {len(lanes)}")
+    return place
 
 
 def _details(frame: Frame) -> list[str]:
@@ -80,7 +82,8 @@ def _details(frame: Frame) -> list[str]:
     model = str(engine.model if engine else timeline.head.settings.get("model", UNSEEN))
     details = {"none": ["no model"], UNSEEN: []}.get(model, [model])
     if engine:
-        details += [f"b{engine.batch_size} " * bool(engine.batch_size) + f"w{engine.workers}"]
+        batch = f"b{engine.batch_size} " if engine.batch_size else ""
+        details.append(f"{batch}w{engine.workers}")
         if engine.precision:
             details.append(f"{engine.precision} on {timeline.gpu.name if timeline.gpu else 'CPU'}")
     return details + ([f"{opened.facts.reader} reader"] if opened else [])
@@ -120,7 +123,8 @@ class TabBar(Drawn):
             squeeze = (
                 0 if number == self.current else -((canvas.width - needed) // len(self._titles))
             )
-            digit, label = f" {number + 1}{' ' * (squeeze < 2)}", f"{title}{' ' * (squeeze < 1)}"
+            digit = f" {number + 1} " if squeeze < 2 else f" {number + 1}"
+            label = f"{title} " if squeeze < 1 else title
             start, alarm = x, title == "Alerts" and frame.snapshot.stalls
             key, name = Ink("accent"), Ink("bad", bold=True) if alarm else MUTED
             if number == self.current:
@@ -163,10 +167,10 @@ class KeyBar(Drawn):
             ("?", "help", "help"),
             ("space", "pause" if moving else "play", "toggle_play"),
             *([] if frame.following else [("end", "now", "follow")]),
-            *([("l", "lane", "next_lane")] * (len(frame.lanes) > 1)),
+            *([("l", "lane", "next_lane")] if len(frame.lanes) > 1 else []),
             ("e", "evidence", "evidence"),
             ("←→", "step", "step(-0.05)"),
-            *([("+-", "zoom", "zoom(1)")] * self.offers_zoom),
+            *([("+-", "zoom", "zoom(1)")] if self.offers_zoom else []),
             ("n p", "alerts", "jump_to_alert(-1)"),
             ("<>", "speed", "change_speed(1)"),
             ("t", "theme", "next_theme"),

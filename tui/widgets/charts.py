@@ -87,7 +87,7 @@ def legend(names: Iterable[tuple[str, str, str]]) -> list[Run]:
     runs: list[Run] = []
     for key, colour, label in names:
         glyph = GLYPHS[key].replace("█", "■")  # A full block would join the chart beneath it.
-        runs += [(f"{'  ' * bool(runs)}{glyph}", Ink(colour)), (f" {label}", MUTED)]
+        runs += [(f"  {glyph}" if runs else glyph, Ink(colour)), (f" {label}", MUTED)]
     return runs
 
 

@@ -127,11 +127,8 @@ def draw_figures_line(canvas: Canvas, frame: Frame) -> None:
     reached = "" if rate.fraction is None else f" of {ceiling.value} ({percent(rate.fraction)})"
     parts = [[(rate.value, Ink(rate.colour, bold=True)), (f" tiles/s{reached}", PLAIN)]]
     for label, figure in (("GPU busy", busy), ("loader wait", wait), ("reads", amplification)):
-        value = (
-            NA
-            if figure.value == NA
-            else "~" * (figure.note == "estimated") + figure.value + figure.unit
-        )
+        about = "~" if figure.note == "estimated" else ""
+        value = NA if figure.value == NA else f"{about}{figure.value}{figure.unit}"
         parts.append([(f"{label} ", MUTED), (value, Ink(figure.colour, bold=True))])
     gap = max(2, (canvas.width - 4 - sum(map(runs_width, parts))) // (len(parts) - 1))
     x = 2

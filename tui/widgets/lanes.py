@@ -39,14 +39,14 @@ def draw_lanes(
     room = canvas.height - 2 - (not compact)
     shown = max(0, min(workers, room - above))
     first_worker = min(first_worker, workers - shown)
-    which = f" {first_worker}-{first_worker + shown - 1} of {workers}" * (shown < workers)
+    which = f" {first_worker}-{first_worker + shown - 1} of {workers}" if shown < workers else ""
     inside = canvas.panel(f"Workers{which}", charts.legend([*_STATES, ("idle", "muted", "idle")]))
     if engine is None or frame.timeline.steady_start is None:
         waiting = "The workers start once the model is loaded and the tissue is found."
         inside.centre("No worker ran." if frame.snapshot.is_final else waiting)
         return 0
 
-    edges = frame.edges(inside.width - charts.GUTTER - _FIGURES * (not compact), axis)
+    edges = frame.edges(inside.width - charts.GUTTER - (0 if compact else _FIGURES), axis)
     held, lengths = charts.loop_coverage(frame, edges)
     length = float(np.nansum(lengths))
     body = inside.area(0, int(not compact))

@@ -71,6 +71,7 @@ def _steps(frame: Frame) -> dict[PhaseName, str]:
         "warmup": ceiling or "timing the model alone",
         "steady": "reading the first batch",
     }
-    skipped = ["model_load", "warmup"] * (model == "none")
-    skipped += ["compile"] * (not frame.timeline.head.settings.get("compile"))
+    skipped = ["model_load", "warmup"] if model == "none" else []
+    if not frame.timeline.head.settings.get("compile"):
+        skipped.append("compile")
     return {name: detail for name, detail in steps.items() if name not in skipped}

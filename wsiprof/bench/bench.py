@@ -118,8 +118,10 @@ class Bench:
                 changes = {"rung": rung, "features": "save" if saves else "check"}
                 trial, described = self._pass(driver, msgspec.structs.replace(order, **changes))
                 took[rung] = f" (the last took {described.seconds:.1f} s)"
-                checks += [trial.outcome] * (trial.outcome.agree is not None)
-                timed[rung] += [(trial, described)] * (turn >= 0)
+                if trial.outcome.agree is not None:
+                    checks.append(trial.outcome)
+                if turn >= 0:
+                    timed[rung].append((trial, described))
         rungs = {
             name: ladder.describe_rung(
                 [described for _, described in passes],

@@ -217,7 +217,7 @@ class Tuner:
                 {"precision": p} for p in halves if has_model and p != base.engine.precision
             ],
             "gpu-decode": [{"decode": "gpu", "workers": None, "prefetch": None, "reader": "auto"}],
-            "compile": [{"compile": True}] * has_model,
+            "compile": [{"compile": True}] if has_model else [],
         }
         reference = self._embed(base) if has_model else None
         for changes in (each for name in options if name in allowed for each in options[name]):

@@ -70,6 +70,8 @@ def _tell_gate(gate: Gate) -> int:
     reasons = "; ".join(gate.reasons)
     if gate.outcome == "cannot judge":
         raise InputError(f"the gate cannot judge: {reasons}; record it again")
-    told = f"Gate of {gate.percent:g}% {gate.outcome}" + f": {reasons}" * bool(reasons)
+    told = f"Gate of {gate.percent:g}% {gate.outcome}"
+    if reasons:
+        told += f": {reasons}"
     print(printable(told), file=sys.stderr)
     return int(gate.outcome == "failed")

@@ -61,6 +61,6 @@ def run_export(
             check_out(out, force)  # Something may have taken the name since.
     except OSError as error:
         raise unwritable(out, error) from None
-    so_far = ", as far as the run has got" * (follower.timeline.status == "running")
+    so_far = ", as far as the run has got" if follower.timeline.status == "running" else ""
     print(f"Wrote {printable(str(out))} ({size(written)}){so_far}", file=sys.stderr)
     return 0

@@ -124,7 +124,9 @@ class _Commentary:
 
     def _note_stalls(self, lane: Timeline) -> None:
         for stall in lane.detector.stalls[self._stalls_closed[lane.lane] :]:
-            at = clock(stall.start / SECOND) + f" lane {lane.lane}" * (len(lane.lanes) > 1)
+            at = clock(stall.start / SECOND)
+            if len(lane.lanes) > 1:
+                at += f" lane {lane.lane}"
             if stall.end is not None:
                 self._stalls_closed[lane.lane] += 1
                 seconds = (stall.end - stall.start) / SECOND

@@ -54,7 +54,8 @@ def _report(paths: Sequence[Path], as_json: bool) -> None:
         *((min(places[id(part)] for part in job.parts), job) for job in jobs),
     ]
     for order, (position, each) in enumerate(sorted(results, key=lambda result: result[0])):
-        print("\n" * bool(order and not as_json), end="")
+        if order and not as_json:
+            print()
         if as_json:
             plain = each.summary if isinstance(each, Session) else msgspec.to_builtins(each)
             print(_indented(plain))
@@ -76,7 +77,7 @@ def print_report(session: Session, stderr: bool = False) -> None:
     out, verdict = console(stderr), summary.verdict
     status = summary.status + (f": {summary.message}" if summary.message else "")
     print_pairs(out, [("Session", f"{session.path} ({status})"), *work_rows(run, summary)])
-    also = f" (also {', '.join(verdict.other_causes)})" * bool(verdict.other_causes)
+    also = f" (also {', '.join(verdict.other_causes)})" if verdict.other_causes else ""
     out.print(f"\nVerdict: {printable(verdict.cause + also)}", style="bold")
     for line in (*verdict.evidence, *suggestions(verdict, summary.tiles_per_second)):
         out.print(f"  {printable(line)}")

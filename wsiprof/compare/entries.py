@@ -172,7 +172,9 @@ def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None
         problems.append(f"is too short to judge, with under 2 passes of the {judged} rung")
     if ladder and ladder.agreement and not ladder.agreement.agree:
         problems.append("gave embeddings that differ between its own passes")
-    disturbed = sum(bool(one.disturbances) for one in passes)
+    labels = notices.labels(engine, any(slide.synthetic for slide in result.run.slides))
+    if disturbed := sum(bool(one.disturbances) for one in passes):
+        labels.append(plural(disturbed, "disturbed pass"))
     causes = [one.cause for one in passes]
     run = result.run
     if ladder and ladder.slide:
@@ -184,8 +186,7 @@ def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None
         kind="bench",
         status=result.status,
         model=engine.model if engine else None,
-        labels=notices.labels(engine, any(slide.synthetic for slide in result.run.slides))
-        + [plural(disturbed, "disturbed pass")] * bool(disturbed),
+        labels=labels,
         facts=facts_of(run, engine, kind="bench", lanes=1, **method),
         problems=problems,
         note=result.note,
@@ -205,7 +206,9 @@ def _floor(engine: Engine | None, model_bound: bool) -> float:
 
 def _ending(status: str, message: str | None) -> list[str]:
     words = {"running": "is still running", "interrupted": "was interrupted"}.get(status, status)
-    return [] if status == "complete" else [words + f" ({message})" * bool(message)]
+    if status == "complete":
+        return []
+    return [f"{words} ({message})" if message else words]
 
 
 def _us_per_tile(shares: Stages, rate: float | None) -> Stages:

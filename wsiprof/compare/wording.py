@@ -20,8 +20,10 @@ Pairs = list[tuple[str, str]]
 def cells(row: Row) -> tuple[str, str, str, str, str]:
     """One for each of the headings."""
     entry, found = row.entry, row.comparison
-    name = entry.name + f" ({len(entry.files)} runs)" * (len(entry.files) > 1)
-    marks = DIFFERENT_WORK * bool(found and found.different_work) + UNTRUSTED * bool(entry.problems)
+    name = f"{entry.name} ({len(entry.files)} runs)" if len(entry.files) > 1 else entry.name
+    marks = DIFFERENT_WORK if found and found.different_work else ""
+    if entry.problems:
+        marks += UNTRUSTED
     finding = f"{found.finding if found else 'baseline'} {marks}".rstrip()
     if found is None:
         return name, number(entry.tiles_per_second), "", "", finding
@@ -31,11 +33,12 @@ def cells(row: Row) -> tuple[str, str, str, str, str]:
 
 
 def legend(rows: Sequence[Row]) -> str:
-    work = any(row.comparison and row.comparison.different_work for row in rows)
-    untrusted = any(row.entry.problems for row in rows)
-    return "   ".join(
-        [f"{DIFFERENT_WORK} different work"] * work + [f"{UNTRUSTED} not a sound run"] * untrusted
-    )
+    keys = []
+    if any(row.comparison and row.comparison.different_work for row in rows):
+        keys.append(f"{DIFFERENT_WORK} different work")
+    if any(row.entry.problems for row in rows):
+        keys.append(f"{UNTRUSTED} not a sound run")
+    return "   ".join(keys)
 
 
 def title(row: Row) -> str:
@@ -105,10 +108,10 @@ def _difference(difference: Difference) -> str:
         )
     if isinstance(before, list) and isinstance(after, list):
         # Of a cohort's many values, the shared ones would push the telling ones out of sight.
+        shared = ["the shared ones"] if any(value in after for value in before) else []
         before, after = (
-            [value for value in ours if value not in theirs] + ["the shared ones"] * shared
+            [value for value in ours if value not in theirs] + shared
             for ours, theirs in ((before, after), (after, before))
-            for shared in [any(value in theirs for value in ours)]
         )
     shown = [_value(name, value) for value in (before, after)]
     if shown[0] == shown[1]:
@@ -133,7 +136,7 @@ def _value(name: str, value: object) -> str:
 
 def _few(items: list[str]) -> list[str]:
     more = len(items) - _MOST_LISTED
-    return items[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
+    return [*items[:_MOST_LISTED], f"and {more:,} more"] if more > 0 else items
 
 
 def _listed(label: str, lines: list[str]) -> Pairs:

@@ -36,17 +36,17 @@ def as_text(name: str) -> str:
 def csv_lines(timeline: Timeline) -> Iterator[str]:
     slides = timeline.all_slides
     # Excel needs a byte-order mark to read UTF-8, and other readers are better off without one.
-    mark = "\ufeff" * any(not opened.facts.id.isascii() for opened in slides)
+    mark = "\ufeff" if any(not opened.facts.id.isascii() for opened in slides) else ""
     # Only a session that was rolled up has rows of more than one batch.
     counted = any(lane.bucket_ns for lane in timeline.lanes.values())
-    yield mark + ",".join([*_HEADINGS, *["batches"] * counted]) + "\r\n"
+    yield mark + ",".join((*_HEADINGS, "batches") if counted else _HEADINGS) + "\r\n"
     for number, lane in sorted(timeline.lanes.items()):
         names = {slide: as_text(opened.facts.id) for slide, opened in lane.slides.items()}
         synthetic = any(opened.facts.synthetic for opened in slides)
         labels = " + ".join(notices.labels(lane.engine, synthetic))
         counts = np.nan_to_num(lane.batches["merged"], nan=1)
         for slide, cells, count in zip(lane.batches["slide"], _figures(lane), counts, strict=True):
-            cells += [labels, *[f"{count:.0f}"] * counted]
+            cells += [labels, f"{count:.0f}"] if counted else [labels]
             yield ",".join([names.get(int(slide), ""), str(number), *cells]) + "\r\n"
 
 

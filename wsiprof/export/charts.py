@@ -116,7 +116,9 @@ def _lines(
         return Chart(title)
     top = top or _round_up(max(ceiling or 0, *(np.nanmax(values) for *_, values in lines)))
     shapes = [
-        Shape(label, colour, _path(values, top), _path(values, top, True) * (len(lines) == 1))
+        Shape(
+            label, colour, _path(values, top), _path(values, top, True) if len(lines) == 1 else ""
+        )
         for label, colour, values in lines
     ]
     if ceiling:
@@ -158,5 +160,6 @@ def _path(values: Floats, top: float, closed: bool = False) -> str:
     for first, last in bounds.reshape(-1, 2):
         path += f"M{xs[first]:.0f} {HEIGHT if closed else ys[first]:.1f}"
         path += "".join(f"V{ys[n]:.1f}H{xs[n + 1]:.0f}" for n in range(first, last))
-        path += f"V{HEIGHT}Z" * closed
+        if closed:
+            path += f"V{HEIGHT}Z"
     return path

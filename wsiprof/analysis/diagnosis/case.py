@@ -238,7 +238,8 @@ class Case:
         cpu, queue = self.growth(samples, "cpu_ns"), self.growth(samples, "run_queue_ns")
         if cpu is None or queue is None:
             return None
-        awake = max(cpu + queue, 1 - self.wait * bool(self.engine.workers), 1e-9)
+        asleep = self.wait if self.engine.workers else 0
+        awake = max(cpu + queue, 1 - asleep, 1e-9)
         blocked = 1 - (cpu + queue) / awake
         if not self.on_gpu:
             # The model's threads wait for the slowest of them, so all their delays count.

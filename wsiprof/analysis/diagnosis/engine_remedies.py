@@ -25,7 +25,7 @@ def regained(case: Case, finding: Finding) -> float | None:
     part = _PARTS.get(finding.cause)
     if part is None:
         return forecast.rate_without(case, 0, finding.cost)
-    of_loop = case.host_share * getattr(case.in_loop, part) * (part != "blocked")
+    of_loop = 0 if part == "blocked" else case.host_share * getattr(case.in_loop, part)
     rate = forecast.rate_without(case, getattr(case.in_workers, part), of_loop)
     return rate or rate_before(case.timeline, case.window.start)
 
@@ -85,11 +85,10 @@ def _storage(case: Case, finding: Finding) -> Remedy:
 
 def _use_blocks(case: Case, cost: float) -> Remedy:
     more, settings = forecast.useful_workers(case, cost), case.timeline.head.settings
-    # These two are refused beside the blocks reader, so the advice says to drop them.
-    tuned = settings.get("supertile", 1) > 1 or settings.get("openslide_cache")
-    advice = "Decode each block only once" + ", without --supertile and --openslide-cache" * bool(
-        tuned
-    )
+    advice = "Decode each block only once"
+    if settings.get("supertile", 1) > 1 or settings.get("openslide_cache"):
+        # These two are refused beside the blocks reader, so the advice says to drop them.
+        advice += ", without --supertile and --openslide-cache"
     rate = forecast.rate_with(
         case, more or case.engine.workers, cost, jobs=case.slide.blocks_jobs if case.slide else None
     )

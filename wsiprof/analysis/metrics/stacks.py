@@ -86,7 +86,8 @@ def _hottest(thread: CallTree) -> list[StackRow]:
     while pending:
         (frame, node), callers = pending.pop()
         own[frame] += node.own
-        total[frame] += node.total * (frame not in callers)  # Recursion counts once.
+        if frame not in callers:  # Recursion counts once.
+            total[frame] += node.total
         pending += [(item, callers | {frame}) for item in node.callees.items()]
     return [
         StackRow(1, frame, total[frame] / thread.total, count / thread.total)
@@ -123,12 +124,15 @@ def group_dumps(dumps: Iterable[StackDump]) -> list[DumpedStack]:
     for dump in sorted(dumps, key=lambda dump: -1 if dump.worker is None else dump.worker):
         for thread in dump.threads:
             state = "running" if thread.running else "waiting"
-            state += ", holds the GIL" * (thread.owns_gil and len(dump.threads) > 1)
+            if thread.owns_gil and len(dump.threads) > 1:
+                state += ", holds the GIL"
             frames = tuple(frame for frame in thread.frames if not is_plumbing(frame))
             places[dump.worker is None, thread.name, state, frames].append(str(dump.worker))
     stacks = []
     for (is_loop, thread_name, state, frames), numbers in places.items():
-        who = "loop" if is_loop else f"worker{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
-        who += f", thread {thread_name}" * (thread_name != "MainThread")
+        noun = "workers" if len(numbers) > 1 else "worker"
+        who = "loop" if is_loop else f"{noun} {', '.join(numbers)}"
+        if thread_name != "MainThread":
+            who += f", thread {thread_name}"
         stacks.append(DumpedStack(who, state, list(frames)))
     return stacks

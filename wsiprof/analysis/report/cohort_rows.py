@@ -7,7 +7,8 @@ from wsiprof.units import NA, clock, number, plural, printable
 def lane_name(rank: int | None, lane: int, short: bool = False) -> str:
     if rank is None:
         return f"{lane}" if short else f"lane {lane}"
-    return ("r" if short else "rank ") + f"{rank}" + f".{lane}" * bool(lane)
+    name = f"r{rank}" if short else f"rank {rank}"
+    return f"{name}.{lane}" if lane else name
 
 
 def is_cohort(cohort: Cohort) -> bool:
@@ -29,7 +30,9 @@ def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
     if cohort.outliers:
         outliers = f"{len(cohort.outliers):,} at under half"
         outliers += f" the median {number(cohort.median_tiles_per_second)} tiles/s: "
-        outliers += ", ".join(cohort.outliers[:3]) + ", …" * (len(cohort.outliers) > 3)
+        outliers += ", ".join(cohort.outliers[:3])
+        if len(cohort.outliers) > 3:
+            outliers += ", …"
     rows = [("Slides", ", ".join(progress)), ("GPU-hours", hours), ("Outliers", outliers)]
     if whole := cohort.projection:
         error = whole.sampling_error_seconds
@@ -37,8 +40,9 @@ def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
         cost += "" if whole.gpu_hours is None else f", {_hours(whole.gpu_hours)} GPU-hours"
         work = f"{plural(whole.slides, 'slide')}, about {plural(whole.tiles, 'tile')}"
         rows[0] = ("Sample", rows[0][1])
-        rough = whole.sampled < whole.slides and (error is None or error > whole.seconds / 2)
-        rows.append(("Projected", f"{cost} for {work}" + "; a larger --sample is surer" * rough))
+        if whole.sampled < whole.slides and (error is None or error > whole.seconds / 2):
+            work += "; a larger --sample is surer"
+        rows.append(("Projected", f"{cost} for {work}"))
     return rows
 
 
@@ -87,6 +91,6 @@ SLIDE_HEADINGS = ("Slide", "tiles", "tiles/s", "layout", "verdict")
 
 
 def slide_cells(slide: SlideSummary) -> tuple[str, ...]:
-    verdict = outcome(slide) + ", outlier" * slide.outlier
+    verdict = f"{outcome(slide)}, outlier" if slide.outlier else outcome(slide)
     cells = slide.id, f"{slide.tiles:,}", number(slide.tiles_per_second), layout(slide), verdict
     return tuple(map(printable, cells))

@@ -56,7 +56,8 @@ def command_line(run: Run) -> str:
 def labels(engine: Engine | None, synthetic: bool) -> list[str]:
     """What every output must say about a run that is not the real thing."""
     random = engine is not None and engine.weights is not None and engine.weights.kind == "random"
-    return ["synthetic slide"] * synthetic + ["random weights"] * random
+    holds = {"synthetic slide": synthetic, "random weights": random}
+    return [label for label in holds if holds[label]]
 
 
 def kernel_trace_rows(trace: KernelTrace) -> list[tuple[str, str]]:
@@ -72,7 +73,7 @@ def kernel_trace_rows(trace: KernelTrace) -> list[tuple[str, str]]:
     ):
         rows.append((label, NA if share is None else f"{percent(share, 1)}, {size(moved)} a tile"))
     overlap = percent(trace.overlap_fraction, 1)
-    rows.append(("Overlap", overlap + " with a copy beside a kernel" * (overlap != NA)))
+    rows.append(("Overlap", NA if overlap == NA else f"{overlap} with a copy beside a kernel"))
     for position, kernel in enumerate(trace.top_kernels):
         text = f"{number(kernel.total_ms):>5} ms {kernel.calls:>6,}x  {kernel.name[:100]}"
         rows.append(("" if position else "Top kernels", text))

@@ -44,8 +44,10 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         if engine.has_model:
             device = run.machine.gpu.name if run.machine.gpu else engine.device
             model = engine.model + (f" ({engine.weights.kind})" if engine.weights else "")
-            model += f", {engine.precision} on {device}" * bool(engine.precision)
-            model += ", compiled" * engine.compiled
+            if engine.precision:
+                model += f", {engine.precision} on {device}"
+            if engine.compiled:
+                model += ", compiled"
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
     if summary.ranks:
@@ -59,10 +61,12 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         where = " ".join(filter(None, (lane.host, lane.device)))
         if not run.watched:
             rate = f"{where or NA}, {plural(lane.slides or 0, 'slide')}, {rate}"
-        straggler = f"; STRAGGLER: {lane.straggler}" * bool(lane.straggler)
+        straggler = f"; STRAGGLER: {lane.straggler}" if lane.straggler else ""
         name = lane_name(lane.rank, lane.lane).capitalize()
         rows.append((name, f"{rate}, {shares}: {lane.cause}{straggler}"))
-    return rows + [("Note", ", ".join(summary.labels))] * bool(summary.labels)
+    if summary.labels:
+        rows.append(("Note", ", ".join(summary.labels)))
+    return rows
 
 
 def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
@@ -70,7 +74,8 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
     throughput = number(rate, " tiles/s")
     if rate is not None and ceiling:
         throughput += f", {percent(rate / ceiling)} of the model's {number(ceiling)}"
-        throughput += ", which was timed in a slower moment" * (rate > OVER_CEILING * ceiling)
+        if rate > OVER_CEILING * ceiling:
+            throughput += ", which was timed in a slower moment"
     amplification = number(summary.read_amplification, "x")
     if summary.read_amplification is not None and summary.read_amplification_estimated:
         amplification += " (estimated)"
@@ -81,7 +86,8 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
     whole = f"{summary.end_to_end_seconds:,.1f}"
     if summary.end_to_end_seconds >= HOUR_SECONDS:
         whole += f" ({clock(summary.end_to_end_seconds)})"
-    whole += "; in the slowest rank" * bool(summary.ranks)
+    if summary.ranks:
+        whole += "; in the slowest rank"
     rows = [
         ("Throughput", throughput),
         ("GPU busy", percent(summary.gpu_busy_fraction)),

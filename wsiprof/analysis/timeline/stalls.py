@@ -44,7 +44,8 @@ class Stall:
         for workers, state in ((self.dead, "died"), (self.stopped, "stopped by a signal")):
             if workers:
                 names = ", ".join(map(str, workers))
-                return f"worker{'s' * (len(workers) > 1)} {names} {state}"
+                noun = "workers" if len(workers) > 1 else "worker"
+                return f"{noun} {names} {state}"
         if self.usual_interval_ns is None:
             return "the first batch is slow to come"
         return f"no batch; usually every {_span(self.usual_interval_ns)}"

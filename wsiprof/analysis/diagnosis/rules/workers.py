@@ -28,7 +28,7 @@ def _interrupted(case: Case, cause: str, stalls: list[Stall], cost: float) -> Fi
     if not stalls:
         return None
     seconds = cost * (case.window.end - case.window.start) / SECOND
-    again = f", the last of {len(stalls)} times" * (len(stalls) > 1)
+    again = f", the last of {len(stalls)} times" if len(stalls) > 1 else ""
     waited = f"The loop waited {number(seconds)} s for that." if seconds else "The loop went on."
     return Finding(cause, cost, [f"{stalls[-1].symptom.capitalize()}{again}.", waited])
 
