@@ -97,7 +97,7 @@ class ProfilerApp(ThemedApp[bool]):
             *(Overview(), SlideMapView(), WorkersView()),
             *(SystemView(), BatchesView(), self._alerts, StacksView()),
         ]
-        if follower.timeline.head.settings.get("logged"):
+        if follower.timeline.head.typed_settings.logged:
             self._views.append(OutputView(log_path(follower.path)))
         run = follower.timeline.head
         if len(run.slide_paths) > 1 or run.watched or run.share or run.sample or run.resume:

@@ -124,7 +124,7 @@ class StacksView(View):
                 f"{NA}: {reason}"
                 if reason
                 else waiting
-                if timeline.head.settings.get("stacks")
+                if timeline.head.typed_settings.stacks
                 else hint
             )
             return

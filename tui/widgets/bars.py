@@ -56,7 +56,7 @@ def _state(frame: Frame) -> tuple[str, str]:
 def _slide_name(frame: Frame) -> str:
     paths, opened = frame.timeline.head.slide_paths, frame.snapshot.slide
     if frame.timeline.head.watched:
-        script = (Path(str(word)).name for word in frame.timeline.head.settings.get("command", ()))
+        script = (Path(word).name for word in frame.timeline.head.typed_settings.command)
         return Path(opened.facts.path).name if opened else shorten(" ".join(script), 30)
     if not paths:
         return "no slide to do"
@@ -79,7 +79,7 @@ def _details(frame: Frame) -> list[str]:
     """The most telling first, since the last are dropped on a narrow screen."""
     timeline, opened = frame.timeline, frame.snapshot.slide
     engine = timeline.engine
-    model = str(engine.model if engine else timeline.head.settings.get("model", UNSEEN))
+    model = engine.model if engine else timeline.head.typed_settings.model or UNSEEN
     details = {"none": ["no model"], UNSEEN: []}.get(model, [model])
     if engine:
         batch = f"b{engine.batch_size} " if engine.batch_size else ""

@@ -59,7 +59,7 @@ def _steps(frame: Frame) -> dict[PhaseName, str]:
     snapshot = frame.snapshot
     if frame.timeline.head.watched:
         return {"startup": "the command, until its loop begins", "steady": "the first batch"}
-    model, opened = str(frame.timeline.head.settings.get("model")), snapshot.slide
+    model, opened = frame.timeline.head.typed_settings.model, snapshot.slide
     ceiling = f"{number(snapshot.ceiling)} tiles/s, the ceiling" if snapshot.ceiling else ""
     overview = frame.timeline.overview_at(snapshot.at)
     building = f"the overview is {percent(overview.fraction)} built" if overview else ""
@@ -72,6 +72,6 @@ def _steps(frame: Frame) -> dict[PhaseName, str]:
         "steady": "reading the first batch",
     }
     skipped = ["model_load", "warmup"] if model == "none" else []
-    if not frame.timeline.head.settings.get("compile"):
+    if not frame.timeline.head.typed_settings.compile:
         skipped.append("compile")
     return {name: detail for name, detail in steps.items() if name not in skipped}

@@ -50,7 +50,8 @@ def facts_of(run: Run, engine: Engine | None, **method: object) -> Facts:
     libraries = machine.pop("libraries") | (in_force.pop("libraries", None) or {})
     gpu, weights = machine.pop("gpu") or {}, in_force.pop("weights", None) or {}
     settings = run.settings | method | in_force
-    settings |= {name: bool(settings.get(name)) for name in ("embeddings", "stage")}
+    given = run.typed_settings
+    settings |= {"embeddings": bool(given.embeddings), "stage": bool(given.stage)}
     if gpu:
         machine["gpus"] = 1
     if weights:

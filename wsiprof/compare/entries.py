@@ -112,7 +112,7 @@ def _of_session(path: Path, name: str) -> Entry:
         cause=summary.verdict.cause,
         us_per_tile=_us_per_tile(summary.loop_fractions or {}, rate and rate / at_once),
         embeddings=summary.embeddings,
-        resumed_in=run.settings.get("embeddings") if resumed else None,
+        resumed_in=run.typed_settings.embeddings if resumed else None,
         loops_at_once=at_once,
         queued=summary.ranks is not None and "job array" in summary.ranks.launcher,
     )

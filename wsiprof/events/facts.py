@@ -1,9 +1,11 @@
 """What a session says about its run: the machine, the model and the slides."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
 
+from wsiprof.events.saved_settings import SavedSettings, read_settings
 from wsiprof.inputs.slide_names import SlideEntry
 
 #: The model of a watched loop in which none has run.
@@ -246,7 +248,7 @@ class Resume(msgspec.Struct, frozen=True, kw_only=True):
     own: int = 0
 
 
-class Run(msgspec.Struct, frozen=True, kw_only=True):
+class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     """A journal's header has what is known at the start; a finished session has all of it.
 
     Event times count from `started_at`, when the monotonic clock read `monotonic_origin_ns`.
@@ -274,6 +276,10 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     share: Share | None = None
     sample: Sample | None = None
     resume: Resume | None = None
+
+    @cached_property
+    def typed_settings(self) -> SavedSettings:
+        return read_settings(self.settings)
 
 
 class Staging(msgspec.Struct, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ from wsiprof.analysis.metrics.stages import OWN_STAGES
 from wsiprof.analysis.timeline.series import ratio
 from wsiprof.analysis.timeline.timeline import NAMED_STAGE, Timeline
 from wsiprof.events import facts, rollups
+from wsiprof.events.saved_settings import read_settings
 from wsiprof.settings import Settings
 
 REDACTED = "redacted"
@@ -38,12 +39,13 @@ def _only(pattern: str) -> Callable[[object], str]:
 
 def _settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Advice depends on which options were given, and on the device."""
+    device = _only(_DEVICE)(read_settings(settings).device)
     kept = {
         name: value if isinstance(value, int | float | None) else REDACTED
         for name, value in settings.items()
         if name in _SETTINGS
     }
-    return kept | {"device": _only(_DEVICE)(settings.get("device")), "command": [REDACTED]}
+    return kept | {"device": device, "command": [REDACTED]}
 
 
 def _frames(frames: list[str]) -> list[str]:

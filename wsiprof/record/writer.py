@@ -30,8 +30,8 @@ class SessionWriter:
     def __init__(self, journal: Journal, run: Run, budget: Budget | None = None) -> None:
         self._journal = journal
         self._budget = budget or Budget()
-        self._room = float("inf") if run.settings.get("keep_detail") else self._budget.first
-        self._outlasts_disk = run.settings.get("embeddings") is not None
+        self._room = float("inf") if run.typed_settings.keep_detail else self._budget.first
+        self._outlasts_disk = run.typed_settings.embeddings is not None
         self._is_blocked = self._is_spoiled = False
         self._dropped = self._dropped_tiles = 0
         self._news: list[str] = []

@@ -84,9 +84,9 @@ def _storage(case: Case, finding: Finding) -> Remedy:
 
 
 def _use_blocks(case: Case, cost: float) -> Remedy:
-    more, settings = forecast.useful_workers(case, cost), case.timeline.head.settings
+    more, settings = forecast.useful_workers(case, cost), case.timeline.head.typed_settings
     advice = "Decode each block only once"
-    if settings.get("supertile", 1) > 1 or settings.get("openslide_cache"):
+    if settings.supertile > 1 or settings.openslide_cache:
         # These two are refused beside the blocks reader, so the advice says to drop them.
         advice += ", without --supertile and --openslide-cache"
     rate = forecast.rate_with(
@@ -120,7 +120,7 @@ def _decode(case: Case, finding: Finding) -> Remedy:
     if not cost:
         return Remedy("The remedy shows once the workers have finished some tiles.")
     held_back = case.waited.busy < limit.WORKERS_BUSY
-    if held_back and case.timeline.head.settings.get("prefetch"):
+    if held_back and case.timeline.head.typed_settings.prefetch:
         flags = ("--prefetch", 2 * max(workers, case.engine.prefetch))
         return Remedy(
             "Let the workers read further ahead.", forecast.rate_with(case, workers, cost), flags
@@ -162,7 +162,7 @@ def _launch_bound(case: Case, finding: Finding) -> Remedy:
 
 def _preprocess(case: Case, finding: Finding) -> Remedy:
     rate = regained(case, finding)
-    if case.timeline.head.settings.get("serial_copy"):
+    if case.timeline.head.typed_settings.serial_copy:
         return Remedy("Drop --serial-copy, so that copies overlap the model.", rate)
     if case.slide and case.slide.read_size != case.engine.tile_size:
         return Remedy("Choose an --mpp that the slide stores, so that no tile is resized.", rate)

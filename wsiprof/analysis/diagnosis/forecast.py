@@ -85,10 +85,10 @@ def rate_with(
         # On a CPU the workers take their cores from the model.
         shared = 0 if case.on_gpu else cpu_ns / SECOND / _core_speeds(case, case.cores)
         rate = min(rate, 1 / (1 / most + shared))
-    settings, tiles = case.timeline.head.settings, case.slide.tiles if case.slide else None
+    settings, tiles = case.timeline.head.typed_settings, case.slide.tiles if case.slide else None
     if (
         not (jobs and tiles and case.slide)
-        or settings.get("loop")
+        or settings.loop
         or len(case.timeline.head.slide_paths) > 1
     ):
         return rate

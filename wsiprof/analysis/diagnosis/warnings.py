@@ -31,7 +31,7 @@ def _model_on_cpu(timeline: Timeline, at: int) -> str | None:
     unused = timeline.gpu_unused
     if unused is None or unused.t > at or timeline.gpu:
         return None
-    chosen = timeline.head.settings.get("device") == "cpu"
+    chosen = timeline.head.typed_settings.device == "cpu"
     way_out = "try --device cuda" if chosen else "`wsiprof doctor` says why torch cannot use it"
     if timeline.head.watched:
         way_out = 'move it and its batches with .to("cuda")'

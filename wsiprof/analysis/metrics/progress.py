@@ -84,15 +84,15 @@ def progress(
 
     `elapsed` counts from the first batch.
     """
-    settings = run.settings
+    settings = run.typed_settings
     total = fraction = left = None
-    if planned and not settings.get("loop"):
+    if planned and not settings.loop:
         total = round(sum(planned) * max(0, len(run.slide_paths) - passed) / len(planned))
         if not run.sample:
-            total = min(total, settings.get("max_tiles") or total)
+            total = min(total, settings.max_tiles or total)
         fraction = min(1.0, tiles / total) if total else None
         left = max(0, total - tiles) / rate if rate else None
-    if duration := settings.get("duration"):
+    if duration := settings.duration:
         fraction = max(fraction or 0, min(1.0, elapsed / duration))
         if tiles:
             left = max(0, min(duration - elapsed, duration if left is None else left))

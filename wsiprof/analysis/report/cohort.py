@@ -41,7 +41,7 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
     failures = {event.slide: event.message for event in told if isinstance(event, ev.SlideFailed)}
     saved = {event.slide for event in told if isinstance(event, ev.EmbeddingsSaved)}
     taken = {event.slide: event.id for event in told if isinstance(event, ev.SlideTaken)}
-    saves = timeline.head.settings.get("embeddings") is not None
+    saves = timeline.head.typed_settings.embeddings is not None
     for event in unopened(timeline):
         if not (isinstance(event, ev.SlideSkipped) and event.to_peer):
             name = taken.get(event.slide) or _unopened_id(timeline, event.slide)

@@ -43,14 +43,14 @@ def opening_lines(run: Run) -> list[str]:
         )
     if skipped:
         lines.append(f"--resume skips {plural(skipped, 'finished slide')}")
-    if len(run.devices) <= str(run.settings.get("device")).count(",") and run.devices:
+    if len(run.devices) <= (run.typed_settings.device or "").count(",") and run.devices:
         lines.append(f"a lane takes whole slides, so only {', '.join(run.devices)} will work")
     return lines
 
 
 def command_line(run: Run) -> str:
     """A watched run's command."""
-    return shlex.join(map(str, run.settings.get("command", ())))
+    return shlex.join(run.typed_settings.command)
 
 
 def labels(engine: Engine | None, synthetic: bool) -> list[str]:

@@ -123,10 +123,11 @@ def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
 
 def unlike_flags(runs: Sequence[Run]) -> list[str]:
     """One rank may have been run again, and differently."""
+    first, *others = (run.typed_settings for run in runs)
     return [
         flag_of(name)
         for name in settings_with(Role.RESULT)
-        if any(run.settings.get(name) != runs[0].settings.get(name) for run in runs)
+        if any(getattr(other, name) != getattr(first, name) for other in others)
     ]
 
 
