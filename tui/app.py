@@ -100,7 +100,8 @@ class ProfilerApp(ThemedApp[bool]):
         if follower.timeline.head.typed_settings.logged:
             self._views.append(OutputView(log_path(follower.path)))
         run = follower.timeline.head
-        if len(run.slide_paths) > 1 or run.watched or run.share or run.sample or run.resume:
+        may_have_many = len(run.slide_paths) > 1 or not run.origin.plans_slides
+        if may_have_many or run.share or run.sample or run.resume:
             self._views.append(SlidesView())
         self._tabs = TabBar([view.TITLE for view in self._views])
         self._header, self._keys = HeaderBar(), KeyBar()

@@ -74,10 +74,8 @@ class BatchesView(View):
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
         pitch = 3 if canvas.height >= 44 else 2 if canvas.height >= 32 else 1
         histograms, lower = canvas.rows(2 + pitch * len(_HISTOGRAMS), None)
-        table, place = lower.columns(
-            None,
-            canvas.width - 96 if canvas.width >= WIDE and not frame.timeline.head.watched else 0,
-        )
+        shows_map = canvas.width >= WIDE and frame.timeline.head.origin.plans_slides
+        table, place = lower.columns(None, canvas.width - 96 if shows_map else 0)
         _draw_histograms(histograms, frame, pitch)
         chosen = self._draw_table(table, frame)
         if place.width:

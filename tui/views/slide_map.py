@@ -35,11 +35,10 @@ class SlideMapView(View):
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
         opened = frame.snapshot.slide
         picture, side = canvas.columns(None, 34 if canvas.width >= WIDE else 28)
-        watched = frame.timeline.head.watched
-        facts, key = side.rows(None, 0 if watched else 7)
-        inside = picture.panel(
-            "Parts read" if watched else "Read cost" if self._heat else "Tiles encoded"
-        )
+        has_map = frame.timeline.head.origin.plans_slides
+        facts, key = side.rows(None, 7 if has_map else 0)
+        title = "Read cost" if self._heat else "Tiles encoded"
+        inside = picture.panel(title if has_map else "Parts read")
         legend = draw_slide(inside, frame, opened, heat=self._heat, grid=self._grid)
         self._draw_key(key.panel("Key"), frame, legend)
         inside = facts.panel("Slide")

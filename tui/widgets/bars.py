@@ -55,7 +55,7 @@ def _state(frame: Frame) -> tuple[str, str]:
 
 def _slide_name(frame: Frame) -> str:
     paths, opened = frame.timeline.head.slide_paths, frame.snapshot.slide
-    if frame.timeline.head.watched:
+    if not frame.timeline.head.origin.plans_slides:
         script = (Path(word).name for word in frame.timeline.head.typed_settings.command)
         return Path(opened.facts.path).name if opened else shorten(" ".join(script), 30)
     if not paths:
@@ -96,7 +96,7 @@ def _progress(frame: Frame, meter_width: int) -> list[Run]:
     done = snapshot.progress
     if snapshot.is_final:
         return [(f"{plural(done.tiles, 'tile')} in {clock(snapshot.at / SECOND)} ", BAR)]
-    if snapshot.phase.name == "steady" and frame.timeline.head.watched:
+    if snapshot.phase.name == "steady" and not frame.timeline.head.origin.plans_slides:
         return [(f"{plural(done.tiles, 'tile')} ", BAR)]
     if snapshot.phase.name != "steady" or done.fraction is None:
         return [(f"{PHASE_NAMES[snapshot.phase.name]} ", BAR)]

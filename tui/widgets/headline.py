@@ -95,7 +95,7 @@ def _figures(frame: Frame) -> list[_Figure]:
     no_gpu = (
         "no model" if not has_model else "model on the CPU" if not timeline.gpu else "no samples"
     )
-    never_alone = timeline.head.watched or timeline.shares_gpu
+    never_alone = timeline.shares_gpu or not timeline.head.origin.warms_up
     how_timed = "not run alone" if never_alone else "the model alone"
     return [
         _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),

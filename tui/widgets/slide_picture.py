@@ -81,11 +81,11 @@ def draw_slide(
 ) -> Legend:
     """Encoded tiles are in full colour and the rest are dimmed. `only_batch` lights just one."""
     if opened is None or canvas.width < 2 or canvas.height < 1:
-        event = "it is first read" if frame.timeline.head.watched else "its tissue has been found"
+        event = frame.timeline.head.origin.words.slide_appears
         canvas.centre(f"The slide appears once {event}.")
         return Legend()
     if opened.map is None:
-        if frame.timeline.head.watched:
+        if not frame.timeline.head.origin.plans_slides:
             draw_parts_read(canvas, frame, opened)
         else:
             canvas.centre("A long run keeps the maps of its first, latest and slowest slides only.")

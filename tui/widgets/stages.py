@@ -50,7 +50,7 @@ def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
     apart = job and stages["decode"] and stages["decode"].count == job.count
     rows = [("open", "reader_open", "other"), ("storage", "storage", "storage")]
     rows.append(("decode", "decode", "decode") if apart else ("read", "reader_read", "decode"))
-    if timeline.head.watched:
+    if timeline.head.origin.times_dataset:
         rows[1:] = [rows[2], ("transform", "transform", "preprocess")]
     for y, (label, stage, key) in enumerate(rows):
         stats = stages[stage]

@@ -44,8 +44,10 @@ def _draw_run(canvas: Canvas, frame: Frame) -> None:
         timeline.gpu.name if timeline.gpu else "none in use" if timeline.engine else "not known yet"
     )
     slides = paths[0] if len(paths) == 1 else plural(len(paths), "slide")
+    head = timeline.head
+    work = {"slide": slides} if head.origin.own_loop else {"runs": command_line(head)}
     rows = {
-        **({"runs": command_line(timeline.head)} if timeline.head.watched else {"slide": slides}),
+        **work,
         "host": f"{machine.host}, {size(machine.memory_bytes)}",
         "CPU": f"{plural(machine.usable_cores, 'usable core')} of {machine.cpu or NA}",
         "GPU": gpu,
@@ -57,7 +59,7 @@ def _draw_run(canvas: Canvas, frame: Frame) -> None:
 
 def _steps(frame: Frame) -> dict[PhaseName, str]:
     snapshot = frame.snapshot
-    if frame.timeline.head.watched:
+    if not frame.timeline.head.origin.own_loop:
         return {"startup": "the command, until its loop begins", "steady": "the first batch"}
     model, opened = frame.timeline.head.typed_settings.model, snapshot.slide
     ceiling = f"{number(snapshot.ceiling)} tiles/s, the ceiling" if snapshot.ceiling else ""

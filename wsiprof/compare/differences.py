@@ -58,7 +58,7 @@ def facts_of(run: Run, engine: Engine | None, **method: object) -> Facts:
         settings.pop("weights", None)
     if engine and engine.transform:
         settings |= {"crop": engine.transform.crop, "interpolation": engine.transform.interpolation}
-    if run.watched:
+    if not run.origin.own_loop:
         settings["command"] = command_line(run)
     # A looping run opens its slides many times.
     slides = list({slide.path: slide for slide in run.slides}.values())

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from wsiprof.events.origins import ENGINE, SCRIPT, Origin
 from wsiprof.events.saved_settings import SavedSettings, read_settings
 from wsiprof.inputs.slide_names import SlideEntry
 
@@ -276,6 +277,10 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     share: Share | None = None
     sample: Sample | None = None
     resume: Resume | None = None
+
+    @property
+    def origin(self) -> Origin:
+        return SCRIPT if self.watched else ENGINE
 
     @cached_property
     def typed_settings(self) -> SavedSettings:

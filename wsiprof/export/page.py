@@ -69,9 +69,7 @@ def _title(timeline: Timeline) -> str:
     paths = timeline.run.slide_paths
     if len(paths) == 1:
         return paths[0].rpartition("/")[2]
-    if timeline.head.watched and not paths:
-        return "A watched command"
-    return units.plural(len(paths), "slide")
+    return units.plural(len(paths), "slide") if paths else timeline.head.origin.words.no_slides
 
 
 def _colours(palette: Palette) -> dict[str, str]:

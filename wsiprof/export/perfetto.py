@@ -170,11 +170,9 @@ def _turns(lane: Timeline) -> Iterator[Slice]:
 
 def _model_runs(lane: Timeline) -> Iterator[Slice]:
     batches = lane.batches
-    # What a watched script does before its model is not known to be on the GPU.
-    stages = ("forward",) if lane.head.watched else ("preprocess", "forward")
     for row in _in_order(batches, "compute_start"):
         start = batches["compute_start"][row]
-        for stage in stages:
+        for stage in lane.head.origin.device_stages:
             if (length := batches[f"{stage}_ns"][row]) > 0:
                 yield Slice(stage, start, start + length, {"index": int(batches["index"][row])})
                 start += length

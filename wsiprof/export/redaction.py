@@ -143,9 +143,9 @@ class RedactedTimeline(Timeline):
             parts = round(part * _COHORT_PARTS) if part else None
             slide = replace(safe.facts, id=name, path=name, file_bytes=parts)
             safe = replace(safe, facts=slide)
-        elif isinstance(safe, ev.EngineReady) and self.head.watched and safe.engine.has_model:
-            # A watched model is named for the script's own class.
-            safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
+        elif isinstance(safe, ev.EngineReady) and safe.engine.has_model:
+            if not self.head.origin.own_loop:  # Its model is named for the job's own class.
+                safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
         if isinstance(event, ev.EngineReady | ev.GpuIdentified) and event.gpu:
             name = self._gpu_names.setdefault(event.gpu.uuid, f"GPU {len(self._gpu_names) + 1}")
             safe = replace(safe, gpu=replace(_scrub(event.gpu), uuid=name))

@@ -16,6 +16,8 @@ from wsiprof.analysis.timeline.series import Floats, Series, known, ratio, total
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import StackDump
 from wsiprof.events.facts import Engine, Machine, Slide
+from wsiprof.events.origins import Origin
+from wsiprof.events.saved_settings import SavedSettings
 from wsiprof.units import SECOND, percent
 
 _HOST_STAGES = ("preprocess", "forward", "write", "other")
@@ -60,8 +62,12 @@ class Case:
         return max(1, self.machine.usable_cores // len(self.timeline.running_lanes) // ranks)
 
     @property
-    def watched(self) -> bool:
-        return self.timeline.head.watched
+    def origin(self) -> Origin:
+        return self.timeline.head.origin
+
+    @property
+    def settings(self) -> SavedSettings:
+        return self.timeline.head.typed_settings
 
     @property
     def ceiling(self) -> float | None:
@@ -98,14 +104,14 @@ class Case:
     @property
     def on_device(self) -> float:
         """The share of time in which work was queued on the model's device."""
-        return self.share("forward") if self.watched else self.share("preprocess", "forward")
+        return self.share(*self.origin.device_stages)
 
     @cached_property
     def first_pass(self) -> float:
         """The share of time by which a watched model's first pass, with no warm-up, was slow."""
         batches = self.timeline.batches
         passes, tiles = (batches[name][: limit.STALL_HISTORY] for name in ("forward_ns", "tiles"))
-        if not self.watched or len(passes) < 2 or np.isnan(passes).any():
+        if self.origin.warms_up or len(passes) < 2 or np.isnan(passes).any():
             return 0
         usual = np.median(passes[1:] * np.maximum(1, tiles[0] / np.maximum(1, tiles[1:])))
         if passes[0] < limit.SLOW_FIRST_PASS * usual:
@@ -117,7 +123,7 @@ class Case:
     @cached_property
     def between_loaders(self) -> float:
         """The share of time in which a watched script did other things between its loaders."""
-        if not (self.watched and self.engine.has_model):
+        if not (self.origin.times_loaders and self.engine.has_model):
             return 0
         turns = slide_changes(self.timeline, self.window.start, self.window.end)
         edges = np.maximum.accumulate(np.clip(turns.T.ravel(), *self._edges))

@@ -84,7 +84,7 @@ def _storage(case: Case, finding: Finding) -> Remedy:
 
 
 def _use_blocks(case: Case, cost: float) -> Remedy:
-    more, settings = forecast.useful_workers(case, cost), case.timeline.head.typed_settings
+    more, settings = forecast.useful_workers(case, cost), case.settings
     advice = "Decode each block only once"
     if settings.supertile > 1 or settings.openslide_cache:
         # These two are refused beside the blocks reader, so the advice says to drop them.
@@ -120,7 +120,7 @@ def _decode(case: Case, finding: Finding) -> Remedy:
     if not cost:
         return Remedy("The remedy shows once the workers have finished some tiles.")
     held_back = case.waited.busy < limit.WORKERS_BUSY
-    if held_back and case.timeline.head.typed_settings.prefetch:
+    if held_back and case.settings.prefetch:
         flags = ("--prefetch", 2 * max(workers, case.engine.prefetch))
         return Remedy(
             "Let the workers read further ahead.", forecast.rate_with(case, workers, cost), flags
@@ -145,10 +145,8 @@ def larger_batch(case: Case) -> tuple[int, float] | None:
     larger = min(limit.MAX_BATCH_SIZE, wanted)
     if larger <= size:
         return None
-    rate = min(
-        case.rate / (1 - min(0.99, case.launch_gap or 0)) if case.watched else case.rate / busy,
-        case.rate * larger / size,
-    )
+    unhindered = busy if case.origin.own_loop else 1 - min(0.99, case.launch_gap or 0)
+    rate = min(case.rate / unhindered, case.rate * larger / size)
     if cost := forecast.lone_tile_ns(case):
         rate = min(rate, forecast.supply(case, case.engine.workers, cost))
     return larger, rate
@@ -162,7 +160,7 @@ def _launch_bound(case: Case, finding: Finding) -> Remedy:
 
 def _preprocess(case: Case, finding: Finding) -> Remedy:
     rate = regained(case, finding)
-    if case.timeline.head.typed_settings.serial_copy:
+    if case.settings.serial_copy:
         return Remedy("Drop --serial-copy, so that copies overlap the model.", rate)
     if case.slide and case.slide.read_size != case.engine.tile_size:
         return Remedy("Choose an --mpp that the slide stores, so that no tile is resized.", rate)

@@ -85,7 +85,7 @@ def rate_with(
         # On a CPU the workers take their cores from the model.
         shared = 0 if case.on_gpu else cpu_ns / SECOND / _core_speeds(case, case.cores)
         rate = min(rate, 1 / (1 / most + shared))
-    settings, tiles = case.timeline.head.typed_settings, case.slide.tiles if case.slide else None
+    settings, tiles = case.settings, case.slide.tiles if case.slide else None
     if (
         not (jobs and tiles and case.slide)
         or settings.loop
@@ -115,6 +115,6 @@ def avoidable_decoding(case: Case) -> float:
 def rate_without(case: Case, in_workers: float, of_loop: float) -> float | None:
     """The rate once a cause's share of the jobs' time, and of the loop's, is gone."""
     left = 1 - min(case.waited.on_jobs, in_workers) - of_loop
-    if not in_workers and case.engine.workers and case.watched:
+    if not in_workers and case.engine.workers and not case.origin.own_loop:
         left = max(left, case.window.workers.busy or 0)  # The workers must keep up.
     return case.rate / left if case.rate and left > 0.01 else None

@@ -47,10 +47,10 @@ def judge(timeline: Timeline, window: Window | None, leading: str | None = None)
         return Verdict("unknown", ["No batch has been timed."], "A verdict needs tiles to run.")
     if window.end - window.start < limit.VERDICT_MIN_NS and not leading:
         evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
-        how = "on more tiles" if timeline.head.watched else "as with --loop --duration 10"
+        how = timeline.head.origin.words.run_longer
         return Verdict("unknown", [evidence], f"Run for longer, {how}.")
     case = Case(timeline, window, timeline.engine, opened.facts if opened else None)
-    remedy = script_remedies.remedy if case.watched else engine_remedies.remedy
+    remedy = script_remedies.remedy if case.origin.remedies == "script" else engine_remedies.remedy
     findings = [finding for rule in RULES if (finding := rule(case))]
     findings.sort(key=lambda finding: (finding.cause != leading, -finding.cost))
     # A brief interruption is always named, but is no verdict on the rest of the run.
@@ -104,11 +104,9 @@ def _as_alternative(cure: Remedy) -> Alternative:
 
 def _without_fault(case: Case) -> tuple[Finding, Remedy]:
     forward, rate, ceiling = case.share("forward"), case.rate, case.timeline.model_alone
-    if case.watched and not case.engine.has_model and rate:
+    if (mark_model := case.origin.words.mark_model) and not case.engine.has_model and rate:
         seen = f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
-        return Finding("unknown", 0, [seen]), Remedy(
-            'Mark the model with wsiprof.stage("forward").'
-        )
+        return Finding("unknown", 0, [seen]), Remedy(mark_model)
     share = f"The model takes {percent(forward)} of the loop's time"
     if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
         stage = max((name for name in case.window.shares if name != "forward"), key=case.share)
@@ -132,7 +130,11 @@ def _without_fault(case: Case) -> tuple[Finding, Remedy]:
     model = Finding("model", forward, [evidence])
     if case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
-        flags = ('torch.autocast("cuda")',) if case.watched else ("--precision", "fp16")
+        flags = (
+            ('torch.autocast("cuda")',)
+            if case.origin.remedies == "script"
+            else ("--precision", "fp16")
+        )
         return model, Remedy(advice, None, flags)
     device = "faster GPU" if case.on_gpu else "GPU"
     advice = f"Reading keeps up; only a smaller model or a {device} would go faster."

@@ -33,8 +33,7 @@ def _model_on_cpu(timeline: Timeline, at: int) -> str | None:
         return None
     chosen = timeline.head.typed_settings.device == "cpu"
     way_out = "try --device cuda" if chosen else "`wsiprof doctor` says why torch cannot use it"
-    if timeline.head.watched:
-        way_out = 'move it and its batches with .to("cuda")'
+    way_out = timeline.head.origin.words.use_gpu or way_out
     return f"the model runs on the CPU while {unused.name} is present; {way_out}"
 
 

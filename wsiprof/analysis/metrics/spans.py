@@ -87,10 +87,7 @@ def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
         return np.full(len(edges) - 1, np.nan)
 
     def held(spent: dict[str, Floats]) -> Floats:
-        # What a watched script does before its model is not known to be on the GPU.
-        return np.nan_to_num(
-            spent["forward"] + (0 if timeline.head.watched else spent["preprocess"])
-        )
+        return np.nan_to_num(sum(spent[stage] for stage in timeline.head.origin.device_stages))
 
     during = stage_ns(timeline, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
     by_events = held(during)[::2]

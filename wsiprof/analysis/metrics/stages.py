@@ -31,8 +31,9 @@ def stage_rows(
         ("worker_batch", jobs, None),
         *((stage, batches, f"{stage}_ns") for stage in OWN_STAGES[5:11]),
     ]
-    if timeline.head.watched:
+    if timeline.head.origin.times_dataset:
         columns += [("transform", jobs, "transform_ns"), ("collate", jobs, "collate_ns")]
+    if timeline.head.origin.times_loaders:
         columns += [("slide_gap", batches, None), ("loader_start", timeline.loader_starts, None)]
         columns += [
             (f"{name} (named)" if name in OWN_STAGES else name, timed, None)

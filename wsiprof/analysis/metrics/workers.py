@@ -163,6 +163,8 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         blocked = min(split.blocked, in_storage)
         split = replace(split, cpu=split.cpu + split.blocked - blocked, blocked=blocked)
 
+    times_dataset = timeline.head.origin.times_dataset
+
     def share(mask: NDArray[np.bool_]) -> float:
         return float(waited[mask].sum()) / (end - start)
 
@@ -175,8 +177,8 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         split=split,
         in_storage=in_storage,
         in_opens=opening,
-        cpu_in_reads=in_reads if timeline.head.watched else 1,
-        cpu_in_transform=max(0.0, 1 - in_reads - in_collate) if timeline.head.watched else 0,
+        cpu_in_reads=in_reads if times_dataset else 1,
+        cpu_in_transform=max(0.0, 1 - in_reads - in_collate) if times_dataset else 0,
         busy=ratio(wall, workers * so_far[-1]) or 0,
     )
 

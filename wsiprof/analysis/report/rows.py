@@ -23,24 +23,24 @@ def _worker_time(workers: list[WorkerTime]) -> str:
 
 
 def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
-    paths = run.slide_paths
+    paths, origin = run.slide_paths, run.origin
     slides = paths[0].rpartition("/")[2] if len(paths) == 1 else plural(len(paths), "slide")
-    if run.watched and not paths:
+    if not (paths or origin.plans_slides):
         slides = "none seen"
     rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]
-    if run.watched:
+    if not origin.own_loop:
         rows.insert(0, ("Command", notices.command_line(run)))
     if len(run.slides) == 1:
         slide = run.slides[0]
         spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
-        size_used = run.engine.tile_size if run.engine and not run.watched else None
+        size_used = run.engine.tile_size if run.engine and origin.plans_slides else None
         if size_used and size_used != slide.read_size:
             spacing = f", for {size_used} px tiles" + spacing.replace(",", " of")
         reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
         blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
         rows.append(("Tiles", reading + blocks))
     if engine := run.engine:
-        model = "none seen" if run.watched else "none (reading alone)"
+        model = origin.words.no_model
         if engine.has_model:
             device = run.machine.gpu.name if run.machine.gpu else engine.device
             model = engine.model + (f" ({engine.weights.kind})" if engine.weights else "")
@@ -59,7 +59,7 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
             f"GPU busy {percent(lane.gpu_busy_fraction)}, wait {percent(lane.loader_wait_fraction)}"
         )
         where = " ".join(filter(None, (lane.host, lane.device)))
-        if not run.watched:
+        if origin.plans_slides:
             rate = f"{where or NA}, {plural(lane.slides or 0, 'slide')}, {rate}"
         straggler = f"; STRAGGLER: {lane.straggler}" if lane.straggler else ""
         name = lane_name(lane.rank, lane.lane).capitalize()

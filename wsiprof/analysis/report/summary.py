@@ -43,7 +43,7 @@ def summarise(timeline: Timeline) -> Summary:
 def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
     loops = [part.loop_span_s for part in each.values() if part.loop_span_s]
     rate = ratio(sum(part.tiles for part in each.values()), lanes.covered_seconds(loops))
-    if timeline.head.watched:
+    if not timeline.head.origin.plans_slides:
         rate = total(np.array([part.tiles_per_second for part in each.values()], np.float64))
     running = timeline.running_lanes
     span = (min(loops)[0], max(end for _, end in loops)) if loops else None
@@ -180,14 +180,16 @@ def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
             f"earlier quiet stretches are rolled up to {timeline.bucket_ns // SECOND} s; totals are"
             " exact, and percentiles within 1%"
         )
-    if timeline.head.watched and timeline.engine:
-        recorded["ceiling"] = "a watched model is never run alone"
-        if not timeline.engine.has_model:
-            recorded["model"] = "no torch module was called; wsiprof.stage can mark another kind"
-        if not timeline.slides:
-            recorded["slide reads"] = "none was seen in OpenSlide, tiffslide or cuCIM"
-        elif window and window.workers.read_amplification is not None:
-            recorded["read amplification"] = "estimated from the block grid and the reader's cache"
+    if timeline.engine:
+        why, has_reads = timeline.head.origin.limits, bool(timeline.slides)
+        is_estimated = has_reads and window and window.workers.read_amplification is not None
+        reasons = {
+            "ceiling": why.ceiling,
+            "model": None if timeline.engine.has_model else why.no_model,
+            "slide reads": None if has_reads else why.no_reads,
+            "read amplification": why.read_amplification if is_estimated else None,
+        }
+        recorded |= {subject: reason for subject, reason in reasons.items() if reason}
     return recorded
 
 

@@ -51,7 +51,7 @@ class Timeline:
         machine = msgspec.structs.replace(run.machine, gpu=None)
         self._head = msgspec.structs.replace(run, machine=machine, slides=[], limits={})
         self._head = msgspec.structs.replace(
-            self._head, slide_paths=[] if run.watched else [*run.slide_paths]
+            self._head, slide_paths=[*run.slide_paths] if run.origin.plans_slides else []
         )
         self.lane = lane
         self.lanes = {lane: self}
@@ -341,11 +341,11 @@ class Timeline:
         if self.detector.stalls:
             stall = self.detector.stalls[-1]
             known.append(self.now if stall.end is None else stall.end)
+        ends = [time, max(known, default=0)]
         # What a watched script waits for after its loop is over is no part of the loop.
-        over = (
-            [self.phases[-1].t] if self._head.watched and self.phases[-1].name == "finish" else []
-        )
-        return min([time, max(known, default=0), *over])
+        if not self._head.origin.own_loop and self.phases[-1].name == "finish":
+            ends.append(self.phases[-1].t)
+        return min(ends)
 
     def overview_at(self, time: int) -> ev.OverviewProgress | None:
         """How far the overview had got that was then being built, if that was slow."""

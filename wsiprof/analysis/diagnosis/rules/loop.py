@@ -35,7 +35,7 @@ def host_preprocess(case: Case) -> Finding | None:
     cost = case.share("preprocess", "ready_wait") * case.in_loop.own
     if cost < limit.PREPROCESS_COST:
         return None
-    if case.watched or case.slide is None:
+    if not case.origin.own_loop or case.slide is None:
         share = percent(case.share("preprocess"))
         sign = f"The main loop spends {share} of its time between getting a batch and the model."
         return Finding("host-preprocess", _winnable(case, cost), [sign, *loop_evidence(case)])
@@ -50,16 +50,14 @@ def host_preprocess(case: Case) -> Finding | None:
 def write(case: Case) -> Finding | None:
     if (cost := case.share("write") * case.in_loop.own) < limit.LOOP_COST:
         return None
-    work = "Work after the model, such as saving," if case.watched else "Saving embeddings"
+    work = case.origin.words.writing
     sign = f"{work} holds the loop up {percent(case.share('write'))} of the time."
     return Finding("write", _winnable(case, cost), [sign])
 
 
 def startup(case: Case) -> Finding | None:
     parts = {
-        "waiting for the workers to start" if case.watched else "waiting for a slide to be tiled": (
-            case.waited.on_startup
-        ),
+        case.origin.words.starting: case.waited.on_startup,
         "between one loader and the next": case.between_loaders,
         "in the model's slow first pass": case.first_pass,
     }

@@ -105,7 +105,7 @@ def decode(case: Case) -> Finding | None:
     if case.engine.decode == "gpu":
         sign = f"Decoding on the GPU gives {number(case.rate)} tiles/s."
         return Finding("decode", case.waited.on_jobs * share, [case.waiting, sign])
-    work = "Decoding and stacking take" if case.watched else "Decoding takes"
+    work = case.origin.words.decoding
     workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
     evidence = [
         case.waiting,
@@ -119,12 +119,12 @@ def decode(case: Case) -> Finding | None:
 
 
 def _avoidable(case: Case) -> float:
-    floor = limit.WATCHED_DECODE_FLOOR if case.watched else limit.DECODE_FLOOR
+    floor = limit.WATCHED_DECODE_FLOOR if case.origin.times_dataset else limit.DECODE_FLOOR
     return max(floor, forecast.avoidable_decoding(case))
 
 
 def transform(case: Case) -> Finding | None:
-    if not case.watched:
+    if not case.origin.times_dataset:
         return None
     work = case.in_workers.work * (case.waited.cpu_in_transform if case.slide else 1)
     # With no read seen, a blocked worker may as well be waiting for storage.
@@ -149,7 +149,7 @@ def unexplained_wait(case: Case) -> Finding | None:
     waited = case.waited
     if not case.starved or _hung_read(case):
         return None
-    elsewhere = 0 if case.watched and case.slide else case.blocked_elsewhere
+    elsewhere = 0 if case.origin.times_dataset and case.slide else case.blocked_elsewhere
     cost = waited.unexplained + waited.on_jobs * (elsewhere if waited.split else 1)
     if cost < limit.UNEXPLAINED_WAIT * case.wait or case.gil.held >= limit.GIL_PROBES:
         return None
