@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from textual.renderables.digits import DIGITS, DIGITS3X3_BOLD
 
 from wsiprof.analysis import thresholds
+from wsiprof.analysis.diagnosis.causes import Cause, title_of
 from wsiprof.analysis.diagnosis.verdict import suggestion
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink, runs_width, wrap
 from wsiprof.tui.frame import Frame
@@ -12,20 +13,12 @@ from wsiprof.tui.widgets.charts import meter
 from wsiprof.units import NA, number, percent
 
 _VERDICT_LINES = 3
-_TITLES = {
-    "model": ("MODEL-BOUND", "good"),
-    "decode": ("DECODE-BOUND", "warning"),
-    "storage": ("STORAGE-BOUND", "warning"),
-    "transform": ("TRANSFORM-BOUND", "warning"),
-    "launch-bound": ("LAUNCH-BOUND", "warning"),
-    "write": ("WRITE-BOUND", "warning"),
-    "unknown": ("CAUSE UNKNOWN", "muted"),
-}
+_COLOURS = {Cause.MODEL.key: "good", Cause.UNKNOWN.key: "muted"}
 
 
 def cause_title(cause: str) -> tuple[str, str]:
     """A cause's heading and the role of its colour."""
-    return _TITLES.get(cause, (cause.replace("-", " ").upper(), "warning"))
+    return title_of(cause), _COLOURS.get(cause, "warning")
 
 
 def verdict_panel(canvas: Canvas, title: str, colour: str, scope: str) -> Canvas:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis.causes import Cause
 from wsiprof.analysis.diagnosis.verdict import suggestions
 from wsiprof.analysis.metrics.stats import describe
 from wsiprof.analysis.report.summary import summarise
@@ -91,7 +92,7 @@ def limiting_step(
     """`last_read` is a `read-only` pass, whose verdict says why reading is no faster."""
     reading, verdict = rungs["read-only"], summarise(last_read).verdict
     why = f"Reading alone gives {number(reading.tiles_per_second)} tiles/s."
-    if verdict.cause != "unknown":
+    if verdict.cause != Cause.UNKNOWN.key:
         signs = [line for line in verdict.evidence if "waits for tiles" not in line]
         why = " ".join([why, *signs[:1], suggestions(verdict, reading.tiles_per_second)[0]])
     if "wsi" not in rungs:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from wsiprof.analysis.diagnosis.causes import Cause
 from wsiprof.analysis.diagnosis.verdict import Verdict, judge
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.thresholds import MAX_BATCH_SIZE, STARVED_WAIT
@@ -25,7 +26,7 @@ TIE = 0.02
 _FINALISTS, _SAMPLES = 3, 3
 # No luck makes up for being this much slower than the leader.
 _HOPELESS = 0.5
-_DISTURBANCES = ("cpu-contention", "memory-pressure", "gpu-shared")
+_DISTURBANCES = (Cause.CPU_CONTENTION, Cause.MEMORY_PRESSURE, Cause.GPU_SHARED)
 _TRIALS_IN_BUDGET = 40
 _SECONDS = (0.5, 10.0)
 # The start of a trial fills the pipeline, which a long run does once.
@@ -82,7 +83,7 @@ def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) ->
     candidate.rates.append((window.tiles_per_second or 0) if window else 0)
     candidate.engine, candidate.slide, candidate.verdict = engine, slide, judge(timeline, window)
     candidate.starved = not window or (window.shares["loader_wait"] or 0) >= STARVED_WAIT / 2
-    candidate.disturbed |= candidate.verdict.cause in _DISTURBANCES
+    candidate.disturbed |= Cause.of(candidate.verdict.cause) in _DISTURBANCES
     # A small slide's tile count is no batch size for the slides after it.
     default = None if engine.batch_size == slide.tiles else engine.batch_size
     batch_size = candidate.settings.batch_size or default

@@ -8,6 +8,7 @@ from statistics import fmean
 import msgspec
 import numpy as np
 
+from wsiprof.analysis.diagnosis.causes import Cause
 from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.ranks import unlike_flags
@@ -85,7 +86,7 @@ def _of_session(path: Path, name: str) -> Entry:
     timelines = [Follower(part.path).catch_up() for part in session.parts]
     summary, lanes = session.typed_summary, [lane for t in timelines for lane in t.running_lanes]
     run, rate = session.typed_run, summary.tiles_per_second or None
-    floor = _floor(run.engine, summary.verdict.cause == "model")
+    floor = _floor(run.engine, summary.verdict.cause == Cause.MODEL.key)
     within, at_once = _within_lanes(lanes) if rate else None, _loops_at_once(summary)
     problems = _ending(summary.status, summary.message)
     failed = {"slide": summary.failed_slides, "tile": summary.failed_tiles}

@@ -125,6 +125,7 @@ class RedactedTimeline(Timeline):
         if isinstance(event, ev.TilesRead):
             return
         safe, replace = _scrub(event), msgspec.structs.replace
+        own_loop = self.head.origin.own_loop
         if isinstance(event, ev.StageTimed):
             safe = replace(safe, name=self._number(event.name))
         elif isinstance(event, ev.PackedRows) and event.table.startswith(NAMED_STAGE):
@@ -143,9 +144,9 @@ class RedactedTimeline(Timeline):
             parts = round(part * _COHORT_PARTS) if part else None
             slide = replace(safe.facts, id=name, path=name, file_bytes=parts)
             safe = replace(safe, facts=slide)
-        elif isinstance(safe, ev.EngineReady) and safe.engine.has_model:
-            if not self.head.origin.own_loop:  # Its model is named for the job's own class.
-                safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
+        elif isinstance(safe, ev.EngineReady) and safe.engine.has_model and not own_loop:
+            # A watched model is named for the script's own class.
+            safe = replace(safe, engine=replace(safe.engine, model=REDACTED))
         if isinstance(event, ev.EngineReady | ev.GpuIdentified) and event.gpu:
             name = self._gpu_names.setdefault(event.gpu.uuid, f"GPU {len(self._gpu_names) + 1}")
             safe = replace(safe, gpu=replace(_scrub(event.gpu), uuid=name))

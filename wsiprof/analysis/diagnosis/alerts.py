@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from wsiprof.analysis.diagnosis.engine_remedies import PLAIN_ADVICE
+from wsiprof.analysis.diagnosis.causes import Cause
+from wsiprof.analysis.diagnosis.remedies import UNKNOWN_ADVICE
 from wsiprof.analysis.diagnosis.verdict import Verdict, judge
 from wsiprof.analysis.metrics.window import measure, rate_before
 from wsiprof.analysis.thresholds import RECENT_NS
@@ -62,16 +63,17 @@ def _parse(verdict: dict[str, Any]) -> Verdict | None:
 
 
 def _judge_stall(timeline: Timeline, stall: Stall, end: int) -> Verdict:
-    known = "worker-died" if stall.dead else "worker-frozen" if stall.stopped else None
+    known = Cause.WORKER_DIED if stall.dead else Cause.WORKER_FROZEN if stall.stopped else None
     # A stopped worker is seen at once, before its stall has any length.
     verdict = judge(timeline, measure(timeline, min(stall.start, end - 1), end), known)
-    if verdict.cause == "model":  # A model at its usual pace cannot be why batches stopped.
-        return Verdict("unknown", verdict.evidence, PLAIN_ADVICE["unknown"])
+    # A model at its usual pace cannot be why batches stopped.
+    if verdict.cause == Cause.MODEL.key:
+        return Verdict(Cause.UNKNOWN.key, verdict.evidence, UNKNOWN_ADVICE)
     if verdict.predicted_tiles_per_second and not verdict.flags:
         # What is left of a stall says little about the rate without it, and the time before does.
         rate = rate_before(timeline, stall.start) or verdict.predicted_tiles_per_second
         verdict = replace(verdict, predicted_tiles_per_second=rate)
-    return replace(verdict, cause=known or verdict.cause)
+    return replace(verdict, cause=known.key) if known else verdict
 
 
 def alerts_until(timeline: Timeline, at: int) -> list[Alert]:

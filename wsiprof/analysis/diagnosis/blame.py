@@ -1,10 +1,14 @@
 """Divides a thread's time among the causes that could have taken it, counting none twice."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.metrics.workers import TimeSplit
 from wsiprof.analysis.timeline.series import ratio
+
+#: The parts of a `Blame` that one cause answers for.
+Part = Literal["quota", "contention", "memory", "gil", "blocked"]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.diagnosis.blame import Blame, Surroundings, apportion
+from wsiprof.analysis.diagnosis.blame import Blame, Part, Surroundings, apportion
 from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.metrics.window import Window
 from wsiprof.analysis.metrics.workers import TimeSplit, Wait, explain_wait, slide_changes
@@ -26,11 +26,14 @@ _EVEN_SAMPLES = 2000
 
 @dataclass(frozen=True)
 class Finding:
-    """`cost` is the share of the loop's wall time that is put down to the cause."""
+    """`cost` is the share of the loop's wall time that is put down to the cause.
 
-    cause: str
+    `part` is the share of the threads' time that would go with it, where it has one to itself.
+    """
+
     cost: float
     evidence: list[str]
+    part: Part | None = None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,16 @@
 """What to change in a user's own pipeline, in its terms, and what that should gain."""
 
-from collections.abc import Callable
-
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.diagnosis import engine_remedies, forecast
+from wsiprof.analysis.diagnosis import forecast
 from wsiprof.analysis.diagnosis.case import Case, Finding
-from wsiprof.analysis.diagnosis.engine_remedies import Remedy, regained
+from wsiprof.analysis.diagnosis.remedies import (
+    Remedy,
+    faster_model,
+    larger_batch,
+    lighter_transform,
+    regained,
+    uninterrupted_rate,
+)
 from wsiprof.analysis.timeline.series import ratio, total
 from wsiprof.units import SECOND
 
@@ -92,35 +97,30 @@ def _keep_open(case: Case) -> Remedy | None:
     return Remedy(advice, forecast.rate_without(case, case.waited.in_opens, 0))
 
 
-def _decode(case: Case, finding: Finding) -> Remedy:
+def decode(case: Case, finding: Finding) -> Remedy:
     options = [_keep_open(case), _more_workers(case), _read_tiles(case)]
     return _first_of(case, options, "Each core has its worker; only more cores would help.")
 
 
-def _amplification(case: Case, finding: Finding) -> Remedy:
+def amplification(case: Case, finding: Finding) -> Remedy:
     options = [_larger_cache(case), _read_tiles(case)]
     advice = f"Read neighbouring tiles as one region through one open slide, or use {_READ_TILES}."
     return _first_of(case, options, advice)
 
 
-def _transform(case: Case, finding: Finding) -> Remedy:
-    share = case.in_workers.work * case.waited.cpu_in_transform + case.blocked_elsewhere
-    lighter = Remedy(
-        "Lighten the transform, or move it to the GPU. At best.",
-        forecast.rate_without(case, share, 0),
-    )
+def transform(case: Case, finding: Finding) -> Remedy:
     more = _first_of(case, [_more_workers(case)], "")
-    return more if more.flags else lighter
+    return more if more.flags else lighter_transform(case, finding)
 
 
-def _storage(case: Case, finding: Finding) -> Remedy:
+def storage(case: Case, finding: Finding) -> Remedy:
     local = Remedy("Copy the slides to local storage.", regained(case, finding))
     more = _first_of(case, [_more_workers(case)], "")
     advice = "Copy the slides to local storage, or overlap the waits."
     return more._replace(advice=advice) if more.flags else local
 
 
-def _preprocess(case: Case, finding: Finding) -> Remedy:
+def preprocess(case: Case, finding: Finding) -> Remedy:
     advice = "Move that work into a DataLoader's workers, or onto the GPU."
     move, engine = Remedy(advice, regained(case, finding)), case.engine
     if not (
@@ -134,41 +134,23 @@ def _preprocess(case: Case, finding: Finding) -> Remedy:
     return pin if saved >= finding.cost / 2 else move._replace(alternatives=(pin,))
 
 
-def _launch_bound(case: Case, finding: Finding) -> Remedy:
-    if larger := engine_remedies.larger_batch(case):
+def launch_bound(case: Case, finding: Finding) -> Remedy:
+    if larger := larger_batch(case):
         return Remedy("Give each launch more work.", larger[1], (f"batch_size={larger[0]}",))
     return Remedy("Launch fewer kernels, as with torch.compile.", regained(case, finding))
 
 
-def _died(case: Case, finding: Finding) -> Remedy:
+def died(case: Case, finding: Finding) -> Remedy:
     advice = "A DataLoader does not replace its workers; if memory ran out, lower num_workers."
-    return Remedy(advice, engine_remedies.uninterrupted_rate(case, finding))
+    return Remedy(advice, uninterrupted_rate(case, finding, dead=True))
 
 
-def _write(case: Case, finding: Finding) -> Remedy:
-    advice = "Do that work once a slide, or in another thread."
-    return Remedy(advice, regained(case, finding))
-
-
-def _startup(case: Case, finding: Finding) -> Remedy:
+def startup(case: Case, finding: Finding) -> Remedy:
     advice = "Keep one process and one loader for many slides, or prepare the next one early."
     if case.first_pass > finding.cost / 2 or len(case.timeline.loader_starts) == 1:
         advice = "That is paid once, so profile a longer run."
     return Remedy(advice, regained(case, finding))
 
 
-_REMEDIES: dict[str, Callable[[Case, Finding], Remedy]] = {
-    "decode": _decode,
-    "read-amplification": _amplification,
-    "transform": _transform,
-    "storage": _storage,
-    "host-preprocess": _preprocess,
-    "launch-bound": _launch_bound,
-    "worker-died": _died,
-    "write": _write,
-    "startup": _startup,
-}
-
-
-def remedy(case: Case, finding: Finding) -> Remedy:
-    return _REMEDIES.get(finding.cause, engine_remedies.remedy)(case, finding)
+def model(case: Case, finding: Finding) -> Remedy:
+    return faster_model(case, ('torch.autocast("cuda")',))

@@ -3,16 +3,12 @@
 from dataclasses import dataclass, field
 
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.diagnosis import engine_remedies, script_remedies
 from wsiprof.analysis.diagnosis.case import Case, Finding
-from wsiprof.analysis.diagnosis.engine_remedies import PLAIN_ADVICE, Remedy
-from wsiprof.analysis.diagnosis.rules import RULES
+from wsiprof.analysis.diagnosis.causes import Cause, find_causes
+from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.analysis.metrics.window import Window
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import MS, number, percent
-
-_INTERRUPTIONS = ("worker-died", "worker-frozen")
-_FROM_OUTSIDE = ("cpu-contention", "cpu-quota", "memory-pressure", "gpu-shared")
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,7 @@ class Alternative:
 class Verdict:
     """`evidence` is a list of sentences, the most telling first."""
 
+    #: The key of a `Cause`, or of one that only a later release knows.
     cause: str
     evidence: list[str]
     advice: str
@@ -37,47 +34,51 @@ class Verdict:
     @property
     def rate_if_followed(self) -> float | None:
         """A healthy run's prediction is its ceiling, which no advice leads to."""
-        return None if self.cause == "model" else self.predicted_tiles_per_second
+        return None if self.cause == Cause.MODEL.key else self.predicted_tiles_per_second
 
 
-def judge(timeline: Timeline, window: Window | None, leading: str | None = None) -> Verdict:
+def judge(timeline: Timeline, window: Window | None, leading: Cause | None = None) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
     opened = timeline.slide_at(window.end) if window else None
     if window is None or timeline.engine is None:
-        return Verdict("unknown", ["No batch has been timed."], "A verdict needs tiles to run.")
+        return Verdict(
+            Cause.UNKNOWN.key, ["No batch has been timed."], "A verdict needs tiles to run."
+        )
     if window.end - window.start < limit.VERDICT_MIN_NS and not leading:
         evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
         how = timeline.head.origin.words.run_longer
-        return Verdict("unknown", [evidence], f"Run for longer, {how}.")
+        return Verdict(Cause.UNKNOWN.key, [evidence], f"Run for longer, {how}.")
     case = Case(timeline, window, timeline.engine, opened.facts if opened else None)
-    remedy = script_remedies.remedy if case.origin.remedies == "script" else engine_remedies.remedy
-    findings = [finding for rule in RULES if (finding := rule(case))]
-    findings.sort(key=lambda finding: (finding.cause != leading, -finding.cost))
+    found = find_causes(case)
+    ranked = sorted(found, key=lambda cause: (cause is not leading, -found[cause].cost))
     # A brief interruption is always named, but is no verdict on the rest of the run.
     weighty = [
-        finding
-        for finding in findings
-        if finding.cause not in _INTERRUPTIONS
-        or finding.cause == leading
-        or finding.cost >= limit.LOOP_COST
+        cause
+        for cause in ranked
+        if not cause.value.interrupts or cause is leading or found[cause].cost >= limit.LOOP_COST
     ]
-    first, cure = (weighty[0], remedy(case, weighty[0])) if weighty else _without_fault(case)
-    others = [
-        finding
-        for finding in findings
-        if finding.cause not in (first.cause, "unknown")
-        and (finding.cause in _INTERRUPTIONS or finding.cost >= limit.WORTH_NAMING)
+    first, finding = (weighty[0], found[weighty[0]]) if weighty else _without_fault(case)
+    cure = first.remedy(case, finding)
+    if not weighty and (marking := _how_to_mark_model(case)):
+        cure = Remedy(marking)
+    others = {
+        cause: found[cause]
+        for cause in ranked
+        if cause not in (first, Cause.UNKNOWN)
+        and (cause.value.interrupts or found[cause].cost >= limit.WORTH_NAMING)
+    }
+    also = [
+        next(line for line in each.evidence if line != case.waiting) for each in others.values()
     ]
-    also = [next(line for line in finding.evidence if line != case.waiting) for finding in others]
     alternatives = [_as_alternative(other) for other in cure.alternatives]
-    if first.cause in _FROM_OUTSIDE:
+    if first.value.from_outside:
         # What flags can mend may gain far more, though no rate can be foretold meanwhile.
-        cures = (remedy(case, finding) for finding in others)
+        cures = (cause.remedy(case, each) for cause, each in others.items())
         alternatives += [_as_alternative(c._replace(predicted=None)) for c in cures if c.flags]
     return Verdict(
-        cause=first.cause,
-        evidence=list(dict.fromkeys(first.evidence + also + _named_stages(case))),
-        other_causes=[finding.cause for finding in others],
+        cause=first.key,
+        evidence=list(dict.fromkeys(finding.evidence + also + _named_stages(case))),
+        other_causes=[cause.key for cause in others],
         alternatives=alternatives,
         **vars(_as_alternative(cure)),
     )
@@ -102,11 +103,17 @@ def _as_alternative(cure: Remedy) -> Alternative:
     return Alternative(cure.advice, flags, cure.predicted and float(cure.predicted))
 
 
-def _without_fault(case: Case) -> tuple[Finding, Remedy]:
+def _how_to_mark_model(case: Case) -> str | None:
+    """Where tiles are going through a model that was not seen."""
+    return case.origin.words.mark_model if case.rate and not case.engine.has_model else None
+
+
+def _without_fault(case: Case) -> tuple[Cause, Finding]:
     forward, rate, ceiling = case.share("forward"), case.rate, case.timeline.model_alone
-    if (mark_model := case.origin.words.mark_model) and not case.engine.has_model and rate:
-        seen = f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
-        return Finding("unknown", 0, [seen]), Remedy(mark_model)
+    if _how_to_mark_model(case):
+        return _unknown(
+            f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
+        )
     share = f"The model takes {percent(forward)} of the loop's time"
     if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
         stage = max((name for name in case.window.shares if name != "forward"), key=case.share)
@@ -127,22 +134,11 @@ def _without_fault(case: Case) -> tuple[Finding, Remedy]:
             return _unknown(
                 evidence, "Nothing that was measured says why it is slower than in warm-up."
             )
-    model = Finding("model", forward, [evidence])
-    if case.on_gpu and case.engine.precision == "fp32":
-        advice = "Reading keeps up; half precision would speed the model."
-        flags = (
-            ('torch.autocast("cuda")',)
-            if case.origin.remedies == "script"
-            else ("--precision", "fp16")
-        )
-        return model, Remedy(advice, None, flags)
-    device = "faster GPU" if case.on_gpu else "GPU"
-    advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
-    return model, Remedy(advice, ceiling and max(rate, ceiling))
+    return Cause.MODEL, Finding(forward, [evidence])
 
 
-def _unknown(*evidence: str) -> tuple[Finding, Remedy]:
-    return Finding("unknown", 0, list(evidence)), Remedy(PLAIN_ADVICE["unknown"])
+def _unknown(*evidence: str) -> tuple[Cause, Finding]:
+    return Cause.UNKNOWN, Finding(0, list(evidence))
 
 
 def suggestions(verdict: Verdict, rate: float | None) -> list[str]:

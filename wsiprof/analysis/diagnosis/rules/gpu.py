@@ -27,7 +27,7 @@ def shared(case: Case) -> Finding | None:
     else:
         sign += f", whose kernels run {percent(taken)} of the time."
     cost = case.on_device * taken
-    return Finding("gpu-shared", cost, [sign]) if cost >= limit.LOOP_COST else None
+    return Finding(cost, [sign]) if cost >= limit.LOOP_COST else None
 
 
 def throttled(case: Case) -> Finding | None:
@@ -57,7 +57,7 @@ def throttled(case: Case) -> Finding | None:
         f" in {percent(held.mean())} of samples.",
         *([] if np.isnan(heat) else [f"It reaches {heat:.0f}°C."]),
     ]
-    return Finding("gpu-throttled", float(cost), evidence)
+    return Finding(float(cost), evidence)
 
 
 def launch_bound(case: Case) -> Finding | None:
@@ -68,4 +68,4 @@ def launch_bound(case: Case) -> Finding | None:
         f" for only {percent(case.window.gpu_busy)}: at batch {case.engine.batch_size} the GPU"
         " ends each one before the next is launched."
     )
-    return Finding("launch-bound", cost, [sign])
+    return Finding(cost, [sign])

@@ -22,7 +22,7 @@ def gil(case: Case) -> Finding | None:
             f"{holder} holds the GIL in {percent(use.held)} of probes, and the loop waits"
             f" {number(use.wait_ns / MS)} ms each time it needs it back."
         )
-    return Finding("gil", cost, [sign, *loop_evidence(case)])
+    return Finding(cost, [sign, *loop_evidence(case)], "gil")
 
 
 def _winnable(case: Case, cost: float) -> float:
@@ -38,13 +38,13 @@ def host_preprocess(case: Case) -> Finding | None:
     if not case.origin.own_loop or case.slide is None:
         share = percent(case.share("preprocess"))
         sign = f"The main loop spends {share} of its time between getting a batch and the model."
-        return Finding("host-preprocess", _winnable(case, cost), [sign, *loop_evidence(case)])
+        return Finding(_winnable(case, cost), [sign, *loop_evidence(case)])
     sizes = case.slide.read_size, case.engine.tile_size
     work = "Normalising" if sizes[0] == sizes[1] else "Resizing from {} to {} px".format(*sizes)
     sign = f"{work} takes {percent(case.share('preprocess'))} of the loop's time"
     if case.on_gpu:
         sign += f", and waiting for copies to the GPU {percent(case.share('ready_wait'))}"
-    return Finding("host-preprocess", _winnable(case, cost), [f"{sign}."])
+    return Finding(_winnable(case, cost), [f"{sign}."])
 
 
 def write(case: Case) -> Finding | None:
@@ -52,7 +52,7 @@ def write(case: Case) -> Finding | None:
         return None
     work = case.origin.words.writing
     sign = f"{work} holds the loop up {percent(case.share('write'))} of the time."
-    return Finding("write", _winnable(case, cost), [sign])
+    return Finding(_winnable(case, cost), [sign])
 
 
 def startup(case: Case) -> Finding | None:
@@ -67,4 +67,4 @@ def startup(case: Case) -> Finding | None:
     evidence = [f"Of its time, the loop spends {' and '.join(spent)}."]
     if case.slide and case.slide.tiling_ns:
         evidence.append(f"Tiling the latest took {number(case.slide.tiling_ns / MS)} ms.")
-    return Finding("startup", cost, evidence)
+    return Finding(cost, evidence)

@@ -1,6 +1,7 @@
 """Causes in the machine around the run. Each can slow the workers, the loop, or both."""
 
 from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis.blame import Part
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.metrics.workers import TimeSplit
 from wsiprof.units import number, percent, plural
@@ -22,16 +23,18 @@ def loop_evidence(case: Case) -> list[str]:
     return [describe_split("The loop is", case.loop_split)] if case.loop_split else []
 
 
-def _finding(
-    case: Case, cause: str, part: str, sign: str, of_jobs: float, of_loop: float
-) -> Finding | None:
+def _finding(case: Case, part: Part, sign: str, of_jobs: float, of_loop: float) -> Finding | None:
     """`of_jobs` and `of_loop` are the least shares of time at which the cause holds."""
     share, loop_cost = getattr(case.in_workers, part), case.host_share * getattr(case.in_loop, part)
     in_workers, in_loop = share >= of_jobs, loop_cost >= of_loop
     if not (in_workers or in_loop):
         return None
-    evidence = [sign, *workers_evidence(case) * in_workers, *loop_evidence(case) * in_loop]
-    return Finding(cause, case.waited.on_jobs * share + loop_cost, evidence)
+    evidence = [sign]
+    if in_workers:
+        evidence += workers_evidence(case)
+    if in_loop:
+        evidence += loop_evidence(case)
+    return Finding(case.waited.on_jobs * share + loop_cost, evidence, part)
 
 
 def cpu_quota(case: Case) -> Finding | None:
@@ -39,7 +42,7 @@ def cpu_quota(case: Case) -> Finding | None:
         f"A quota of {number(case.machine.cpu_quota)} cores stops the run in"
         f" {percent(case.surroundings.throttled)} of its periods."
     )
-    return _finding(case, "cpu-quota", "quota", sign, limit.WORKER_SHARE, limit.LOOP_COST)
+    return _finding(case, "quota", sign, limit.WORKER_SHARE, limit.LOOP_COST)
 
 
 def cpu_contention(case: Case) -> Finding | None:
@@ -50,9 +53,7 @@ def cpu_contention(case: Case) -> Finding | None:
         sign = f"The run queues for its {cores}, though it does not fill them itself."
     else:
         sign = f"Other processes take {number(around.other_cores)} of the run's {cores}."
-    return _finding(
-        case, "cpu-contention", "contention", sign, limit.WORKER_SHARE, limit.CONTENTION_COST
-    )
+    return _finding(case, "contention", sign, limit.WORKER_SHARE, limit.CONTENTION_COST)
 
 
 def memory_pressure(case: Case) -> Finding | None:
@@ -63,6 +64,4 @@ def memory_pressure(case: Case) -> Finding | None:
         sign += f", and {percent(case.from_disk)} of the run's reads miss the page cache"
     elif case.major_faults_per_second:
         sign += f", and the run takes {number(case.major_faults_per_second)} major faults a second"
-    return _finding(
-        case, "memory-pressure", "memory", f"{sign}.", limit.MEMORY_SHARE, limit.LOOP_COST
-    )
+    return _finding(case, "memory", f"{sign}.", limit.MEMORY_SHARE, limit.LOOP_COST)

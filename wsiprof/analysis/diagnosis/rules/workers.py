@@ -24,21 +24,21 @@ def interruptions(case: Case, dead: bool) -> list[Stall]:
     ]
 
 
-def _interrupted(case: Case, cause: str, stalls: list[Stall], cost: float) -> Finding | None:
+def _interrupted(case: Case, stalls: list[Stall], cost: float) -> Finding | None:
     if not stalls:
         return None
     seconds = cost * (case.window.end - case.window.start) / SECOND
     again = f", the last of {len(stalls)} times" if len(stalls) > 1 else ""
     waited = f"The loop waited {number(seconds)} s for that." if seconds else "The loop went on."
-    return Finding(cause, cost, [f"{stalls[-1].symptom.capitalize()}{again}.", waited])
+    return Finding(cost, [f"{stalls[-1].symptom.capitalize()}{again}.", waited])
 
 
 def worker_died(case: Case) -> Finding | None:
-    return _interrupted(case, "worker-died", interruptions(case, True), case.waited.on_dead)
+    return _interrupted(case, interruptions(case, True), case.waited.on_dead)
 
 
 def worker_frozen(case: Case) -> Finding | None:
-    return _interrupted(case, "worker-frozen", interruptions(case, False), case.waited.on_frozen)
+    return _interrupted(case, interruptions(case, False), case.waited.on_frozen)
 
 
 def _hung_read(case: Case) -> str | None:
@@ -64,7 +64,7 @@ def storage(case: Case) -> Finding | None:
     share = min(case.in_workers.blocked, waited.in_storage)
     if sign := _hung_read(case):
         cost = waited.unexplained + waited.on_jobs * share
-        return Finding("storage", cost, [sign, case.waiting])
+        return Finding(cost, [sign, case.waiting], "blocked")
     if share < limit.WORKER_SHARE:
         return None
     sign = f"The workers spend {percent(share)} of each job blocked on the slide's file"
@@ -72,7 +72,7 @@ def storage(case: Case) -> Finding | None:
     wall = total(case.readings(jobs, "t") - case.readings(jobs, "start")) or 0
     if speed := ratio(total(case.readings(jobs, "bytes_read")), wall * share / SECOND):
         sign += f", which gives each {number(speed / 1e6)} MB/s"
-    return Finding("storage", waited.on_jobs * share, [f"{sign}.", *workers_evidence(case)])
+    return Finding(waited.on_jobs * share, [f"{sign}.", *workers_evidence(case)], "blocked")
 
 
 def is_amplified(case: Case) -> bool:
@@ -94,7 +94,7 @@ def read_amplification(case: Case) -> Finding | None:
     faults = ratio(*(total(case.readings(jobs, name)) for name in ("minor_faults", "tiles")))
     if faults and faults >= limit.FAULTS_PER_TILE:
         evidence.append(f"Mapping fresh memory for it costs {number(faults)} page faults a tile.")
-    return Finding("read-amplification", case.waited.on_jobs * share * (1 - 1 / factor), evidence)
+    return Finding(case.waited.on_jobs * share * (1 - 1 / factor), evidence)
 
 
 def decode(case: Case) -> Finding | None:
@@ -104,7 +104,7 @@ def decode(case: Case) -> Finding | None:
         return None
     if case.engine.decode == "gpu":
         sign = f"Decoding on the GPU gives {number(case.rate)} tiles/s."
-        return Finding("decode", case.waited.on_jobs * share, [case.waiting, sign])
+        return Finding(case.waited.on_jobs * share, [case.waiting, sign])
     work = case.origin.words.decoding
     workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
     evidence = [
@@ -115,7 +115,7 @@ def decode(case: Case) -> Finding | None:
     ]
     if case.waited.in_opens >= limit.WORKER_SHARE:
         evidence.append(f"Opening slides takes {percent(case.waited.in_opens)} of their time.")
-    return Finding("decode", case.waited.on_jobs * share * _avoidable(case), evidence)
+    return Finding(case.waited.on_jobs * share * _avoidable(case), evidence)
 
 
 def _avoidable(case: Case) -> float:
@@ -142,7 +142,7 @@ def transform(case: Case) -> Finding | None:
     else:
         sign += f" outside the slide library, against {number(read / MS)} ms reading."
     cost = case.waited.on_jobs * (work * _avoidable(case) + blocked)
-    return Finding("transform", cost, [sign, *workers_evidence(case)])
+    return Finding(cost, [sign, *workers_evidence(case)])
 
 
 def unexplained_wait(case: Case) -> Finding | None:
@@ -161,4 +161,4 @@ def unexplained_wait(case: Case) -> Finding | None:
         missing = f"The workers are blocked outside their reads for {percent(elsewhere)} of a job."
     no_stacks = case.timeline.limits.get("stacks")
     hint = [f"Stacks would say more, but {no_stacks}."] if no_stacks else []
-    return Finding("unknown", cost, [case.waiting, missing, *hint])
+    return Finding(cost, [case.waiting, missing, *hint])

@@ -1,0 +1,90 @@
+"""What a remedy is, and those that are the same for any pipeline."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis import forecast
+from wsiprof.analysis.diagnosis.case import Case, Finding
+from wsiprof.analysis.diagnosis.rules.workers import interruptions
+from wsiprof.analysis.metrics.window import rate_before
+
+UNKNOWN_ADVICE = "Record with --stacks to see where the time goes."
+
+
+class Remedy(NamedTuple):
+    advice: str
+    predicted: float | None = None
+    flags: tuple[object, ...] = ()
+    alternatives: tuple["Remedy", ...] = ()
+
+
+FindRemedy = Callable[[Case, Finding], Remedy]
+
+
+def regained(case: Case, finding: Finding) -> float | None:
+    """The rate once the cause is gone."""
+    if (part := finding.part) is None:
+        return forecast.rate_without(case, 0, finding.cost)
+    of_loop = 0 if part == "blocked" else case.host_share * getattr(case.in_loop, part)
+    rate = forecast.rate_without(case, getattr(case.in_workers, part), of_loop)
+    return rate or rate_before(case.timeline, case.window.start)
+
+
+def plainly(advice: str) -> FindRemedy:
+    """Advice that needs no figures, and that removes the cause."""
+    return lambda case, finding: Remedy(advice, regained(case, finding))
+
+
+cpu_quota = plainly("Raise the container's or the job's CPU limit.")
+cpu_contention = plainly("Move the other work off these cores, or ask for cores of your own.")
+memory_pressure = plainly("Give the job more memory, or run fewer workers and jobs beside it.")
+gil = plainly("Move that thread's work to another process.")
+gpu_shared = plainly("Stop the other process, or use a GPU of your own.")
+gpu_throttled = plainly("Have the card's cooling, power limit and clock settings checked.")
+
+
+def unknown(case: Case, finding: Finding) -> Remedy:
+    return Remedy(UNKNOWN_ADVICE)
+
+
+def uninterrupted_rate(case: Case, finding: Finding, *, dead: bool) -> float | None:
+    first = interruptions(case, dead)[0]
+    return rate_before(case.timeline, first.start) or regained(case, finding)
+
+
+def frozen(case: Case, finding: Finding) -> Remedy:
+    pids = " ".join(map(str, interruptions(case, dead=False)[-1].stopped_pids))
+    advice = f"Let it go on with kill -CONT {pids}, or detach its debugger."
+    return Remedy(advice, uninterrupted_rate(case, finding, dead=False))
+
+
+def lighter_transform(case: Case, finding: Finding) -> Remedy:
+    share = case.in_workers.work * case.waited.cpu_in_transform + case.blocked_elsewhere
+    advice = "Lighten the transform, or move it to the GPU. At best."
+    return Remedy(advice, forecast.rate_without(case, share, 0))
+
+
+def faster_model(case: Case, half_precision: tuple[str, ...]) -> Remedy:
+    """`half_precision` is how this pipeline asks for it."""
+    if case.on_gpu and case.engine.precision == "fp32":
+        advice = "Reading keeps up; half precision would speed the model."
+        return Remedy(advice, None, half_precision)
+    device, ceiling = "faster GPU" if case.on_gpu else "GPU", case.timeline.model_alone
+    advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
+    return Remedy(advice, ceiling and max(case.rate, ceiling))
+
+
+def larger_batch(case: Case) -> tuple[int, float] | None:
+    """A batch size whose kernels outlast their launches, and the least that it should reach."""
+    size, busy = case.engine.batch_size or 1, max(0.01, case.window.gpu_busy or 0)
+    wanted = 2 ** math.ceil(math.log2(2 * size * case.on_device / busy))
+    larger = min(limit.MAX_BATCH_SIZE, wanted)
+    if larger <= size:
+        return None
+    unhindered = busy if case.origin.own_loop else 1 - min(0.99, case.launch_gap or 0)
+    rate = min(case.rate / unhindered, case.rate * larger / size)
+    if cost := forecast.lone_tile_ns(case):
+        rate = min(rate, forecast.supply(case, case.engine.workers, cost))
+    return larger, rate
