@@ -13,7 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from wsiprof.analysis.report.snapshot import Snapshot
-from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.sessions.follower import Follower
 from wsiprof.store.format import log_path
 from wsiprof.tui.frame import Frame
@@ -87,8 +87,7 @@ class ProfilerApp(ThemedApp[bool]):
         super().__init__(theme)
         self._followers = [follower] if isinstance(follower, Follower) else list(follower)
         follower, self._recording, self._now = self._followers[0], recording, clock
-        self._timeline = follower.timeline
-        self._playhead = Playhead(follower.timeline)
+        self._playhead = Playhead(follower.timeline.first_lane)
         self._loading = True
         self._last_tick = clock()
         self._drawn: tuple[object, ...] = ()
@@ -141,20 +140,20 @@ class ProfilerApp(ThemedApp[bool]):
         self._loading &= more
         if self._recording and self._recording.error:
             self.exit(False)
-        if self._timeline.steady_start is None:
+        if self._lane.steady_start is None:
             begun = (lane for lane in self._lanes() if lane.steady_start is not None)
-            self._show_lane(next(begun, self._timeline))
+            self._show_lane(next(begun, self._lane))
         now = self._now()
         self._playhead.advance(now - self._last_tick)
         self._last_tick = now
         self._draw()
 
     def _draw(self) -> None:
-        timeline, head = self._timeline, self._playhead
+        lane, head = self._lane, self._playhead
         state = (head.axis, head.following, head.playing, head.speed, self._loading)
         wanted = (
             [(each.timeline.revision, each.timeline.status) for each in self._followers],
-            timeline,
+            lane,
             head.at,
             self._palette,
             self._tabs.current,
@@ -164,7 +163,7 @@ class ProfilerApp(ThemedApp[bool]):
             return
         self._drawn = wanted
         frame = Frame(
-            Snapshot(timeline, head.at),
+            Snapshot(lane, head.at),
             head.recent_axis,
             *state,
             self._followers[0].saved_summary if len(self._followers) == 1 else None,
@@ -198,22 +197,26 @@ class ProfilerApp(ThemedApp[bool]):
 
     def action_next_lane(self) -> None:
         lanes = self._lanes()
-        now = lanes.index(self._timeline) if self._timeline in lanes else -1
+        now = lanes.index(self._lane) if self._lane in lanes else -1
         self._show_lane(lanes[(now + 1) % len(lanes)])
         self._draw()
 
     def action_go_to(self, rank: int | None, lane: int, time: int) -> None:
-        for root in (each.timeline for each in self._followers):
-            if rank == (root.head.share.rank if root.head.share else None):
-                self._show_lane(root.lanes[lane])
+        for timeline in (each.timeline for each in self._followers):
+            if rank == (timeline.head.share.rank if timeline.head.share else None):
+                self._show_lane(timeline.lanes[lane])
         self._playhead.seek(time)
         self.action_show_view(0)
 
-    def _lanes(self) -> list[Timeline]:
+    def _lanes(self) -> list[Lane]:
         return [lane for each in self._followers for lane in each.timeline.running_lanes]
 
-    def _show_lane(self, lane: Timeline) -> None:
-        self._timeline = self._playhead.timeline = lane
+    @property
+    def _lane(self) -> Lane:
+        return self._playhead.lane
+
+    def _show_lane(self, lane: Lane) -> None:
+        self._playhead.lane = lane
 
     def action_toggle_play(self) -> None:
         self._playhead.toggle()
@@ -224,7 +227,7 @@ class ProfilerApp(ThemedApp[bool]):
         self._draw()
 
     def action_follow(self) -> None:
-        self.action_seek(self._timeline.now)
+        self.action_seek(self._lane.now)
 
     def action_step(self, spans: float) -> None:
         self._playhead.step(spans)
@@ -257,12 +260,12 @@ class ProfilerApp(ThemedApp[bool]):
 
         self._playhead.show_stall(number)
         self._draw()
-        self.push_screen(alert_dialog(self._timeline, number))
+        self.push_screen(alert_dialog(self._lane, number))
 
     def action_evidence(self) -> None:
         from wsiprof.tui.screens.evidence import verdict_dialog
 
-        self.push_screen(verdict_dialog(Snapshot(self._timeline, self._playhead.at)))
+        self.push_screen(verdict_dialog(Snapshot(self._lane, self._playhead.at)))
 
     def action_help(self) -> None:
         from wsiprof.tui.screens.help import help_dialog
@@ -275,7 +278,7 @@ class ProfilerApp(ThemedApp[bool]):
     async def action_quit(self) -> None:
         from wsiprof.tui.screens.quit import QuitDialog
 
-        if self._recording is None or self._timeline.status != "running":
+        if self._recording is None or self._lane.timeline.status != "running":
             self.exit(False)
         elif not isinstance(self.screen, QuitDialog):
             self.push_screen(QuitDialog(), self._quit_as_chosen)

@@ -8,6 +8,7 @@ import numpy as np
 from wsiprof.analysis.report.snapshot import Snapshot
 from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.thresholds import RECENT_NS
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.themes import Palette
@@ -19,7 +20,7 @@ class Frame:
     """`palette` is None under NO_COLOR. `loading` means that the file is not all read yet.
 
     Until it is, a finished session's `saved_summary` stands in for the snapshot.
-    `sessions` has the first lane of each session that is open, which is one but for a job's ranks.
+    `sessions` are those that are open: one, or one for each of a job's ranks.
     """
 
     snapshot: Snapshot
@@ -34,21 +35,27 @@ class Frame:
     sessions: Sequence[Timeline]
 
     @property
+    def lane(self) -> Lane:
+        """The one that is shown."""
+        return self.snapshot.lane
+
+    @property
     def timeline(self) -> Timeline:
-        return self.snapshot.timeline
+        """The run that it is a lane of."""
+        return self.lane.timeline
 
     @property
     def scope(self) -> str:
         snapshot, window = self.snapshot, self.snapshot.window
         if snapshot.is_final:
             return "whole run"
-        if window and self.timeline.is_merged(snapshot.at - RECENT_NS, snapshot.at - 1):
+        if window and self.lane.is_merged(snapshot.at - RECENT_NS, snapshot.at - 1):
             seconds = f"{(window.end - window.start) / SECOND:.0f} s"
             return f"{seconds}, rolled up" if snapshot.is_merged else f"last {seconds}"
         return "last 10 s"
 
     @property
-    def lanes(self) -> list[Timeline]:
+    def lanes(self) -> list[Lane]:
         return [lane for session in self.sessions for lane in session.running_lanes]
 
     def edges(self, columns: int, axis: tuple[int, int] | None = None) -> Floats:

@@ -1,6 +1,6 @@
 """Where in a run the viewer is looking, and how that moves. The same for live and replay."""
 
-from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.units import SECOND
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0, 256.0)
@@ -16,8 +16,8 @@ _STARTUP_PLAY_SECONDS = 1.5
 class Playhead:
     """With no position of its own it follows the newest moment, which may be the run's end."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        self.timeline = timeline
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
         self._position: int | None = None
         self._span: int | None = None
         self.playing = False
@@ -30,17 +30,17 @@ class Playhead:
     @property
     def at(self) -> int:
         # Another rank's run may be shorter than the one in which the position was chosen.
-        now = self.timeline.now
+        now = self.lane.now
         return now if self._position is None else min(now, self._position)
 
     @property
     def axis(self) -> tuple[int, int]:
         """The start and end of the time that charts show. They end at the playhead."""
-        timeline, end = self.timeline, self.at
-        began = timeline.steady_start
+        lane, end = self.lane, self.at
+        began = lane.steady_start
         if began is None or end <= began:
             return end - (self._span or _FOLLOW_SPANS[0]), end
-        if timeline.status != "running" and (last := timeline.accounted_until(end)) > began:
+        if lane.timeline.status != "running" and (last := lane.accounted_until(end)) > began:
             end = last
             if self.following and self._span is None:
                 return began, end
@@ -56,7 +56,7 @@ class Playhead:
     def advance(self, seconds: float) -> None:
         if self._position is None or not self.playing:
             return
-        began = self.timeline.steady_start or 0
+        began = self.lane.steady_start or 0
         position = self._position + int(seconds * self.speed * SECOND)
         if self._position < began:
             hurried = self._position + int(began * seconds / _STARTUP_PLAY_SECONDS)
@@ -67,14 +67,14 @@ class Playhead:
     def toggle(self) -> None:
         if not self.following:
             self.playing = not self.playing
-        elif self.timeline.status == "running":
+        elif self.lane.timeline.status == "running":
             self._position = self.at
         else:
             self._position, self.playing = 0, True
 
     def seek(self, time: int) -> None:
         """Go to a moment and pause there. Going past the newest one follows it again."""
-        self._position = None if time >= self.timeline.now else max(0, time)
+        self._position = None if time >= self.lane.now else max(0, time)
         self.playing = False
 
     def step(self, spans: float) -> None:
@@ -98,11 +98,11 @@ class Playhead:
 
     def jump_to_stall(self, direction: int) -> int | None:
         """Go to the next or the previous stall, and return its number if there is one."""
-        numbers = range(len(self.timeline.detector.stalls))[::direction]
+        numbers = range(len(self.lane.detector.stalls))[::direction]
         ahead = (n for n in numbers if (self._stall_end(n) - self.at) * direction > 0)
         if (number := next(ahead, None)) is not None:
             self.show_stall(number)
         return number
 
     def _stall_end(self, number: int) -> int:
-        return self.timeline.detector.stalls[number].end or self.timeline.now
+        return self.lane.detector.stalls[number].end or self.lane.now

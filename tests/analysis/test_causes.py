@@ -102,8 +102,8 @@ def test_the_audits_slow_passes_are_blamed_on_memory_and_no_others():
         turn_ms = seconds * 1000 / 40
         script.batches(40, turn_ms - 20, job_ms=8 * turn_ms, on_cpu=3.6 / seconds, storage=0.8)
         passes.append((began, script.t))
-    timeline = script.timeline()
-    verdicts = [judge(timeline, measure(timeline, *span)) for span in passes]
+    lane = script.timeline().first_lane
+    verdicts = [judge(lane, measure(lane, *span)) for span in passes]
     assert [v.cause for v in verdicts] == ["memory-pressure", *["decode"] * 3, "memory-pressure"]
     assert not any(verdict.other_causes for verdict in verdicts[1:4])
     assert "stall on memory 83% of the time" in verdicts[0].evidence[0]

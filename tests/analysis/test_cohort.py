@@ -62,7 +62,7 @@ def test_a_slow_lane_is_a_straggler_and_the_rate_counts_the_wait_for_it():
 def test_a_lane_has_a_ceiling_only_on_a_gpu_of_its_own(uuid, ceiling):
     timeline = with_lane(cohort([0], more=1), on_gpu(cohort([0], first=1), uuid)).timeline()
     summary = summarise(timeline)
-    assert Snapshot(timeline, timeline.now).ceiling == ceiling
+    assert Snapshot(timeline.first_lane, timeline.now).ceiling == ceiling
     assert summary.ceiling_tiles_per_second == (ceiling and 2 * ceiling)
     assert summary.verdict.cause == "model"
     assert ("ceiling" in summary.verdict.evidence[0]) == bool(ceiling)

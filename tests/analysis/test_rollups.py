@@ -17,11 +17,14 @@ from wsiprof.analysis.metrics.stats import combine, describe, describe_sketch, s
 from wsiprof.analysis.report.snapshot import Snapshot
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.rollup.rollup import Budget
+from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.cli.export import run_export
+from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.record.writer import SessionWriter
 from wsiprof.sessions.follower import Follower
 from wsiprof.sessions.schema import session_schema
 from wsiprof.store.journal import Journal
+from wsiprof.store.reader import SessionReader
 from wsiprof.units import MS, SECOND
 
 from rolled import MEDIUM, rolled_up
@@ -85,7 +88,7 @@ def test_totals_percentiles_and_the_verdict_survive(cause, tmp_path):
     rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline = Follower(tmp_path / "s.json").catch_up()
     rolled = summarise(timeline)
-    assert len(timeline.batches) < whole.timed_batches / 2
+    assert len(timeline.first_lane.batches) < whole.timed_batches / 2
     assert (whole.verdict.cause, rolled.verdict.cause) == (cause, cause)
     assert (rolled.tiles, rolled.timed_batches) == (whole.tiles, whole.timed_batches)
     assert (rolled.pressure, rolled.peak_rss_bytes) == (whole.pressure, whole.peak_rss_bytes)
@@ -109,11 +112,11 @@ def test_stalls_keep_their_batches_and_their_verdicts(tmp_path):
     rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline, whole = Follower(tmp_path / "s.json").catch_up(), script.timeline()
     assert summarise(timeline).alerts == summarise(whole).alerts
-    assert len(whole.detector.stalls) == 2
+    assert len(whole.first_lane.detector.stalls) == 2
     kinds = ev.Batch | ev.WorkerBatch | ev.SystemSample | ev.GpuSample
     kept = {e for e in wsiprof.load(tmp_path / "s.json").events() if isinstance(e, kinds)}
-    for stall in whole.detector.stalls:
-        window = Snapshot(timeline, stall.end).window
+    for stall in whole.first_lane.detector.stalls:
+        window = Snapshot(timeline.first_lane, stall.end).window
         assert window.end - window.start < 6 * SECOND
         assert window.shares["loader_wait"] > 0.5
         near = [e for e in script.events if stall.start - SECOND < e.t < stall.end + SECOND]
@@ -125,9 +128,9 @@ def test_past_the_budget_stalls_lose_readings_but_not_their_alerts(tmp_path):
     script = with_stalls(30)
     rolled_up(script, tmp_path / "s.json", replace(MEDIUM, verdicts=3))
     timeline = Follower(tmp_path / "s.json").catch_up()
-    assert 0 < len(timeline.blurred) < 30
+    assert 0 < len(timeline.first_lane.blurred) < 30
     ours, theirs = (summarise(each).alerts for each in (timeline, script.timeline()))
-    assert sum(not alert.evidence for alert in ours) == len(timeline.blurred) - 3
+    assert sum(not alert.evidence for alert in ours) == len(timeline.first_lane.blurred) - 3
     assert [(a.start_s, a.duration_s, a.cause) for a in ours] == [
         (a.start_s, a.duration_s, a.cause) for a in theirs
     ]
@@ -137,19 +140,24 @@ def test_a_hang_that_outlasts_several_roll_ups_stays_one_small_stall(tmp_path):
     script = uneven(Script(), 100).hang(400).batches(10).end()
     rolled_up(script, tmp_path / "s.json", MEDIUM)
     timeline = Follower(tmp_path / "s.json").catch_up()
-    assert timeline.detector.stalls == script.timeline().detector.stalls
+    assert timeline.first_lane.detector.stalls == script.timeline().first_lane.detector.stalls
     assert len(timeline.system) < len(script.timeline().system) / 2
 
 
 def test_a_follower_keeps_up_across_roll_ups_and_the_file_stays_small(tmp_path):
     path, followers, sizes = tmp_path / "s.json", [], []
 
-    def follow(book):
+    def follow(writer):
         followers[:] = followers or [Follower(path)]
         sizes.append(path.stat().st_size)
-        if len(sizes) % 20 in (0, 1) and not book.timeline.end:  # It misses whole generations, too.
+        if (
+            len(sizes) % 20 in (0, 1) and not writer.timeline.end
+        ):  # It misses whole generations, too.
             seen = followers[0].catch_up()
-            assert (seen.status, seen.batches.count()) == ("running", book.timeline.batches.count())
+            assert (seen.status, seen.first_lane.batches.count()) == (
+                "running",
+                writer.timeline.first_lane.batches.count(),
+            )
 
     script = with_stalls(4)
     rolled_up(script, path, MEDIUM, follow)
@@ -183,20 +191,20 @@ def test_live_and_replayed_folds_agree_where_nothing_is_merged(
         script.batches(count, wait_ms).hang(hang)
     path = tmp_path_factory.mktemp("fold") / "s.json"
     journal = Journal(path, script.end().run, force=False)
-    book = SessionWriter(journal, script.run, Budget(first=250, every=60) if packed else None)
+    writer = SessionWriter(journal, script.run, Budget(first=250, every=60) if packed else None)
     live = Follower(path)
     for number, event in enumerate(script.events):
-        book.add(event)
+        writer.add(event)
         if number % every == 0:
-            book.save()
-            Snapshot(live.catch_up(), event.t).verdict  # noqa: B018 (what it caches must not matter)
-    book.save()
-    book.finish()
+            writer.save()
+            Snapshot(live.catch_up().first_lane, event.t).verdict  # noqa: B018 (what it caches must not matter)
+    writer.save()
+    writer.finish()
     journal.close()
     folds = live.catch_up(), Follower(path).catch_up(), script.timeline()
     assert summarise(folds[0]) == summarise(folds[1]) == summarise(folds[2])
     for at in range(0, script.t, script.t // 5):
-        first, *others = (Snapshot(fold, at) for fold in folds)
+        first, *others = (Snapshot(fold.first_lane, at) for fold in folds)
         for other in others:
             assert (first.window, first.verdict) == (other.window, other.verdict)
             assert (first.stages, first.progress) == (other.stages, other.progress)
@@ -238,7 +246,7 @@ def test_a_rolled_up_session_of_format_1_opens_whole():
     path = ROOT / "tests/sessions/rolled-up-1.json"
     timeline = Follower(path).catch_up()
     summary = summarise(timeline)
-    assert timeline.bucket_ns
+    assert timeline.first_lane.bucket_ns
     assert (summary.tiles, summary.timed_batches, summary.notices) == (320_000, 5000, [])
     assert [(slide.id, slide.tiles) for slide in summary.per_slide[:2]] == [
         ("s0", 3200),
@@ -246,3 +254,15 @@ def test_a_rolled_up_session_of_format_1_opens_whole():
     ]
     assert (len(summary.alerts), summary.stages["forward"].total_ms) == (1, 100_000)
     assert sum(e.tiles for e in wsiprof.load(path).events() if isinstance(e, ev.Batch)) == 320_000
+
+
+def test_the_limit_that_earlier_releases_packed_is_neither_written_nor_shown(tmp_path):
+    path = rolled_up(with_stalls(), tmp_path / "s.json", MEDIUM)
+    events = list(SessionReader(path).read_all())
+    assert any(isinstance(event, ev.Rollup) for event in events)
+    assert not any(isinstance(event, ev.Limit) for event in events)
+    for kind in (Timeline, RedactedTimeline):
+        timeline = kind(Follower(path).timeline.head)
+        for event in [ev.Limit(t=0, subject="packed readings", reason="upgrade it"), *events]:
+            timeline.add(event)
+        assert timeline.limits == {}

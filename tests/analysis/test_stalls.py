@@ -9,7 +9,7 @@ from scripted import Script
 
 def alerts(script):
     timeline = script.timeline()
-    return alerts_until(timeline, timeline.now)
+    return alerts_until(timeline.first_lane, timeline.now)
 
 
 def test_an_alert_opens_during_the_hang_and_closes_with_its_duration():

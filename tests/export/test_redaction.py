@@ -34,7 +34,7 @@ def planted(name, watched):
         watched=watched,
     )
     engine = replace(
-        script.timeline().engine,
+        script.timeline().first_lane.engine,
         model=name if watched else f"{name}:factory",
         weights=facts.Weights(kind="file", sha256=name, parameters=1, source=path, revision=name),
         libraries={name: name},

@@ -10,14 +10,14 @@ SMALL = Budget(first=1000, every=500, recent=200, stalls=200, merged=100)
 MEDIUM = Budget(first=3000, every=1500, recent=300, stalls=1200, merged=300)
 
 
-def rolled_up(script, path, budget=SMALL, after_saving=lambda book: None):
+def rolled_up(script, path, budget=SMALL, after_saving=lambda writer: None):
     with closing(Journal(path, script.run, force=False)) as journal:
-        book = SessionWriter(journal, script.run, budget)
+        writer = SessionWriter(journal, script.run, budget)
         for number, event in enumerate(script.events, start=1):
-            book.add(event)
+            writer.add(event)
             if number % 100 == 0 or number == len(script.events):
-                for notice in book.save():
-                    book.add(notice)
-                after_saving(book)
-        book.finish()
+                for notice in writer.save():
+                    writer.add(notice)
+                after_saving(writer)
+        writer.finish()
     return path

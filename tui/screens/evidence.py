@@ -8,7 +8,8 @@ from wsiprof.analysis.metrics.window import Window, measure, pressure_some
 from wsiprof.analysis.metrics.workers import job_split
 from wsiprof.analysis.report.snapshot import Snapshot
 from wsiprof.analysis.report.summary import limits
-from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
+from wsiprof.analysis.timeline.lane import Lane
+from wsiprof.analysis.timeline.timeline import SCOPES
 from wsiprof.events import Output
 from wsiprof.tui.screens.dialog import Dialog, Section
 from wsiprof.tui.widgets.charts import STAGE_NAMES
@@ -16,18 +17,19 @@ from wsiprof.units import NA, SECOND, clock, number, percent, printable
 
 
 def verdict_dialog(snapshot: Snapshot) -> Dialog:
-    verdict, window, timeline = snapshot.verdict, snapshot.window, snapshot.timeline
+    verdict, window, lane = snapshot.verdict, snapshot.window, snapshot.lane
     rate = window.tiles_per_second if window else None
-    failure = [("failed", timeline.end.message)] if timeline.end and timeline.end.message else []
+    end = lane.timeline.end
+    failure = [("failed", end.message)] if end and end.message else []
     output = [(clock(e.t / SECOND), e.text) for e in snapshot.told if isinstance(e, Output)]
     return Dialog(
         f"Verdict: {verdict.cause}",
         [
             ("Evidence", failure + _reasoning(verdict, rate)),
-            _readings(timeline, window),
+            _readings(lane, window),
             ("Other stages", _other_stages(snapshot)),
             ("Notices", [(clock(time / SECOND), text) for time, text in snapshot.notices[-200:]]),
-            ("Limits", list(limits(timeline, window).items())),
+            ("Limits", list(limits(lane, window).items())),
             ("Printed by libraries", output),
         ],
     )
@@ -37,24 +39,26 @@ def _other_stages(snapshot: Snapshot) -> list[tuple[str, str]]:
     """A watched loop's stages that no view has a row for."""
     return [
         (printable(name[:20]), f"{stats.count:,} times, mean {number(stats.mean_ms)} ms")
-        for name in ("loader_start", "slide_gap", *snapshot.timeline.named_stages)
+        for name in ("loader_start", "slide_gap", *snapshot.lane.named_stages)
         if (stats := snapshot.stages.get(f"{name} (named)") or snapshot.stages.get(name))
     ]
 
 
-def alert_dialog(timeline: Timeline, number_in_run: int) -> Dialog:
-    alert = explain(timeline, timeline.detector.stalls[number_in_run], timeline.now)
+def alert_dialog(lane: Lane, number_in_run: int) -> Dialog:
+    alert = explain(lane, lane.detector.stalls[number_in_run], lane.now)
     lasted = f"{(alert.end - alert.start) / SECOND:.1f} s{' so far' if alert.open else ''}"
     rows = [
         ("symptom", f"{alert.message.capitalize()}; it lasted {lasted}."),
         ("cause", alert.cause),
         *_reasoning(alert.verdict, None),
     ]
-    readings = _readings(timeline, measure(timeline, alert.start, alert.end))
+    readings = _readings(lane, measure(lane, alert.start, alert.end))
     stacks = [
         (f"Stack of {stack.who}: {stack.state}", [("", frame) for frame in stack.frames])
         for stack in group_dumps(alert.dumps)
-    ] or [("Stacks", [(NA, timeline.limits.get("stacks", "none were dumped during this stall"))])]
+    ] or [
+        ("Stacks", [(NA, lane.timeline.limits.get("stacks", "none were dumped during this stall"))])
+    ]
     return Dialog(
         f"Stall at {clock(alert.start / SECOND)}", [("Evidence", rows), readings, *stacks]
     )
@@ -66,12 +70,12 @@ def _reasoning(verdict: Verdict, rate: float | None) -> list[tuple[str, str]]:
     return [*also, ("seen", " ".join(verdict.evidence)), *advice]
 
 
-def _readings(timeline: Timeline, window: Window | None) -> Section:
+def _readings(lane: Lane, window: Window | None) -> Section:
     if window is None:
         return "Readings", []
     load = window.workers
     working = "no job ended in this span"
-    if split := job_split(timeline, window.start, window.end):
+    if split := job_split(lane, window.start, window.end):
         working = describe_split(f"in a job {percent(load.busy)} of the time; of that,", split)
     shares = [(name, window.shares[stage]) for stage, name in STAGE_NAMES.items()]
     rows = [
@@ -80,9 +84,9 @@ def _readings(timeline: Timeline, window: Window | None) -> Section:
         ("loop", ", ".join(f"{name} {percent(share)}" for name, share in shares if share)),
         ("workers", working.removesuffix(".")),
         ("amplification", number(load.read_amplification, "x")),
-        ("cores", f"{number(window.cores_used)} of {timeline.head.machine.usable_cores}"),
+        ("cores", f"{number(window.cores_used)} of {lane.head.machine.usable_cores}"),
     ]
     for scope in SCOPES:
-        some = pressure_some(timeline, window, scope).items()
+        some = pressure_some(lane.timeline, window, scope).items()
         rows.append((f"PSI {scope}", ", ".join(f"{r} {percent(share, 1)}" for r, share in some)))
     return f"Readings from {clock(window.start / SECOND)} to {clock(window.end / SECOND)}", rows

@@ -59,7 +59,7 @@ class AlertsView(View):
             await self.app.run_action(f"open_alert({self._selected})")
 
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
-        self._count = len(frame.timeline.detector.stalls)
+        self._count = len(frame.lane.detector.stalls)
         # The chart takes whatever room the lists do not need.
         wanted = max(14, self._count + 2, 2 * len(frame.snapshot.notices) + 8)
         lists = min(wanted, canvas.height * 2 // 3) if canvas.height >= 20 else canvas.height
@@ -74,7 +74,7 @@ class AlertsView(View):
         _draw_log(log, frame)
 
     def _draw_stalls(self, canvas: Canvas, frame: Frame) -> None:
-        timeline = frame.timeline
+        lane = frame.lane
         inside = canvas.panel("Alerts", plural(self._count, "stall"))
         if not self._count:
             inside.centre("No stalls: batches have kept coming, and no worker has stopped or died.")
@@ -88,7 +88,7 @@ class AlertsView(View):
             ]
         )
         for y, number in enumerate(visible_rows(self._selected, self._count, inside.height)):
-            runs = alert_runs(explain(timeline, timeline.detector.stalls[number], timeline.now))
+            runs = alert_runs(explain(lane, lane.detector.stalls[number], lane.now))
             line = inside.area(0, y, None, 1)
             if number == self._selected:
                 line.fill(ink := Ink("accent", reverse=True))
@@ -103,7 +103,7 @@ def _draw_log(canvas: Canvas, frame: Frame) -> None:
     entries = [
         (clock(time / SECOND), text, Ink("warning")) for time, text in snapshot.notices[-50:]
     ]
-    reasons = limits(frame.timeline, snapshot.window).items()
+    reasons = limits(frame.lane, snapshot.window).items()
     entries += [("limit", f"{subject}: {reason}", PLAIN) for subject, reason in reasons]
     saved = [event.path for event in snapshot.told if isinstance(event, EmbeddingsSaved)]
     entries += [("saved", path, PLAIN) for path in saved[-3:]]
@@ -114,7 +114,7 @@ def _draw_log(canvas: Canvas, frame: Frame) -> None:
         for label, text, ink in entries
         for row, line in enumerate(wrap(text, inside.width - 8))
     ]
-    phases = [phase for phase in frame.timeline.phases if phase.t <= snapshot.at]
+    phases = [phase for phase in frame.lane.phases if phase.t <= snapshot.at]
     filler = [(clock(phase.t / SECOND), PHASE_NAMES[phase.name], MUTED) for phase in phases]
     for y, (label, line, ink) in enumerate((lines + filler)[: inside.height]):
         inside.text(0, y, label, MUTED)

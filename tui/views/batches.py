@@ -79,18 +79,18 @@ class BatchesView(View):
         _draw_histograms(histograms, frame, pitch)
         chosen = self._draw_table(table, frame)
         if place.width:
-            batches = frame.timeline.batches
+            batches = frame.lane.batches
             opened = (
                 frame.snapshot.slide
                 if chosen is None
-                else frame.timeline.slides.get(int(batches["slide"][chosen]))
+                else frame.lane.slides.get(int(batches["slide"][chosen]))
             )
             index = -1 if chosen is None else int(batches["index"][chosen])
             draw_slide(place.panel("The selected batch"), frame, opened, only_batch=index)
 
     def _draw_table(self, canvas: Canvas, frame: Frame) -> int | None:
-        """Returns the selected batch's row in the timeline."""
-        batches = frame.timeline.batches
+        """Returns the selected batch's row in the lane."""
+        batches = frame.lane.batches
         span = batches.between(*frame.axis)
         rows = span.start + np.flatnonzero(np.isnan(batches["merged"][span]))
         merged = batches.count(span) - len(rows)
@@ -145,22 +145,22 @@ class BatchesView(View):
                 value = number(known(columns[column][within] / MS))
                 line.right(end, 0, value, ink._replace(bold=column == self._sort))
             place = f"{batches['x'][row]:.0f},{batches['y'][row]:.0f}"
-            if max(len(frame.timeline.head.slide_paths), len(frame.timeline.slides)) > 1:
+            if max(len(frame.timeline.head.slide_paths), len(frame.lane.slides)) > 1:
                 place += f" #{batches['slide'][row] + 1:.0f}"
             line.text(ends[-1] + 3, 0, place, ink)
         return int(rows[order[self._selected]])
 
 
 def _draw_histograms(canvas: Canvas, frame: Frame, pitch: int) -> None:
-    timeline = frame.timeline
-    durations, weights = stage_durations(timeline, *frame.axis), {}
+    lane = frame.lane
+    durations, weights = stage_durations(lane, *frame.axis), {}
     described = {stage: describe(durations[stage]) for stage in _HISTOGRAMS}
     title = "Latency"
-    if timeline.bucket_ns and timeline.is_whole(*frame.axis):
-        for stage, sketch in stage_sketches([timeline]).items():
+    if lane.bucket_ns and lane.is_whole(*frame.axis):
+        for stage, sketch in stage_sketches([lane]).items():
             durations[stage], weights[stage] = bin_values(sketch), sketch.counts
             described[stage] = describe_sketch(sketch)
-    elif timeline.is_merged(*frame.axis):
+    elif lane.is_merged(*frame.axis):
         title += ", but for what is rolled up"
     inside = canvas.panel(title)
     canvas.right(canvas.width - 1, 0, " ms:  p50    p95    max ", MUTED)

@@ -38,7 +38,7 @@ class Overview(View):
             _draw_news(news.area(1, 0, news.width - 2), frame)
 
     def _lay_out_large(self, canvas: Canvas, frame: Frame, side: int) -> None:
-        engine = frame.timeline.engine
+        engine = frame.lane.engine
         lanes_wanted = 3 + max(1, engine.workers if engine else 0)
         lane_rows = min(lanes_wanted, canvas.height - 33) if canvas.height >= 39 else 0
         cards, body, bottom = headline.draw_verdict(canvas, frame).rows(6, None, 7)

@@ -64,7 +64,7 @@ class SlideMapView(View):
                 canvas.runs(0, 1, [mark, (" left out: ink, border", PLAIN)])
         elif legend.heat_top is None:
             opened = frame.snapshot.slide
-            lost = opened and is_rolled_up(frame.timeline, opened)
+            lost = opened and is_rolled_up(frame.lane, opened)
             canvas.text(0, 0, "Read cost rolled up" if lost else "Nothing read yet", MUTED)
         else:
             levels = np.linspace(0, 1, canvas.width)

@@ -10,15 +10,15 @@ from wsiprof.analysis.report import cohort_rows, lanes
 from wsiprof.analysis.report.cohort import describe_cohort, mark_outliers, slide_cause, slide_rows
 from wsiprof.analysis.report.ranks import merge_cohorts
 from wsiprof.analysis.report.summary_types import Cohort, LaneSummary, SlideSummary
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio
-from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View, visible_rows
 from wsiprof.tui.widgets.charts import meter
 from wsiprof.units import NA, SECOND, clock, number, percent, plural
 
-_Row = tuple[SlideSummary, Timeline]
+_Row = tuple[SlideSummary, Lane]
 _ORDERS: dict[str, Callable[[SlideSummary], tuple[object, ...]]] = {
     "in order": lambda row: (),
     "slowest first": cohort_rows.worst_first,
@@ -83,18 +83,18 @@ class SlidesView(View):
         self._draw_table(table, frame)
 
     def _refresh(self, frame: Frame) -> None:
-        now = sum(root.now for root in frame.sessions) // len(frame.sessions)
-        state = [root.status for root in frame.sessions]
+        now = sum(timeline.now for timeline in frame.sessions) // len(frame.sessions)
+        state = [timeline.status for timeline in frame.sessions]
         then, old_state = self._refreshed or (0, None)
         if old_state == state and now - then < len(self._rows) * _REFRESH_NS_PER_SLIDE:
             return
         self._refreshed, self._rows, cohorts = (now, state), [], []
-        for root in frame.sessions:
-            rows = slide_rows(root, judged=False)
-            cohorts.append((root.head, describe_cohort(root, rows)))
+        for timeline in frame.sessions:
+            rows = slide_rows(timeline, judged=False)
+            cohorts.append((timeline.head, describe_cohort(timeline, rows)))
             for row in rows:
-                row.rank = root.head.share.rank if root.head.share else None
-                self._rows.append((row, root.lanes[row.lane]))
+                row.rank = timeline.head.share.rank if timeline.head.share else None
+                self._rows.append((row, timeline.lanes[row.lane]))
         self._cohort, share = cohorts[0][1], frame.sessions[0].head.share
         if share and len(cohorts) > 1:
             mark_outliers(rows := [row for row, _ in self._rows])
@@ -143,7 +143,7 @@ class SlidesView(View):
         places = (
             position
             for position, (row, lane) in enumerate(self._rows)
-            if now and lane is frame.timeline and row.number == now.slide
+            if now and lane is frame.lane and row.number == now.slide
         )
         return next(places, 0)
 
@@ -167,7 +167,7 @@ def _cells(row: SlideSummary) -> tuple[str, ...]:
     )
 
 
-def _without_folder(row: SlideSummary, lane: Timeline) -> str:
+def _without_folder(row: SlideSummary, lane: Lane) -> str:
     """Why a slide failed, which its path would push off the screen."""
     message = row.message or ""
     for path in lane.head.slide_paths[row.number : row.number + 1]:
@@ -191,13 +191,13 @@ def _draw_cells(
 
 def _paces(frame: Frame) -> list[tuple[LaneSummary, str]]:
     """Each lane, stragglers first, and what it is doing."""
-    each = [lane for root in frame.sessions for lane in root.lanes.values()]
+    each = [lane for timeline in frame.sessions for lane in timeline.lanes.values()]
     marked = lanes.mark_stragglers([lanes.pace_of(lane) for lane in each])
     paces = zip(marked, map(_doing, each), strict=True)
     return sorted(paces, key=lambda pace: pace[0].straggler is None)
 
 
-def _doing(lane: Timeline) -> str:
+def _doing(lane: Lane) -> str:
     opened = lane.slide_at(lane.now)
     return (opened.facts.id if opened else "starting") if lane.is_going else "ended"
 

@@ -50,8 +50,8 @@ class StacksView(View):
         self.redraw()
 
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
-        timeline, self._hidden = frame.timeline, 0
-        traced, sampled = timeline.kernel_trace, bool(timeline.stack_samples)
+        lane, self._hidden = frame.lane, 0
+        traced, sampled = lane.kernel_trace, bool(lane.stack_samples)
         trace = traced.trace if traced and traced.t <= frame.snapshot.at else None
         if trace and canvas.height >= 40:
             canvas, below = canvas.rows(None, len(kernel_trace_rows(trace)) + 2)
@@ -68,7 +68,7 @@ class StacksView(View):
         self._draw_stacks(canvas, frame)
 
     def _draw_stacks(self, canvas: Canvas, frame: Frame) -> None:
-        if not frame.timeline.stack_samples:
+        if not frame.lane.stack_samples:
             self._draw_dumps(canvas, frame)
             return
         panels = canvas.columns(None, None) if canvas.width >= WIDE else canvas.rows(None, None)
@@ -85,8 +85,8 @@ class StacksView(View):
     def _rows(self, frame: Frame, role: str) -> list[StackRow]:
         at = frame.snapshot.at
         start = 0 if frame.snapshot.is_final else at - RECENT_NS
-        samples = stacks.samples_between(frame.timeline, role, start, at)
-        key = [frame.timeline.lane, *(sample.t for sample in samples)]
+        samples = stacks.samples_between(frame.lane, role, start, at)
+        key = [frame.lane.number, *(sample.t for sample in samples)]
         if role not in self._trees or self._trees[role][0] != key:
             self._trees[role] = key, stacks.call_tree(samples)
         tree = self._trees[role][1]
@@ -95,7 +95,7 @@ class StacksView(View):
     def _draw_samples(self, canvas: Canvas, frame: Frame, role: str) -> None:
         inside, rows = canvas.panel(_TITLES[role], frame.scope), self._rows(frame, role)
         if not rows:
-            engine = frame.timeline.engine
+            engine = frame.lane.engine
             inline = role == "workers" and engine is not None and not engine.workers
             inside.centre("The loop reads for itself." if inline else "No samples in this span.")
             return
@@ -113,18 +113,18 @@ class StacksView(View):
             inside.runs(_NAME + min(row.depth - 1, 12), y, runs)
 
     def _draw_dumps(self, canvas: Canvas, frame: Frame) -> None:
-        timeline = frame.timeline
+        lane = frame.lane
         alerts = (frame.snapshot.alert(stall) for stall in reversed(frame.snapshot.stalls))
         alert = next((alert for alert in alerts if alert.dumps), None)
         if alert is None:
             waiting = "The first samples come a second into the loop."
             hint = "Record with --stacks to sample the whole run. A stall's stacks also show here."
-            reason = timeline.limits.get("stacks")
+            reason = lane.timeline.limits.get("stacks")
             canvas.panel("Stacks").centre(
                 f"{NA}: {reason}"
                 if reason
                 else waiting
-                if timeline.head.typed_settings.stacks
+                if lane.head.typed_settings.stacks
                 else hint
             )
             return

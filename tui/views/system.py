@@ -26,11 +26,11 @@ class SystemView(View):
     TITLE = "System"
 
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
-        timeline = frame.timeline
+        timeline, lane = frame.timeline, frame.lane
         pressure_rows = 14 if canvas.height >= 40 else 8
-        if timeline.gpu and len(timeline.gpu_samples):
+        if lane.gpu and len(lane.gpu_samples):
             upper, lower, host, pressure = canvas.rows(None, None, None, pressure_rows)
-            _draw_gpu([*upper.columns(None, None), *lower.columns(None, None)], frame, timeline.gpu)
+            _draw_gpu([*upper.columns(None, None), *lower.columns(None, None)], frame, lane.gpu)
         else:
             gpu, host, pressure = canvas.rows(3, None, pressure_rows)
             reasons = (timeline.limits.get(subject) for subject in ("GPU", "NVML", "GPU samples"))
@@ -82,7 +82,7 @@ def _chart(
 
 
 def _draw_gpu(panels: list[Canvas], frame: Frame, gpu: Gpu) -> None:
-    samples = frame.timeline.gpu_samples
+    samples = frame.lane.gpu_samples
 
     def gauge(name: str) -> Source:
         return partial(spans.gauge_mean, samples, name)
@@ -117,7 +117,7 @@ def _draw_gpu(panels: list[Canvas], frame: Frame, gpu: Gpu) -> None:
 
 
 def _throttling(frame: Frame) -> list[Run]:
-    samples = frame.timeline.gpu_samples
+    samples = frame.lane.gpu_samples
     masks = samples["clock_events"][samples.between(*_current_span(frame))]
     seen = masks[~np.isnan(masks)].astype(np.int64)
     reasons = [name for bits, name in _THROTTLES.items() if (seen & bits).any()]

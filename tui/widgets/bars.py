@@ -67,25 +67,25 @@ def _slide_name(frame: Frame) -> str:
 
 def _place(frame: Frame) -> list[str]:
     """Which loop is shown, where there are several."""
-    timeline = frame.timeline
-    lanes, share = timeline.running_lanes, timeline.head.share
+    lane = frame.lane
+    lanes, share = lane.timeline.running_lanes, lane.head.share
     place = [f"rank {share.rank} of {share.count}"] if share else []
     if len(lanes) > 1:
-        place.append(f"lane {timeline.lane} of {len(lanes)}")
+        place.append(f"lane {lane.number} of {len(lanes)}")
     return place
 
 
 def _details(frame: Frame) -> list[str]:
     """The most telling first, since the last are dropped on a narrow screen."""
-    timeline, opened = frame.timeline, frame.snapshot.slide
-    engine = timeline.engine
-    model = engine.model if engine else timeline.head.typed_settings.model or UNSEEN
+    lane, opened = frame.lane, frame.snapshot.slide
+    engine = lane.engine
+    model = engine.model if engine else lane.head.typed_settings.model or UNSEEN
     details = {"none": ["no model"], UNSEEN: []}.get(model, [model])
     if engine:
         batch = f"b{engine.batch_size} " if engine.batch_size else ""
         details.append(f"{batch}w{engine.workers}")
         if engine.precision:
-            details.append(f"{engine.precision} on {timeline.gpu.name if timeline.gpu else 'CPU'}")
+            details.append(f"{engine.precision} on {lane.gpu.name if lane.gpu else 'CPU'}")
     return details + ([f"{opened.facts.reader} reader"] if opened else [])
 
 
@@ -146,7 +146,7 @@ class TabBar(Drawn):
         last = track.width - 1
         head = round(at / length * last)
         track.runs(0, 0, [("━" * head, Ink("accent")), ("─" * (track.width - head), BORDER)])
-        for x in {round(stall.start / length * last) for stall in frame.timeline.detector.stalls}:
+        for x in {round(stall.start / length * last) for stall in frame.lane.detector.stalls}:
             track.text(x, 0, "!", Ink("bad", bold=True))
         track.text(head, 0, "●", Ink("accent"))
         track.on_click(lambda x: f"app.seek({x * length // last})")

@@ -130,8 +130,8 @@ def loop_coverage(frame: Frame, edges: Floats) -> tuple[Floats, Floats]:
 
     A span is NaN where there is none, so that dividing by it leaves the column empty.
     """
-    timeline = frame.timeline
-    first = timeline.steady_start or timeline.now
-    held = np.clip(edges, first, max(first, timeline.accounted_until(frame.snapshot.at)))
+    lane = frame.lane
+    first = lane.steady_start or lane.now
+    held = np.clip(edges, first, max(first, lane.accounted_until(frame.snapshot.at)))
     lengths = np.diff(held)
     return held, np.where(lengths > 0, lengths, np.nan)

@@ -75,20 +75,18 @@ class _Figure:
 
 
 def _figures(frame: Frame) -> list[_Figure]:
-    snapshot, timeline = frame.snapshot, frame.timeline
+    snapshot, lane = frame.snapshot, frame.lane
     window, ceiling = snapshot.window, snapshot.ceiling
     rate = window.tiles_per_second if window else None
     wait = window.shares["loader_wait"] if window else None
     busy = window.gpu_busy if window else None
     amplification = window.workers.read_amplification if window else None
     reached = rate / ceiling if rate is not None and ceiling else None
-    has_model = timeline.engine is not None and timeline.engine.has_model
+    has_model = lane.engine is not None and lane.engine.has_model
     starved = has_model and (wait or 0) >= thresholds.STARVED_WAIT
     estimated = snapshot.slide is not None and snapshot.slide.facts.reader != "blocks"
-    no_gpu = (
-        "no model" if not has_model else "model on the CPU" if not timeline.gpu else "no samples"
-    )
-    never_alone = timeline.shares_gpu or not timeline.head.origin.warms_up
+    no_gpu = "no model" if not has_model else "model on the CPU" if not lane.gpu else "no samples"
+    never_alone = lane.shares_gpu or not lane.head.origin.warms_up
     how_timed = "not run alone" if never_alone else "the model alone"
     return [
         _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),

@@ -36,8 +36,8 @@ def draw_history(canvas: Canvas, frame: Frame) -> None:
     rate_rows = (inside.height - pressure_rows) * 2 // 5 if inside.height >= 9 else 0
     rate, _, stack, pressure = inside.rows(rate_rows, int(rate_rows > 0), None, pressure_rows)
     if rate_rows:
-        _throughput(rate, frame, spans.tiles(frame.timeline, held) * SECOND / lengths)
-    spent = spans.stage_ns(frame.timeline, held)
+        _throughput(rate, frame, spans.tiles(frame.lane, held) * SECOND / lengths)
+    spent = spans.stage_ns(frame.lane, held)
     stack.right(GUTTER - 1, 0, "100%", MUTED)
     stack.right(GUTTER - 1, stack.height - 1, "0%", MUTED)
     by_stage = {stage: values / lengths for stage, values in spent.items()}

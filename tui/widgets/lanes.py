@@ -33,7 +33,7 @@ def draw_lanes(
     compact: bool = False,
 ) -> int:
     """Returns how many workers did not fit. `compact` leaves out the loop and the figures."""
-    engine = frame.timeline.engine
+    engine = frame.lane.engine
     workers = max(1, engine.workers) if engine else 0
     above = 1 if compact else 2
     room = canvas.height - 2 - (not compact)
@@ -41,7 +41,7 @@ def draw_lanes(
     first_worker = min(first_worker, workers - shown)
     which = f" {first_worker}-{first_worker + shown - 1} of {workers}" if shown < workers else ""
     inside = canvas.panel(f"Workers{which}", charts.legend([*_STATES, ("idle", "muted", "idle")]))
-    if engine is None or frame.timeline.steady_start is None:
+    if engine is None or frame.lane.steady_start is None:
         waiting = "The workers start once the model is loaded and the tissue is found."
         inside.centre("No worker ran." if frame.snapshot.is_final else waiting)
         return 0
@@ -54,7 +54,7 @@ def draw_lanes(
     # What cannot be shared evenly among the workers goes to the loop and the queue.
     rows = iter(body.rows(*[None] * above, *[pitch] * shown))
 
-    def lane(label: str, busy: float | None, tiles: float | None) -> Canvas:
+    def track(label: str, busy: float | None, tiles: float | None) -> Canvas:
         row = next(rows)
         row = row.area(0, int(row.height > 2))
         y = row.height - 1
@@ -66,18 +66,18 @@ def draw_lanes(
 
     if not compact:
         inside.right(inside.width, 0, "busy  tiles/s", MUTED)
-        spent = spans.stage_ns(frame.timeline, held)
+        spent = spans.stage_ns(frame.lane, held)
         seen = [stage for stage, values in spent.items() if np.nansum(values) > length / 200]
         key = charts.legend((stage, stage, charts.STAGE_NAMES[stage]) for stage in seen)
         inside.area(0, 0, inside.width - _FIGURES).runs(charts.GUTTER, 0, key)
         working = sum(float(np.nansum(v)) for stage, v in spent.items() if "wait" not in stage)
-        loop = lane("loop", working, float(spans.tiles(frame.timeline, held).sum()))
+        loop = track("loop", working, float(spans.tiles(frame.lane, held).sum()))
         shares = {stage: values / lengths for stage, values in spent.items()}
         charts.stacked_chart(loop, shares, np.nan_to_num(lengths))
 
     depths = _queue_depths(frame, edges, lengths)
     deepest = float(np.nan_to_num(np.fmax.reduce(depths)))
-    queue = lane("queue", None, None)
+    queue = track("queue", None, None)
     charts.area_chart(queue, depths, max(1, deepest) * _headroom(queue.height), Ink("write"))
     if not compact:
         inside.right(
@@ -89,7 +89,7 @@ def draw_lanes(
     characters, inks = _worker_cells(states / lengths, pitch - (pitch > 2))
     for position, worker in enumerate(numbers):
         label = f"w{worker}" if engine.workers else "inline"
-        row = lane(label, float(states[:, position].sum()), float(done[position]))
+        row = track(label, float(states[:, position].sum()), float(done[position]))
         charts.paint(row, characters[position], inks[position], _INKS)
     charts.time_axis(canvas.area(2 + charts.GUTTER, canvas.height - 1, len(lengths)), frame, edges)
     charts.click_to_seek(inside.area(charts.GUTTER, 0, len(lengths)), edges)
@@ -103,7 +103,7 @@ def _headroom(height: int) -> float:
 
 def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
     """The batches that were ready behind each one as the loop took it."""
-    batches = frame.timeline.batches
+    batches = frame.lane.batches
     rows = batches.around(edges[0], edges[-1])
     middles = (edges[:-1] + edges[1:]) / 2
     taken = np.searchsorted(batches["t"][rows], middles)
@@ -116,9 +116,9 @@ def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
 
 def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats, Floats]:
     """Nanoseconds by state, worker and column; and the tiles that each worker finished."""
-    jobs = frame.timeline.jobs
+    jobs = frame.lane.jobs
     # Jobs are filed by their end, and one that ends a little later may have begun in view.
-    rows = jobs.between(edges[0], edges[-1] + max(_LONGEST_JOB, frame.timeline.bucket_ns))
+    rows = jobs.between(edges[0], edges[-1] + max(_LONGEST_JOB, frame.lane.bucket_ns))
     whose = jobs["worker"][rows].astype(np.int16)
     wanted = np.flatnonzero((whose >= workers.start) & (whose < workers.stop))
     order = rows.start + wanted[np.argsort(whose[wanted], kind="stable")]
@@ -128,7 +128,7 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
     storage = np.clip(np.nan_to_num(jobs["storage_ns"][order]), 0, lengths - queued)
     decode = np.minimum(jobs["cpu_ns"][order], lengths - queued - storage)
 
-    if bucket := frame.timeline.bucket_ns:
+    if bucket := frame.lane.bucket_ns:
         # Merged jobs are spread from the worker's previous row, since they had gaps between them.
         before = np.where(np.diff(jobs["worker"][order], prepend=-1), 0, np.roll(ends, 1))
         earliest = np.minimum(starts, np.maximum(before, (ends - 1) // bucket * bucket))
@@ -149,10 +149,10 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
         if (stall.end or edges[-1]) > edges[0]:
             frozen = np.diff(np.clip(edges, stall.start, stall.end or frame.snapshot.at))
             for worker in set(stall.stopped + stall.dead).intersection(workers):
-                lane = states[:, worker - workers.start]
-                blocked = np.maximum(lane[_BLOCKED], frozen)
-                lane[:, frozen > 0] = 0
-                lane[_BLOCKED] = blocked
+                own = states[:, worker - workers.start]
+                blocked = np.maximum(own[_BLOCKED], frozen)
+                own[:, frozen > 0] = 0
+                own[_BLOCKED] = blocked
     return states, tiles
 
 

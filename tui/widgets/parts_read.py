@@ -9,7 +9,7 @@ from wsiprof.tui.frame import Frame
 
 
 def draw_parts_read(canvas: Canvas, frame: Frame, opened: SlideOpened) -> None:
-    facts, reads = opened.facts, frame.timeline.tiles_read.get(opened.slide, [])
+    facts, reads = opened.facts, frame.lane.tiles_read.get(opened.slide, [])
     size = np.maximum(1, [facts.width, facts.height])
     scale = min(canvas.width / size[0], 2 * canvas.height / size[1])
     width, height = max(1, round(size[0] * scale)), max(1, round(size[1] * scale / 2))

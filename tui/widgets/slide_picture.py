@@ -111,7 +111,7 @@ def draw_slide(
         colours[marks & ~tiled], shades[marks & ~tiled] = mark_colour, _LEFT_OUT_SHADE
     heat_top = None
     if heat:
-        costs = job_costs(frame.timeline, opened, jobs, frame.snapshot.at)
+        costs = job_costs(frame.lane, opened, jobs, frame.snapshot.at)
         if (lit := ~np.isnan(costs)).any():
             heat_top = float(np.quantile(costs[lit], HEAT_QUANTILE))
             level = np.clip(costs[lit] / (heat_top or 1), 0, 1)
@@ -164,8 +164,8 @@ def _dimmed(pixels: Floats, tiled: NDArray[np.bool_], palette: Palette) -> Float
 
 def _last_batch(frame: Frame, opened: SlideOpened) -> int:
     """A slide's batches run in order, so the last one done says which are."""
-    batches, done = frame.timeline.batches, frame.snapshot.batches_done
-    planned, tally = opened.facts.batches or 0, frame.timeline.tallies.by_slide.get(opened.slide)
+    batches, done = frame.lane.batches, frame.snapshot.batches_done
+    planned, tally = opened.facts.batches or 0, frame.lane.tallies.by_slide.get(opened.slide)
     is_current = done and batches["slide"][done - 1] == opened.slide
     # A looped run stops in the middle of a pass.
     over = frame.snapshot.is_final or not is_current

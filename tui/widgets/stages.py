@@ -43,14 +43,14 @@ def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
 
 
 def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
-    inside, snapshot, timeline = _table(canvas, "Workers, ms"), frame.snapshot, frame.timeline
+    inside, snapshot, lane = _table(canvas, "Workers, ms"), frame.snapshot, frame.lane
     stages = snapshot.stages
     job = stages["worker_batch"]
     # Only the blocks reader tells the two apart, and a run may mix readers.
     apart = job and stages["decode"] and stages["decode"].count == job.count
     rows = [("open", "reader_open", "other"), ("storage", "storage", "storage")]
     rows.append(("decode", "decode", "decode") if apart else ("read", "reader_read", "decode"))
-    if timeline.head.origin.times_dataset:
+    if lane.head.origin.times_dataset:
         rows[1:] = [rows[2], ("transform", "transform", "preprocess")]
     for y, (label, stage, key) in enumerate(rows):
         stats = stages[stage]
@@ -58,9 +58,9 @@ def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
         _row(inside, y, label, stats, share, key)
     _row(inside, 3, "whole job", job, None, "other")
 
-    window, batches = snapshot.window, timeline.batches
+    window, batches = snapshot.window, lane.batches
     ready = batches["ready"][batches.between(window.start, window.end) if window else slice(0)]
-    cores = f"{number(window.cores_used if window else None)}/{timeline.head.machine.usable_cores}"
+    cores = f"{number(window.cores_used if window else None)}/{lane.head.machine.usable_cores}"
     x = 0
     for label, value in (
         ("busy", percent(window.workers.busy if window else None)),
@@ -69,7 +69,7 @@ def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
     ):
         x = inside.runs(x, 4, [(f"{label} ", MUTED), (value, BOLD)]) + 2
     for scope in ("cgroup", "host"):
-        shares = pressure_some(timeline, window, scope) if window else {}
+        shares = pressure_some(frame.timeline, window, scope) if window else {}
         if any(share is not None for share in shares.values()):
             canvas.footnote("PSI " + " ".join(f"{r} {percent(s)}" for r, s in shares.items()))
             break

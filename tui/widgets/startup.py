@@ -12,11 +12,11 @@ _SPINNER = "◐◓◑◒"
 
 
 def draw_startup(canvas: Canvas, frame: Frame) -> None:
-    snapshot, timeline = frame.snapshot, frame.timeline
+    snapshot, end = frame.snapshot, frame.timeline.end
     top, bottom = canvas.rows(None, 6)
     _draw_run(bottom.panel("This run"), frame)
     inside = top.panel("No batch was run" if snapshot.is_final else "Start-up").area(0, 1)
-    seconds = phase_seconds(timeline, snapshot.at)
+    seconds = phase_seconds(frame.lane, snapshot.at)
     steps = _steps(frame)
     for y, (name, detail) in enumerate(steps.items()):
         spent, label = seconds[name], PHASE_NAMES[name].capitalize()
@@ -31,20 +31,18 @@ def draw_startup(canvas: Canvas, frame: Frame) -> None:
         inside.text(31, y, detail, MUTED)
 
     y = len(steps) + 1
-    if snapshot.is_final and timeline.end and timeline.end.message:
-        y = inside.paragraph(y, timeline.end.message, Ink("bad", bold=True)) + 1
+    if snapshot.is_final and end and end.message:
+        y = inside.paragraph(y, end.message, Ink("bad", bold=True)) + 1
     for _, notice in snapshot.notices:
         y = inside.paragraph(y, notice, Ink("warning"))
 
 
 def _draw_run(canvas: Canvas, frame: Frame) -> None:
-    timeline = frame.timeline
-    paths, machine = timeline.head.slide_paths, timeline.head.machine
-    gpu = (
-        timeline.gpu.name if timeline.gpu else "none in use" if timeline.engine else "not known yet"
-    )
+    lane = frame.lane
+    paths, machine = lane.head.slide_paths, lane.head.machine
+    gpu = lane.gpu.name if lane.gpu else "none in use" if lane.engine else "not known yet"
     slides = paths[0] if len(paths) == 1 else plural(len(paths), "slide")
-    head = timeline.head
+    head = lane.head
     work = {"slide": slides} if head.origin.own_loop else {"runs": command_line(head)}
     rows = {
         **work,
@@ -63,7 +61,7 @@ def _steps(frame: Frame) -> dict[PhaseName, str]:
         return {"startup": "the command, until its loop begins", "steady": "the first batch"}
     model, opened = frame.timeline.head.typed_settings.model, snapshot.slide
     ceiling = f"{number(snapshot.ceiling)} tiles/s, the ceiling" if snapshot.ceiling else ""
-    overview = frame.timeline.overview_at(snapshot.at)
+    overview = frame.lane.overview_at(snapshot.at)
     building = f"the overview is {percent(overview.fraction)} built" if overview else ""
     steps: dict[PhaseName, str] = {
         "startup": "libraries and workers",

@@ -143,11 +143,12 @@ class Bench:
             self._notices.setdefault(
                 f"{model} does not return (batch, D), so no embeddings are compared"
             )
-        last, (step, explanation) = trial.timeline, ladder.limiting_step(rungs, trial.timeline)
+        step, explanation = ladder.limiting_step(rungs, trial.timeline)
+        last, run = trial.timeline.first_lane, trial.timeline.run
         assert last.engine is not None
-        slide = msgspec.structs.replace(last.run.slides[0], path=self._run.slide_paths[0])
+        slide = msgspec.structs.replace(run.slides[0], path=self._run.slide_paths[0])
         if not self._ladders or last.gpu:
-            self._run = msgspec.structs.replace(last.run, engine=None, slides=[slide])
+            self._run = msgspec.structs.replace(run, engine=None, slides=[slide])
         self._labels |= dict.fromkeys(notices.labels(last.engine, slide.synthetic))
         told = (event for trial, _ in timed["wsi"] for event in trial.timeline.messages)
         return types.Ladder(

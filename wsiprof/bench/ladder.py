@@ -23,9 +23,10 @@ _NOTICEABLE_NS = 50 * MS
 def describe_pass(
     timeline: Timeline, resident: tuple[float | None, float | None], expects_io: bool
 ) -> Pass:
-    summary, batches, start = summarise(timeline), timeline.batches, timeline.steady_start or 0
+    summary, lane = summarise(timeline), timeline.first_lane
+    batches, start = lane.batches, lane.steady_start or 0
     end = float(batches["t"][-1])
-    samples, rows = timeline.gpu_samples, timeline.gpu_samples.between(start, end)
+    samples, rows = lane.gpu_samples, lane.gpu_samples.between(start, end)
 
     def mean(name: str) -> float | None:
         values = samples[name][rows]
@@ -42,7 +43,7 @@ def describe_pass(
         major_faults=None if major is None else int(major),
         pressure=summary.pressure,
         gpu=GpuReadings(**{name: mean(name) for name in GpuReadings.__struct_fields__})
-        if timeline.gpu
+        if lane.gpu
         else None,
         resident_before=resident[0],
         resident_after=resident[1],
@@ -66,7 +67,7 @@ def _disturbances(timeline: Timeline, expects_io: bool) -> list[str]:
     throttled = ratio(*(system.increase(n) for n in ("throttled_periods", "quota_periods")))
     if (throttled or 0) >= limit.QUOTA_THROTTLED:
         found.append("the CPU quota was used up")
-    processes = timeline.gpu_processes
+    processes = timeline.first_lane.gpu_processes
     if ((processes["others"] > 0) & (processes["others_busy"] != 0)).any():
         found.append("another process used the GPU")
     return found
@@ -74,7 +75,8 @@ def _disturbances(timeline: Timeline, expects_io: bool) -> list[str]:
 
 def describe_rung(passes: list[Pass], timelines: Sequence[Timeline], peak: int | None) -> Rung:
     seconds = [each.seconds for each in passes]
-    turns = [(timeline.batches["t"] - timeline.batches["start"]) / MS for timeline in timelines]
+    tables = [timeline.first_lane.batches for timeline in timelines]
+    turns = [(batches["t"] - batches["start"]) / MS for batches in tables]
     return Rung(
         samples=passes,
         median_seconds=median(seconds),

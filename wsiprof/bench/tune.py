@@ -72,16 +72,13 @@ def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) ->
     settings = replace(candidate.settings, loop=True, duration=seconds)
     settings.check()
     timeline = driver.perform(TrialRequest(settings=settings, path=path, seconds=seconds)).timeline
-    start = timeline.steady_start or 0
-    settled = start + int(_SETTLING * (timeline.accounted_until(timeline.now) - start))
-    window, engine, slide = (
-        measure(timeline, settled, timeline.now),
-        timeline.engine,
-        timeline.run.slides[0],
-    )
+    lane = timeline.first_lane
+    start = lane.steady_start or 0
+    settled = start + int(_SETTLING * (lane.accounted_until(lane.now) - start))
+    window, engine, slide = measure(lane, settled, lane.now), lane.engine, timeline.run.slides[0]
     assert engine is not None
     candidate.rates.append((window.tiles_per_second or 0) if window else 0)
-    candidate.engine, candidate.slide, candidate.verdict = engine, slide, judge(timeline, window)
+    candidate.engine, candidate.slide, candidate.verdict = engine, slide, judge(lane, window)
     candidate.starved = not window or (window.shares["loader_wait"] or 0) >= STARVED_WAIT / 2
     candidate.disturbed |= Cause.of(candidate.verdict.cause) in _DISTURBANCES
     # A small slide's tile count is no batch size for the slides after it.

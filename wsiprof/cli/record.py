@@ -9,6 +9,7 @@ from rich import progress as bars
 from wsiprof import events as ev
 from wsiprof.analysis.metrics.progress import PHASE_NAMES, run_progress, slides_given
 from wsiprof.analysis.report import notices
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import console
@@ -83,7 +84,7 @@ class _Commentary:
             case ev.SystemSample() if self._steady and not self._bar.disable:
                 self._show_progress(timeline)
             case ev.TilesFailed():
-                if len(timeline.lanes[event.lane].failed_tiles[event.slide]) > len(event.coords):
+                if len(timeline.failed_tiles[event.lane, event.slide]) > len(event.coords):
                     return  # The report counts those after a slide's first.
             case ev.Output():
                 self._held.append(event.text)
@@ -122,15 +123,15 @@ class _Commentary:
             detail += f"  next overview {percent(slow.fraction)}"
         self._bar.update(self._task, total=1, completed=done.fraction or 0, detail=detail)
 
-    def _note_stalls(self, lane: Timeline) -> None:
-        for stall in lane.detector.stalls[self._stalls_closed[lane.lane] :]:
+    def _note_stalls(self, lane: Lane) -> None:
+        for stall in lane.detector.stalls[self._stalls_closed[lane.number] :]:
             at = clock(stall.start / SECOND)
-            if len(lane.lanes) > 1:
-                at += f" lane {lane.lane}"
+            if len(lane.timeline.lanes) > 1:
+                at += f" lane {lane.number}"
             if stall.end is not None:
-                self._stalls_closed[lane.lane] += 1
+                self._stalls_closed[lane.number] += 1
                 seconds = (stall.end - stall.start) / SECOND
                 self._held.append(f"{at} stall ended after {seconds:.1f} s: {stall.symptom}")
-            elif self._open_stalls.get(lane.lane) != stall.noticed:
-                self._open_stalls[lane.lane] = stall.noticed
+            elif self._open_stalls.get(lane.number) != stall.noticed:
+                self._open_stalls[lane.number] = stall.noticed
                 self._held.append(f"{at} STALL: {stall.symptom}")

@@ -13,8 +13,8 @@ from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.ranks import unlike_flags
 from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio
-from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.bench.result import BenchResult, Ladder
 from wsiprof.bench.result_file import is_bench, load_bench
 from wsiprof.compare import estimates
@@ -119,7 +119,7 @@ def _of_session(path: Path, name: str) -> Entry:
     )
 
 
-def _devices(lanes: Sequence[Timeline]) -> Facts:
+def _devices(lanes: Sequence[Lane]) -> Facts:
     """A run's own description has only its first lane's."""
     if len(lanes) == 1:
         return {}
@@ -136,12 +136,12 @@ def _loops_at_once(summary: Summary) -> float:
     return ratio(seconds * (summary.tiles_per_second or 0), summary.tiles) or 1
 
 
-def _within_lanes(lanes: Sequence[Timeline]) -> Spread | None:
+def _within_lanes(lanes: Sequence[Lane]) -> Spread | None:
     judged = [(s, float(lane.batches["tiles"].sum())) for lane in lanes if (s := _within_run(lane))]
     return estimates.of_lanes(*zip(*judged, strict=True)) if judged else None
 
 
-def _within_run(lane: Timeline) -> Spread | None:
+def _within_run(lane: Lane) -> Spread | None:
     blocks = min(_MOST_BLOCKS, (len(lane.batches) - 1) // _BATCHES_A_BLOCK)
     if blocks < _LEAST_BLOCKS or lane.steady_start is None:
         return None

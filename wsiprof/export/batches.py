@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wsiprof.analysis.report import notices
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import MS, SECOND, printable
 
@@ -50,7 +51,7 @@ def csv_lines(timeline: Timeline) -> Iterator[str]:
             yield ",".join([names.get(int(slide), ""), str(number), *cells]) + "\r\n"
 
 
-def _figures(lane: Timeline) -> Iterator[list[str]]:
+def _figures(lane: Lane) -> Iterator[list[str]]:
     batches = lane.batches
     length = batches["t"] - batches["start"]
     spent = {stage: batches[f"{stage}_ns"] for stage in _STAGES[:-1]}

@@ -7,6 +7,7 @@ import numpy as np
 
 from wsiprof.analysis.report.rows import words
 from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, ratio
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.export import curves
@@ -83,7 +84,7 @@ def draw_charts(timeline: Timeline, summary: Summary, axis: Axis) -> list[Chart]
             return [("", colour, each[0])]
         if len(lanes) > len(_LANE_COLOURS):
             return [("mean of the lanes", colour, _mean(each))]
-        labels = (f"lane {lane.lane}" for lane in lanes)
+        labels = (f"lane {lane.number}" for lane in lanes)
         return list(zip(labels, _LANE_COLOURS, each, strict=False))
 
     rates = by_lane([curves.tile_rate(lane, edges) for lane in lanes], "accent")
@@ -127,7 +128,7 @@ def _lines(
     return Chart(title, f"{top:,.10g}{unit}", shapes, tall)
 
 
-def _loop(lanes: list[Timeline], edges: Floats) -> Chart:
+def _loop(lanes: list[Lane], edges: Floats) -> Chart:
     each = [curves.loop_percents(lane, edges) for lane in lanes]
     shapes, height = [], np.zeros(len(edges) - 1)
     for stage in _STACKED:

@@ -14,6 +14,7 @@ from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.rows import words, work_rows
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.report.summary_types import Summary
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series
 from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
 from wsiprof.export import curves
@@ -52,15 +53,15 @@ def _records(timeline: Timeline) -> Iterator[Record]:
 
     lanes = timeline.running_lanes
     for pid, lane in enumerate(lanes, start=2):
-        process = Process(pid, f"lane {lane.lane}" if len(lanes) > 1 else "pipeline", tids)
+        process = Process(pid, f"lane {lane.number}" if len(lanes) > 1 else "pipeline", tids)
         yield from process.heading()
         yield from process.track("phases", _phases(lane))
-        yield from process.track("alerts", _alerts(summary, lane.lane if len(lanes) > 1 else 0))
+        yield from process.track("alerts", _alerts(summary, lane.number if len(lanes) > 1 else 0))
         yield from _work(process, lane)
         yield from _counters(process, lane, edges)
 
 
-def _work(process: Process, lane: Timeline) -> Iterator[Record]:
+def _work(process: Process, lane: Lane) -> Iterator[Record]:
     yield from process.track("loop", _turns(lane))
     if lane.engine and lane.engine.device != "cpu":
         yield from process.track("GPU", _model_runs(lane))
@@ -74,7 +75,7 @@ def _work(process: Process, lane: Timeline) -> Iterator[Record]:
         yield from process.track(f"worker {worker:.0f}", slices)
 
 
-def _counters(process: Process, lane: Timeline, edges: Floats) -> Iterator[Record]:
+def _counters(process: Process, lane: Lane, edges: Floats) -> Iterator[Record]:
     for name, unit, values in (
         ("throughput", "tiles/s", curves.tile_rate(lane, edges)),
         ("GPU busy", "%", curves.gpu_busy_percent(lane, edges)),
@@ -110,7 +111,7 @@ def _notices(timeline: Timeline) -> Iterator[Slice]:
             yield Slice(line, event.t, event.t)
 
 
-def _phases(lane: Timeline) -> Iterator[Slice]:
+def _phases(lane: Lane) -> Iterator[Slice]:
     phases = sorted(lane.phases, key=lambda phase: phase.t)
     for phase, end in zip(phases, [*(later.t for later in phases[1:]), lane.now], strict=True):
         yield Slice(words(phase.name), phase.t, end)
@@ -138,14 +139,14 @@ def _spans(name: str, series: Series, worker: float | None = None) -> Iterator[S
         yield Slice(name, series["start"][row], series["t"][row])
 
 
-def _about(lane: Timeline, series: Series, row: int, *counts: str) -> Record:
+def _about(lane: Lane, series: Series, row: int, *counts: str) -> Record:
     opened = lane.slides.get(int(series["slide"][row]))
     return ({"slide": opened.facts.id} if opened else {}) | {
         name: int(value) for name in counts if not math.isnan(value := series[name][row])
     }
 
 
-def _turns(lane: Timeline) -> Iterator[Slice]:
+def _turns(lane: Lane) -> Iterator[Slice]:
     """A batch records its stages' lengths, so they are laid back to back, as in the charts."""
     batches, waits = lane.batches, lane.waits
     for row in _in_order(batches):
@@ -168,7 +169,7 @@ def _turns(lane: Timeline) -> Iterator[Slice]:
         yield Slice("loader wait", max(last, waits["start"][-1]), waits["t"][-1], {"open": True})
 
 
-def _model_runs(lane: Timeline) -> Iterator[Slice]:
+def _model_runs(lane: Lane) -> Iterator[Slice]:
     batches = lane.batches
     for row in _in_order(batches, "compute_start"):
         start = batches["compute_start"][row]
@@ -178,7 +179,7 @@ def _model_runs(lane: Timeline) -> Iterator[Slice]:
                 start += length
 
 
-def _copies(lane: Timeline) -> Iterator[Slice]:
+def _copies(lane: Lane) -> Iterator[Slice]:
     batches = lane.batches
     for row in _in_order(batches, "copy_start"):
         start, length = batches["copy_start"][row], batches["copy_ns"][row]
@@ -186,7 +187,7 @@ def _copies(lane: Timeline) -> Iterator[Slice]:
             yield Slice("copy", start, start + length, {"index": int(batches["index"][row])})
 
 
-def _jobs(lane: Timeline, worker: float) -> Iterator[Slice]:
+def _jobs(lane: Lane, worker: float) -> Iterator[Slice]:
     jobs = lane.jobs
     for row in _in_order(jobs, worker=worker):
         args = _about(lane, jobs, row, "job", "tiles", "bytes_read", "pixels_decoded", "merged")

@@ -15,8 +15,9 @@ import msgspec
 from wsiprof import events as ev
 from wsiprof.analysis.diagnosis.rules.workers import READING_FRAMES
 from wsiprof.analysis.metrics.stages import OWN_STAGES
+from wsiprof.analysis.timeline.readings import NAMED_STAGE
 from wsiprof.analysis.timeline.series import ratio
-from wsiprof.analysis.timeline.timeline import NAMED_STAGE, Timeline
+from wsiprof.analysis.timeline.timeline import OLD_PACKING_LIMIT, Timeline
 from wsiprof.events import facts, rollups
 from wsiprof.events.saved_settings import read_settings
 from wsiprof.settings import Settings
@@ -103,7 +104,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (ev.Limit, "subject"): _only(
         r"NVML|(host|cgroup) PSI|stacks|read amplification|storage wait|kernel trace"
         r"|GPU( (busy|samples|list|name|driver|memory|power|power limit|clocks|clock events"
-        r"|temperature|processes|use by process|utilisation))?|packed readings"
+        rf"|temperature|processes|use by process|utilisation))?|{OLD_PACKING_LIMIT}"
     ),
     (ev.Limit, "reason"): _only(
         r"no model runs|the model runs on the CPU"

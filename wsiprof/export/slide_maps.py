@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from wsiprof.analysis.metrics.read_costs import HEAT_QUANTILE, is_rolled_up, job_costs, unpack_grid
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import Slide, SlideMap
@@ -50,10 +51,10 @@ def _draw(timeline: Timeline, opened: SlideOpened) -> Pictures:
         return Pictures(opened.facts)
 
 
-def _draw_map(timeline: Timeline, opened: SlideOpened, slide_map: SlideMap) -> Pictures:
+def _draw_map(lane: Lane, opened: SlideOpened, slide_map: SlideMap) -> Pictures:
     Image.open(io.BytesIO(slide_map.thumbnail), formats=["JPEG"]).load()  # Raises if damaged.
     jobs = unpack_grid(slide_map, slide_map.job_grid)
-    costs = job_costs(timeline, opened, jobs, timeline.now)
+    costs = job_costs(lane, opened, jobs, lane.now)
     pixels, top = np.zeros((*jobs.shape, 4), np.uint8), None
     left_out = _left_out(slide_map, jobs.shape)
     pixels[left_out] = (*channels(_LEFT_OUT_COLOUR), 255)
@@ -63,7 +64,7 @@ def _draw_map(timeline: Timeline, opened: SlideOpened, slide_map: SlideMap) -> P
         pixels[read, :3] = heat_colours(np.clip(costs[read] / (top or 1), 0, 1), HEAT_PALETTE)
         pixels[read, 3] = 255
     thumbnail, heat = _uri("jpeg", slide_map.thumbnail), _png(Image.fromarray(pixels))
-    rolled_up, key = is_rolled_up(timeline, opened), _LEFT_OUT_COLOUR if left_out.any() else None
+    rolled_up, key = is_rolled_up(lane, opened), _LEFT_OUT_COLOUR if left_out.any() else None
     return Pictures(opened.facts, thumbnail, heat, top, rolled_up=rolled_up, left_out_colour=key)
 
 

@@ -19,11 +19,11 @@ class StallWatch:
     def add(self, event: Event) -> None:
         if not isinstance(event, SystemSample):
             return
-        for lane, timeline in self._timeline.lanes.items():
-            stall = timeline.detector.stalls[-1] if timeline.detector.stalls else None
-            is_new = stall and stall.end is None and stall.noticed != self._dumped.get(lane)
+        for number, lane in self._timeline.lanes.items():
+            stall = lane.detector.stalls[-1] if lane.detector.stalls else None
+            is_new = stall and stall.end is None and stall.noticed != self._dumped.get(number)
             if stall and is_new and event.t >= self._not_before:
-                self._dumped[lane] = stall.noticed
+                self._dumped[number] = stall.noticed
                 self._not_before = event.t + self._dumps * _PAUSE_PER_DUMP_NS
                 self._dumps += 1
-                self._stacks.dump(lane, stall.stopped)
+                self._stacks.dump(number, stall.stopped)

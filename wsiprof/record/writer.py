@@ -36,7 +36,7 @@ class SessionWriter:
         self._dropped = self._dropped_tiles = 0
         self._news: list[str] = []
         self.timeline = Timeline(run)
-        self.timeline.recording = True
+        self.timeline.set_recording(True)
 
     def add(self, event: Event) -> None:
         if self._journal.unwritten_bytes > MAX_UNWRITTEN_BYTES and isinstance(event, _READINGS):

@@ -40,7 +40,7 @@ class Follower:
             self.catch_up()
             return True
         self._fold(events)
-        self.timeline.recording = self._reader.recording
+        self.timeline.set_recording(self._reader.recording)
         if damaged := self._reader.damaged_lines - self._damage_told:
             self._damage_told += damaged
             message = f"{damaged:,} damaged lines of the session file were skipped"

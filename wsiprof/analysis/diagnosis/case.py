@@ -12,8 +12,8 @@ from wsiprof.analysis.diagnosis.blame import Blame, Part, Surroundings, apportio
 from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.metrics.window import Window
 from wsiprof.analysis.metrics.workers import TimeSplit, Wait, explain_wait, slide_changes
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series, known, ratio, total
-from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import StackDump
 from wsiprof.events.facts import Engine, Machine, Slide
 from wsiprof.events.origins import Origin
@@ -49,32 +49,32 @@ class GilUse:
 class Case:
     """Each figure is worked out when first asked for, so a healthy run costs little to judge."""
 
-    timeline: Timeline
+    lane: Lane
     window: Window
     engine: Engine
     slide: Slide | None
 
     @property
     def machine(self) -> Machine:
-        return self.timeline.head.machine
+        return self.lane.head.machine
 
     @property
     def cores(self) -> int:
         """This loop's share of them."""
-        ranks = max(1, share.sharing) if (share := self.timeline.head.share) else 1
-        return max(1, self.machine.usable_cores // len(self.timeline.running_lanes) // ranks)
+        ranks = max(1, share.sharing) if (share := self.lane.head.share) else 1
+        return max(1, self.machine.usable_cores // len(self.lane.timeline.running_lanes) // ranks)
 
     @property
     def origin(self) -> Origin:
-        return self.timeline.head.origin
+        return self.lane.head.origin
 
     @property
     def settings(self) -> SavedSettings:
-        return self.timeline.head.typed_settings
+        return self.lane.head.typed_settings
 
     @property
     def ceiling(self) -> float | None:
-        return self.timeline.ceiling.tiles_per_second if self.timeline.ceiling else None
+        return self.lane.ceiling.tiles_per_second if self.lane.ceiling else None
 
     @property
     def rate(self) -> float:
@@ -112,7 +112,7 @@ class Case:
     @cached_property
     def first_pass(self) -> float:
         """The share of time by which a watched model's first pass, with no warm-up, was slow."""
-        batches = self.timeline.batches
+        batches = self.lane.batches
         passes, tiles = (batches[name][: limit.STALL_HISTORY] for name in ("forward_ns", "tiles"))
         if self.origin.warms_up or len(passes) < 2 or np.isnan(passes).any():
             return 0
@@ -128,11 +128,11 @@ class Case:
         """The share of time in which a watched script did other things between its loaders."""
         if not (self.origin.times_loaders and self.engine.has_model):
             return 0
-        turns = slide_changes(self.timeline, self.window.start, self.window.end)
+        turns = slide_changes(self.lane, self.window.start, self.window.end)
         edges = np.maximum.accumulate(np.clip(turns.T.ravel(), *self._edges))
-        spent = spans.merged_ns(self.timeline, "between_ns", self._edges)[0]
+        spent = spans.merged_ns(self.lane, "between_ns", self._edges)[0]
         if len(edges):
-            staged = np.nansum(list(spans.stage_ns(self.timeline, edges).values()), axis=0)
+            staged = np.nansum(list(spans.stage_ns(self.lane, edges).values()), axis=0)
             spent += (np.diff(edges) - staged)[::2].sum()
         return float(spent) / (self.window.end - self.window.start)
 
@@ -143,7 +143,7 @@ class Case:
 
     @cached_property
     def others_busy(self) -> float | None:
-        return known(spans.others_busy(self.timeline, self._edges)[0])
+        return known(spans.others_busy(self.lane, self._edges)[0])
 
     @property
     def _edges(self) -> Floats:
@@ -175,17 +175,17 @@ class Case:
     def waited(self) -> Wait:
         if not self.starved:
             return Wait(0, 0, 0, 0, self.wait)
-        return explain_wait(self.timeline, self.window.start, self.window.end)
+        return explain_wait(self.lane, self.window.start, self.window.end)
 
     @cached_property
     def dumps(self) -> list[StackDump]:
-        return self.timeline.dumps_between(self.window.start, self.window.end)
+        return self.lane.dumps_between(self.window.start, self.window.end)
 
     @cached_property
     def gil(self) -> GilUse:
-        waits = self.samples(self.timeline.gil, "wait_ns")
+        waits = self.samples(self.lane.gil, "wait_ns")
         if len(slow := waits[waits >= limit.GIL_WAIT_NS]):
-            holders, rows = self.timeline.gil_holders, self.sample_rows(self.timeline.gil)
+            holders, rows = self.lane.gil_holders, self.sample_rows(self.lane.gil)
             named = Counter(holders[row] for row in rows.tolist() if row < len(holders))
             holder = max(filter(None, named), key=named.__getitem__, default=None)
             return GilUse(len(slow) / len(waits), float(np.median(slow)), holder)
@@ -199,7 +199,7 @@ class Case:
 
     @cached_property
     def surroundings(self) -> Surroundings:
-        system = self.timeline.system
+        system = self.lane.timeline.system
         others = self.growth(system, "others_cpu_ns")
         periods = self.machine.cpu_quota and self.growth(system, "quota_periods")
         scope, stalled = self._memory_pressure()
@@ -217,21 +217,21 @@ class Case:
     @cached_property
     def from_disk(self) -> float | None:
         """The share of the workers' bytes that missed the page cache."""
-        jobs = self.timeline.jobs
+        jobs = self.lane.jobs
         missed, read = (total(self.readings(jobs, name)) for name in ("disk_bytes", "bytes_read"))
         share = ratio(missed, read)
         return share and min(1.0, share)
 
     @cached_property
     def major_faults_per_second(self) -> float | None:
-        rate = self.growth(self.timeline.system, "major_faults")
+        rate = self.growth(self.lane.timeline.system, "major_faults")
         return rate and rate * SECOND
 
     def _memory_pressure(self) -> tuple[str, float]:
         """The share of time under memory pressure, or 0 unless it is this run's."""
-        scope, stalled = "cgroup", self.growth(self.timeline.system, "cgroup_memory_some")
+        scope, stalled = "cgroup", self.growth(self.lane.timeline.system, "cgroup_memory_some")
         if stalled is None or self.machine.own_cgroup is False:
-            scope, stalled = "host", self.growth(self.timeline.system, "host_memory_some")
+            scope, stalled = "host", self.growth(self.lane.timeline.system, "host_memory_some")
         share = min(1.0, (stalled or 0) * 1000)
         if share < limit.MEMORY_PSI:
             return scope, 0
@@ -243,7 +243,7 @@ class Case:
     @cached_property
     def loop_split(self) -> TimeSplit | None:
         """The loop thread's time while it was not waiting for tiles."""
-        samples = self.timeline.loop_samples
+        samples = self.lane.loop_samples
         cpu, queue = self.growth(samples, "cpu_ns"), self.growth(samples, "run_queue_ns")
         if cpu is None or queue is None:
             return None

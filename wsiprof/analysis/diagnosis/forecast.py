@@ -12,7 +12,7 @@ from wsiprof.units import SECOND
 def _core_speeds(case: Case, busy: float) -> float:
     """What this many busy threads get done, in lone cores."""
     busy = min(busy, case.cores)
-    first = next(iter(case.timeline.slides.values()), None)
+    first = next(iter(case.lane.slides.values()), None)
     if first and (crowding := first.facts.crowding) and case.cores > 1:
         return busy / (1 + (crowding - 1) * max(0, busy - 1) / (case.cores - 1))
     physical = case.machine.physical_cores or case.cores
@@ -21,7 +21,7 @@ def _core_speeds(case: Case, busy: float) -> float:
 
 def _alone(case: Case, cpu_ns: float) -> float:
     """What work that took this long in the run would take with the other cores idle."""
-    used = (case.window.cores_used or 1) / len(case.timeline.running_lanes)
+    used = (case.window.cores_used or 1) / len(case.lane.timeline.running_lanes)
     busy = max(1, min(case.cores, used))
     return cpu_ns * _core_speeds(case, busy) / busy
 
@@ -35,7 +35,7 @@ def blocks_tile_ns(case: Case) -> float | None:
     """A tile's cost in the blocks reader. Its sample is brief, and the cores' speed drifts."""
     if case.slide is None or not (cost := case.slide.blocks_tile_ns):
         return None
-    references = case.readings(case.timeline.jobs, "reference_ns")
+    references = case.readings(case.lane.jobs, "reference_ns")
     references = references[~np.isnan(references)]
     if not len(references) or not case.slide.reference_ns:
         return cost
@@ -86,11 +86,7 @@ def rate_with(
         shared = 0 if case.on_gpu else cpu_ns / SECOND / _core_speeds(case, case.cores)
         rate = min(rate, 1 / (1 / most + shared))
     settings, tiles = case.settings, case.slide.tiles if case.slide else None
-    if (
-        not (jobs and tiles and case.slide)
-        or settings.loop
-        or len(case.timeline.head.slide_paths) > 1
-    ):
+    if not (jobs and tiles and case.slide) or settings.loop or len(case.lane.head.slide_paths) > 1:
         return rate
     # A short run feels its first job, and a last round of jobs that leaves workers idle.
     at_once = min(max(1, workers), case.cores, jobs)

@@ -29,7 +29,7 @@ def regained(case: Case, finding: Finding) -> float | None:
         return forecast.rate_without(case, 0, finding.cost)
     of_loop = 0 if part == "blocked" else case.host_share * getattr(case.in_loop, part)
     rate = forecast.rate_without(case, getattr(case.in_workers, part), of_loop)
-    return rate or rate_before(case.timeline, case.window.start)
+    return rate or rate_before(case.lane, case.window.start)
 
 
 def plainly(advice: str) -> FindRemedy:
@@ -51,7 +51,7 @@ def unknown(case: Case, finding: Finding) -> Remedy:
 
 def uninterrupted_rate(case: Case, finding: Finding, *, dead: bool) -> float | None:
     first = interruptions(case, dead)[0]
-    return rate_before(case.timeline, first.start) or regained(case, finding)
+    return rate_before(case.lane, first.start) or regained(case, finding)
 
 
 def frozen(case: Case, finding: Finding) -> Remedy:
@@ -71,7 +71,7 @@ def faster_model(case: Case, half_precision: tuple[str, ...]) -> Remedy:
     if case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
         return Remedy(advice, None, half_precision)
-    device, ceiling = "faster GPU" if case.on_gpu else "GPU", case.timeline.model_alone
+    device, ceiling = "faster GPU" if case.on_gpu else "GPU", case.lane.model_alone
     advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
     return Remedy(advice, ceiling and max(case.rate, ceiling))
 

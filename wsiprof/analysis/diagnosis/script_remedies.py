@@ -20,7 +20,7 @@ _BLOCK_FORMATS = ("aperio", "generic-tiff")
 
 
 def _summed(case: Case, name: str) -> float | None:
-    return total(case.readings(case.timeline.jobs, name))
+    return total(case.readings(case.lane.jobs, name))
 
 
 def _by_openslide(case: Case) -> bool:
@@ -147,7 +147,7 @@ def died(case: Case, finding: Finding) -> Remedy:
 
 def startup(case: Case, finding: Finding) -> Remedy:
     advice = "Keep one process and one loader for many slides, or prepare the next one early."
-    if case.first_pass > finding.cost / 2 or len(case.timeline.loader_starts) == 1:
+    if case.first_pass > finding.cost / 2 or len(case.lane.loader_starts) == 1:
         advice = "That is paid once, so profile a longer run."
     return Remedy(advice, regained(case, finding))
 

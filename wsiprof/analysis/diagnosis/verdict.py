@@ -7,7 +7,7 @@ from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.causes import Cause, find_causes
 from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.analysis.metrics.window import Window
-from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.units import MS, number, percent
 
 
@@ -37,18 +37,18 @@ class Verdict:
         return None if self.cause == Cause.MODEL.key else self.predicted_tiles_per_second
 
 
-def judge(timeline: Timeline, window: Window | None, leading: Cause | None = None) -> Verdict:
+def judge(lane: Lane, window: Window | None, leading: Cause | None = None) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
-    opened = timeline.slide_at(window.end) if window else None
-    if window is None or timeline.engine is None:
+    opened = lane.slide_at(window.end) if window else None
+    if window is None or lane.engine is None:
         return Verdict(
             Cause.UNKNOWN.key, ["No batch has been timed."], "A verdict needs tiles to run."
         )
     if window.end - window.start < limit.VERDICT_MIN_NS and not leading:
         evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
-        how = timeline.head.origin.words.run_longer
+        how = lane.head.origin.words.run_longer
         return Verdict(Cause.UNKNOWN.key, [evidence], f"Run for longer, {how}.")
-    case = Case(timeline, window, timeline.engine, opened.facts if opened else None)
+    case = Case(lane, window, lane.engine, opened.facts if opened else None)
     found = find_causes(case)
     ranked = sorted(found, key=lambda cause: (cause is not leading, -found[cause].cost))
     # A brief interruption is always named, but is no verdict on the rest of the run.
@@ -89,7 +89,7 @@ def _named_stages(case: Case) -> list[str]:
     shares = {
         name: (case.readings(timed, "t") - case.readings(timed, "start")).sum()
         / (case.window.end - case.window.start)
-        for name, timed in case.timeline.named_stages.items()
+        for name, timed in case.lane.named_stages.items()
     }
     return [
         f"The stage {name!r} takes {percent(share)} of the time."
@@ -109,7 +109,7 @@ def _how_to_mark_model(case: Case) -> str | None:
 
 
 def _without_fault(case: Case) -> tuple[Cause, Finding]:
-    forward, rate, ceiling = case.share("forward"), case.rate, case.timeline.model_alone
+    forward, rate, ceiling = case.share("forward"), case.rate, case.lane.model_alone
     if _how_to_mark_model(case):
         return _unknown(
             f"No model was seen, and the loop waits only {percent(case.wait)} of the time."

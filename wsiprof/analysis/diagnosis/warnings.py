@@ -6,7 +6,7 @@ import numpy as np
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.metrics import spans
-from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.units import SECOND, number, size
 
 
@@ -18,44 +18,44 @@ class RunWarning:
     message: str
 
 
-def run_warnings(timeline: Timeline, at: int) -> list[RunWarning]:
+def run_warnings(lane: Lane, at: int) -> list[RunWarning]:
     rules = {
         "model-on-cpu": _model_on_cpu,
         "memory-growth": _memory_growth,
         "shm-too-small": _shm_too_small,
     }
-    return [RunWarning(kind, text) for kind, rule in rules.items() if (text := rule(timeline, at))]
+    return [RunWarning(kind, text) for kind, rule in rules.items() if (text := rule(lane, at))]
 
 
-def _model_on_cpu(timeline: Timeline, at: int) -> str | None:
-    unused = timeline.gpu_unused
-    if unused is None or unused.t > at or timeline.gpu:
+def _model_on_cpu(lane: Lane, at: int) -> str | None:
+    unused = lane.gpu_unused
+    if unused is None or unused.t > at or lane.gpu:
         return None
-    chosen = timeline.head.typed_settings.device == "cpu"
+    chosen = lane.head.typed_settings.device == "cpu"
     way_out = "try --device cuda" if chosen else "`wsiprof doctor` says why torch cannot use it"
-    way_out = timeline.head.origin.words.use_gpu or way_out
+    way_out = lane.head.origin.words.use_gpu or way_out
     return f"the model runs on the CPU while {unused.name} is present; {way_out}"
 
 
-def _memory_growth(timeline: Timeline, at: int) -> str | None:
-    start, end = timeline.steady_start, timeline.accounted_until(at)
+def _memory_growth(lane: Lane, at: int) -> str | None:
+    start, end = lane.steady_start, lane.accounted_until(at)
     if start is None or end - start < limit.GROWTH_MIN_NS:
         return None
     # The first part is left out, since buffers and caches are meant to fill.
     edges = np.linspace(start, end, limit.GROWTH_PARTS + 2)[1:]
-    steps = np.diff(means := spans.gauge_mean(timeline.system, "rss_bytes", edges))
+    steps = np.diff(means := spans.gauge_mean(lane.timeline.system, "rss_bytes", edges))
     if not (steps.sum() >= limit.GROWTH_BYTES and steps.min() >= steps.mean() / 3):
         return None
     per_minute = steps.mean() / (edges[1] - edges[0]) * 60 * SECOND
-    minutes = (timeline.head.machine.memory_bytes - means[-1]) / per_minute
+    minutes = (lane.head.machine.memory_bytes - means[-1]) / per_minute
     return (
         f"memory keeps growing, by {size(per_minute)} a minute to {size(means[-1])}; at that pace"
         f" the machine's runs out in {number(max(0, minutes))} minutes"
     )
 
 
-def _shm_too_small(timeline: Timeline, at: int) -> str | None:
-    ready, free = timeline.ready, timeline.head.machine.shm_free_bytes
+def _shm_too_small(lane: Lane, at: int) -> str | None:
+    ready, free = lane.ready, lane.head.machine.shm_free_bytes
     needed = ready.engine.shm_queue_bytes if ready and ready.t <= at else None
     if needed is None or free is None or needed <= free:
         return None

@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats
-from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import SlideMap
 from wsiprof.units import MS
@@ -19,9 +19,9 @@ def unpack_grid(slide_map: SlideMap, grid: bytes) -> NDArray[np.int32]:
     return np.frombuffer(zlib.decompress(grid), "<i4").reshape(slide_map.height, -1)
 
 
-def job_costs(timeline: Timeline, opened: SlideOpened, grid: NDArray[np.int32], at: int) -> Floats:
+def job_costs(lane: Lane, opened: SlideOpened, grid: NDArray[np.int32], at: int) -> Floats:
     """Milliseconds of reading per tile for a grid of job numbers, and NaN where none has ended."""
-    jobs, count = timeline.jobs, int(grid.max()) + 1
+    jobs, count = lane.jobs, int(grid.max()) + 1
     done = jobs.count_until(at)
     own = (jobs["slide"][:done] == opened.slide) & np.isnan(jobs["merged"][:done])
     rows = np.flatnonzero(own & (jobs["job"][:done] < count))
@@ -35,7 +35,7 @@ def job_costs(timeline: Timeline, opened: SlideOpened, grid: NDArray[np.int32], 
     return np.asarray(spent / MS / np.where(read > 0, read, np.nan))[grid]
 
 
-def is_rolled_up(timeline: Timeline, opened: SlideOpened) -> bool:
+def is_rolled_up(lane: Lane, opened: SlideOpened) -> bool:
     """Whether some of the slide's jobs are known only as sums, which have no place on its map."""
-    tally = timeline.tallies.by_slide.get(opened.slide)
-    return tally is not None and timeline.is_merged(tally.since, tally.end)
+    tally = lane.tallies.by_slide.get(opened.slide)
+    return tally is not None and lane.is_merged(tally.since, tally.end)

@@ -6,6 +6,7 @@ time. NaN means not measured.
 
 import numpy as np
 
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series
 from wsiprof.analysis.timeline.timeline import Timeline
 
@@ -24,26 +25,26 @@ def spread(starts: Floats, ends: Floats, amounts: Floats, edges: Floats) -> Floa
     return _steps(np.interp(edges, times, totals))
 
 
-def tiles(timeline: Timeline, edges: Floats) -> Floats:
-    batches = timeline.batches
+def tiles(lane: Lane, edges: Floats) -> Floats:
+    batches = lane.batches
     rows = batches.around(edges[0], edges[-1])
     return spread(batches["start"][rows], batches["t"][rows], batches["tiles"][rows], edges)
 
 
-def merged_ns(timeline: Timeline, column: str, edges: Floats) -> Floats:
+def merged_ns(lane: Lane, column: str, edges: Floats) -> Floats:
     """One of the times that are worked out for batches as they are merged."""
-    batches = timeline.batches
+    batches = lane.batches
     rows = batches.around(edges[0], edges[-1])
     amounts = np.nan_to_num(batches[column][rows]) * (batches["merged"][rows] > 1)
     return spread(batches["start"][rows], batches["t"][rows], amounts, edges)
 
 
-def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
+def stage_ns(lane: Lane, edges: Floats) -> dict[str, Floats]:
     """The time that the loop spent in each stage."""
-    batches = timeline.batches
+    batches = lane.batches
     rows = batches.around(edges[0], edges[-1])
     ends = batches["t"][rows]
-    merged = batches["merged"][rows] > 1 if timeline.bucket_ns else None
+    merged = batches["merged"][rows] > 1 if lane.bucket_ns else None
     spent = {}
     for stage in reversed(LOOP_STAGES):
         lengths = batches[f"{stage}_ns"][rows]
@@ -61,7 +62,7 @@ def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
             spent[stage] = spread(firsts, lasts, lengths, edges)
         ends = starts
 
-    waits = timeline.waits
+    waits = lane.waits
     if len(waits) and not (len(batches) and waits["t"][-1] <= batches["t"][-1]):
         # A wait that no batch has ended yet.
         unfinished = np.diff(np.clip(edges, waits["start"][-1], waits["t"][-1]))
@@ -69,41 +70,39 @@ def stage_ns(timeline: Timeline, edges: Floats) -> dict[str, Floats]:
     return {stage: spent[stage] for stage in LOOP_STAGES}
 
 
-def gpu_busy(timeline: Timeline, edges: Floats) -> Floats:
+def gpu_busy(lane: Lane, edges: Floats) -> Floats:
     """The share of time in which a kernel of this run was on the GPU.
 
     CUDA events say exactly when the model held the GPU, but count the gaps between launches.
     NVML sees those gaps, but is coarse and also counts copies and other processes. So NVML's
     samples say what part of the events' time was real, and can only lower it.
     """
-    samples = timeline.gpu_busy
+    samples = lane.gpu_busy
     rows = samples.around(edges[0], edges[-1])
     starts, ends, fractions = (samples[name][rows] for name in ("start", "t", "fraction"))
     # A sample that reaches into warm-up, or past the last batch, says little about the loop.
-    first, last = timeline.steady_start or 0, timeline.accounted_until(timeline.now)
+    first, last = lane.steady_start or 0, lane.accounted_until(lane.now)
     inside = (starts >= first) & (ends <= last)
     starts, ends, fractions = starts[inside], ends[inside], fractions[inside]
     if not len(starts):
         return np.full(len(edges) - 1, np.nan)
 
     def held(spent: dict[str, Floats]) -> Floats:
-        return np.nan_to_num(sum(spent[stage] for stage in timeline.head.origin.device_stages))
+        return np.nan_to_num(sum(spent[stage] for stage in lane.head.origin.device_stages))
 
-    during = stage_ns(timeline, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
+    during = stage_ns(lane, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
     by_events = held(during)[::2]
     by_driver = (ends - starts) * fractions - np.nan_to_num(during["ready_wait"][::2])
-    by_driver -= np.nan_to_num(others_busy(timeline, np.array([starts[0], ends[-1]]))) * (
-        ends - starts
-    )
+    by_driver -= np.nan_to_num(others_busy(lane, np.array([starts[0], ends[-1]]))) * (ends - starts)
     real = spread(starts, ends, by_driver, edges)
     claimed = spread(starts, ends, by_events, edges)
-    share = held(stage_ns(timeline, edges)) / np.diff(edges)
+    share = held(stage_ns(lane, edges)) / np.diff(edges)
     return np.where(share > 0, share * np.clip(_divide(real, claimed), 0, 1), 0)
 
 
-def others_busy(timeline: Timeline, edges: Floats) -> Floats:
+def others_busy(lane: Lane, edges: Floats) -> Floats:
     """The share of time in which other processes' kernels were on the GPU."""
-    return gauge_mean(timeline.gpu_processes, "others_busy", edges)
+    return gauge_mean(lane.gpu_processes, "others_busy", edges)
 
 
 def counter_rate(series: Series, name: str, edges: Floats) -> Floats:

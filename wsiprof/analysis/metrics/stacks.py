@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.events import StackDump, StackSamples
 
 _HOTTEST = 10
@@ -40,8 +40,8 @@ def is_plumbing(frame: str) -> bool:
     return is_hook or f"{name} " in _PLUMBING
 
 
-def samples_between(timeline: Timeline, role: str, start: int, end: int) -> list[StackSamples]:
-    return [s for s in timeline.stack_samples if s.role == role and s.t > start and s.start < end]
+def samples_between(lane: Lane, role: str, start: int, end: int) -> list[StackSamples]:
+    return [s for s in lane.stack_samples if s.role == role and s.t > start and s.start < end]
 
 
 def call_tree(samples: Iterable[StackSamples]) -> CallTree:

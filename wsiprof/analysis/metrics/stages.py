@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from wsiprof.analysis.metrics.stats import StageStats, combine, describe, describe_sketch, sketch_of
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series
-from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events.rollups import Sketch
 from wsiprof.units import MS
 
@@ -18,26 +18,25 @@ OWN_STAGES = (
 )
 
 
-def stage_rows(
-    timeline: Timeline, start: float, end: float
-) -> Iterator[tuple[str, Series, slice, Floats]]:
+def stage_rows(lane: Lane, start: float, end: float) -> Iterator[tuple[str, Series, slice, Floats]]:
     """Each stage, its table, the rows that ended in the span, and their milliseconds."""
-    jobs, batches = timeline.jobs, timeline.batches
+    jobs, batches = lane.jobs, lane.batches
     columns: list[tuple[str, Series, str | None]] = [
-        ("reader_open", timeline.opens, None),
+        ("reader_open", lane.opens, None),
         ("reader_read", jobs, "read_ns"),
         ("storage", jobs, "storage_ns"),
         ("decode", jobs, "decode_ns"),
         ("worker_batch", jobs, None),
         *((stage, batches, f"{stage}_ns") for stage in OWN_STAGES[5:11]),
     ]
-    if timeline.head.origin.times_dataset:
+    origin = lane.head.origin
+    if origin.times_dataset:
         columns += [("transform", jobs, "transform_ns"), ("collate", jobs, "collate_ns")]
-    if timeline.head.origin.times_loaders:
-        columns += [("slide_gap", batches, None), ("loader_start", timeline.loader_starts, None)]
+    if origin.times_loaders:
+        columns += [("slide_gap", batches, None), ("loader_start", lane.loader_starts, None)]
         columns += [
             (f"{name} (named)" if name in OWN_STAGES else name, timed, None)
-            for name, timed in timeline.named_stages.items()
+            for name, timed in lane.named_stages.items()
         ]
     for stage, series, column in columns:
         rows = series.between(start, end)
@@ -51,15 +50,15 @@ def stage_rows(
         yield stage, series, rows, spent / MS
 
 
-def stage_durations(timeline: Timeline, start: int, end: int) -> dict[str, Floats]:
+def stage_durations(lane: Lane, start: int, end: int) -> dict[str, Floats]:
     """Milliseconds of each stage, for the jobs and batches that are known one by one."""
     return {
         stage: spent[~np.isnan(spent) & np.isnan(series["merged"][rows])]
-        for stage, series, rows, spent in stage_rows(timeline, start, end)
+        for stage, series, rows, spent in stage_rows(lane, start, end)
     }
 
 
-def stage_sketches(lanes: Sequence[Timeline]) -> dict[str, Sketch]:
+def stage_sketches(lanes: Sequence[Lane]) -> dict[str, Sketch]:
     """Of the whole run."""
     sketches: dict[str, Sketch] = {}
     for lane in lanes:
@@ -69,7 +68,7 @@ def stage_sketches(lanes: Sequence[Timeline]) -> dict[str, Sketch]:
     return sketches
 
 
-def whole_run_stats(lanes: Sequence[Timeline]) -> dict[str, StageStats | None]:
+def whole_run_stats(lanes: Sequence[Lane]) -> dict[str, StageStats | None]:
     if any(lane.bucket_ns for lane in lanes):
         return {stage: describe_sketch(each) for stage, each in stage_sketches(lanes).items()}
     durations = [stage_durations(lane, 0, lane.now) for lane in lanes]
@@ -79,11 +78,11 @@ def whole_run_stats(lanes: Sequence[Timeline]) -> dict[str, StageStats | None]:
     }
 
 
-def stage_stats(timeline: Timeline, start: int, end: int) -> dict[str, StageStats | None]:
-    if timeline.bucket_ns and timeline.is_whole(start, end):
-        return whole_run_stats([timeline])
+def stage_stats(lane: Lane, start: int, end: int) -> dict[str, StageStats | None]:
+    if lane.bucket_ns and lane.is_whole(start, end):
+        return whole_run_stats([lane])
     stats = {}
-    for stage, series, rows, spent in stage_rows(timeline, start, end):
+    for stage, series, rows, spent in stage_rows(lane, start, end):
         measured = ~np.isnan(spent)
         merged = series["merged"][rows][measured]
         if np.isnan(merged).all():

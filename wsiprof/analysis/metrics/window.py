@@ -6,6 +6,7 @@ import numpy as np
 
 from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.thresholds import RECENT_NS
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import known, ratio, total
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import RESOURCES
@@ -35,32 +36,32 @@ class Window:
     workers: WorkerLoad
 
 
-def measure(timeline: Timeline, start: int, end: int) -> Window | None:
+def measure(lane: Lane, start: int, end: int) -> Window | None:
     """The part of `start` to `end` that lies in the steady phase, or None if none does."""
-    if timeline.steady_start is None:
+    if lane.steady_start is None:
         return None
-    start, end = max(start, timeline.steady_start), timeline.accounted_until(end)
+    start, end = max(start, lane.steady_start), lane.accounted_until(end)
     if end <= start:
         return None
     edges = np.array([start, end], np.float64)
     shares = {
         stage: known(spent[0] / (end - start))
-        for stage, spent in spans.stage_ns(timeline, edges).items()
+        for stage, spent in spans.stage_ns(lane, edges).items()
     }
     shares["other"] = max(0.0, 1 - sum(share or 0 for share in shares.values()))
     return Window(
         start=start,
         end=end,
-        tiles_per_second=float(spans.tiles(timeline, edges)[0]) * SECOND / (end - start),
+        tiles_per_second=float(spans.tiles(lane, edges)[0]) * SECOND / (end - start),
         shares=shares,
-        gpu_busy=known(spans.gpu_busy(timeline, edges)[0]),
-        cores_used=known(spans.counter_rate(timeline.system, "cpu_ns", edges)[0]),
-        workers=_worker_load(timeline, start, end),
+        gpu_busy=known(spans.gpu_busy(lane, edges)[0]),
+        cores_used=known(spans.counter_rate(lane.timeline.system, "cpu_ns", edges)[0]),
+        workers=_worker_load(lane, start, end),
     )
 
 
-def rate_before(timeline: Timeline, moment: int) -> float | None:
-    earlier = measure(timeline, moment - RECENT_NS, moment)
+def rate_before(lane: Lane, moment: int) -> float | None:
+    earlier = measure(lane, moment - RECENT_NS, moment)
     return (earlier.tiles_per_second or None) if earlier else None
 
 
@@ -73,15 +74,15 @@ def pressure_some(timeline: Timeline, window: Window, scope: str) -> dict[str, f
     }
 
 
-def _worker_load(timeline: Timeline, start: int, end: int) -> WorkerLoad:
-    jobs = timeline.jobs
+def _worker_load(lane: Lane, start: int, end: int) -> WorkerLoad:
+    jobs = lane.jobs
     rows = jobs.between(start, end)
     began, ended, cpu = jobs["start"][rows], jobs["t"][rows], total(jobs["cpu_ns"][rows])
-    if not len(ended) or timeline.engine is None:
+    if not len(ended) or lane.engine is None:
         return WorkerLoad(None, None, None, None)
     # Jobs still running are unknown, so time after the last one to end counts only up to a point.
     horizon = max(float(ended.max()), end - float((ended - began).max()))
-    capacity = max(1, timeline.engine.workers) * (horizon - start)
+    capacity = max(1, lane.engine.workers) * (horizon - start)
     decoded = jobs["pixels_decoded"][rows]
     return WorkerLoad(
         busy=ratio(total(ended - np.maximum(began, start)), capacity),

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.thresholds import RECENT_NS
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, ratio, total
 from wsiprof.analysis.timeline.stalls import Stall
-from wsiprof.analysis.timeline.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Wait:
     busy: float = 0
 
 
-def worker_times(timeline: Timeline, start: int, end: int) -> list[WorkerTime]:
-    jobs = timeline.jobs
+def worker_times(lane: Lane, start: int, end: int) -> list[WorkerTime]:
+    jobs = lane.jobs
     rows = jobs.between(start, end)
     began, ended, numbers = jobs["start"][rows], jobs["t"][rows], jobs["worker"][rows]
     inside = (ended - np.maximum(began, start)) / np.maximum(1, ended - began)
@@ -71,7 +71,7 @@ def worker_times(timeline: Timeline, start: int, end: int) -> list[WorkerTime]:
     for worker in np.unique(numbers):
         weights = np.where(numbers == worker, inside, 0)
         busy = min(1.0, float(weights @ (ended - began)) / (end - start))
-        if split := _split(timeline, rows, weights):
+        if split := _split(lane, rows, weights):
             queue = None if split.run_queue is None else busy * split.run_queue
             tiles = int(jobs["tiles"][rows][numbers == worker].sum())
             times.append(
@@ -82,13 +82,13 @@ def worker_times(timeline: Timeline, start: int, end: int) -> list[WorkerTime]:
     return times
 
 
-def job_split(timeline: Timeline, start: int, end: int) -> TimeSplit | None:
-    rows = timeline.jobs.between(start, end)
-    return _split(timeline, rows, np.ones(rows.stop - rows.start))
+def job_split(lane: Lane, start: int, end: int) -> TimeSplit | None:
+    rows = lane.jobs.between(start, end)
+    return _split(lane, rows, np.ones(rows.stop - rows.start))
 
 
-def _split(timeline: Timeline, rows: slice, weights: Floats) -> TimeSplit | None:
-    jobs = timeline.jobs
+def _split(lane: Lane, rows: slice, weights: Floats) -> TimeSplit | None:
+    jobs = lane.jobs
     wall = float(weights @ (jobs["t"][rows] - jobs["start"][rows]))
     cpu, queue, kernel = (
         ratio(total(weights * jobs[name][rows]), wall)
@@ -101,32 +101,32 @@ def _split(timeline: Timeline, rows: slice, weights: Floats) -> TimeSplit | None
     return TimeSplit(cpu, queue, max(0.0, 1 - cpu - (queue or 0)), kernel and min(kernel, cpu))
 
 
-def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
-    jobs = timeline.jobs
+def explain_wait(lane: Lane, start: int, end: int) -> Wait:
+    jobs = lane.jobs
     rows = jobs.between(start, end)
     began, ended = jobs["start"][rows], jobs["t"][rows]
     lengths = np.maximum(1, ended - began)
-    stalls = [stall for stall in timeline.detector.interruptions if stall.start < end]
+    stalls = [stall for stall in lane.detector.interruptions if stall.start < end]
     dead = _stall_spans([stall for stall in stalls if stall.dead], end)
     frozen = _stall_spans([stall for stall in stalls if not stall.dead], end)
-    starting = slide_changes(timeline, start, end)
+    starting = slide_changes(lane, start, end)
     # Jobs that are still running are unknown, so the last job's length is given the benefit.
     recent = np.array([[end - lengths[np.isnan(jobs["merged"][rows])].max(initial=0)], [end]])
 
-    turns = timeline.batches.around(start, end)
-    merged = np.array([timeline.batches[name][turns] for name in ("start", "t")])
-    merged = merged[:, timeline.batches["merged"][turns] > 1]
+    turns = lane.batches.around(start, end)
+    merged = np.array([lane.batches[name][turns] for name in ("start", "t")])
+    merged = merged[:, lane.batches["merged"][turns] > 1]
 
     marks = [np.array([start, end], np.float64), began, ended, *dead, *frozen, *starting, *recent]
     marks += [*merged]
     edges = np.unique(np.clip(np.concatenate(marks), start, end))
-    waited = np.nan_to_num(spans.stage_ns(timeline, edges)["loader_wait"])
+    waited = np.nan_to_num(spans.stage_ns(lane, edges)["loader_wait"])
     # Of merged batches it is known how long they waited with no job running, but not when.
     idle = starting_up = 0.0
     if merged.size:
-        without_jobs = spans.merged_ns(timeline, "idle_wait_ns", edges)
+        without_jobs = spans.merged_ns(lane, "idle_wait_ns", edges)
         waited, idle = np.maximum(0, waited - without_jobs), without_jobs.sum() / (end - start)
-        starting_up = spans.merged_ns(timeline, "startup_wait_ns", edges).sum() / (end - start)
+        starting_up = spans.merged_ns(lane, "startup_wait_ns", edges).sum() / (end - start)
     left = np.ones(len(waited), bool)
 
     def claim(during: Floats) -> NDArray[np.bool_]:
@@ -152,18 +152,18 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
         )
         for name in ("read_cpu_ns", "collate_cpu_ns")
     )
-    opens = timeline.opens
+    opens = lane.opens
     opened = opens.between(start, end)
     opening = ratio(total(opens["t"][opened] - opens["start"][opened]), total(lengths)) or 0
-    workers = max(1, timeline.engine.workers if timeline.engine else 0)
-    split = _split(timeline, rows, weights)
+    workers = max(1, lane.engine.workers if lane.engine else 0)
+    split = _split(lane, rows, weights)
     in_storage = max(0.0, (ratio(total(weights * storage), wall) or 0) + opening)
-    if split and timeline.engine and timeline.engine.decode == "gpu":
+    if split and lane.engine and lane.engine.decode == "gpu":
         # A thread that waits for the GPU's decoder is at work.
         blocked = min(split.blocked, in_storage)
         split = replace(split, cpu=split.cpu + split.blocked - blocked, blocked=blocked)
 
-    times_dataset = timeline.head.origin.times_dataset
+    times_dataset = lane.head.origin.times_dataset
 
     def share(mask: NDArray[np.bool_]) -> float:
         return float(waited[mask].sum()) / (end - start)
@@ -183,38 +183,44 @@ def explain_wait(timeline: Timeline, start: int, end: int) -> Wait:
     )
 
 
-def note_wait_causes(timeline: Timeline) -> None:
-    """Fill in what `explain_wait` could no longer tell of batches once they are merged."""
-    batches, jobs = timeline.batches, timeline.jobs
+def wait_causes(lane: Lane) -> dict[str, Floats]:
+    """Columns for what `explain_wait` could no longer tell of batches once they are merged."""
+    batches, jobs = lane.batches, lane.jobs
     if not (new := np.isnan(batches["idle_wait_ns"])).any():
-        return
+        return {}
     starts, ends = batches["start"][new], batches["t"][new]
     rows = jobs.between(starts[0], np.inf)
     in_jobs = np.array([jobs["start"][rows], jobs["t"][rows]])
     edges = np.unique(np.concatenate([starts, ends, in_jobs.ravel()]))
     if len(edges) < 2:
-        return
-    waited = np.nan_to_num(spans.stage_ns(timeline, edges)["loader_wait"])
+        return {}
+    waited = np.nan_to_num(spans.stage_ns(lane, edges)["loader_wait"])
     so_far = np.concatenate([[0], np.cumsum(waited * (_open_count(in_jobs, edges) == 0))])
     idle = (np.interp(ends, edges, so_far) - np.interp(starts, edges, so_far)).round()
     staged = np.nansum([batches[f"{stage}_ns"][new] for stage in spans.LOOP_STAGES], axis=0)
     is_first = batches["index"][new] == 0
     # The jobs that were running during the latest batches may not have been reported yet.
-    settled = np.where(ends < timeline.now - RECENT_NS, 1, np.nan)
-    batches["idle_wait_ns"][new] = idle * settled
-    batches["startup_wait_ns"][new] = idle * is_first
-    batches["between_ns"][new] = (ends - starts - staged) * is_first
+    settled = np.where(ends < lane.now - RECENT_NS, 1, np.nan)
+    found = {
+        "idle_wait_ns": idle * settled,
+        "startup_wait_ns": np.where(is_first, idle, 0),
+        "between_ns": np.where(is_first, ends - starts - staged, 0),
+    }
+    columns = {name: batches[name].copy() for name in found}
+    for name, values in found.items():
+        columns[name][new] = values
+    return columns
 
 
-def slide_changes(timeline: Timeline, start: int, end: int) -> Floats:
+def slide_changes(lane: Lane, start: int, end: int) -> Floats:
     """The starts and the ends of the loop's turns that bring a slide's first batch."""
-    batches = timeline.batches
+    batches = lane.batches
     rows = batches.around(start, end)
     first = (batches["index"][rows] == 0) & np.isnan(batches["merged"][rows])
     turns = np.array([batches["start"][rows][first], batches["t"][rows][first]])
     if done := batches.count_until(end):
-        opened, last = timeline.slides.get(int(batches["slide"][done - 1])), batches["t"][done - 1]
-        ends = timeline.loader_ends
+        opened, last = lane.slides.get(int(batches["slide"][done - 1])), batches["t"][done - 1]
+        ends = lane.loader_ends
         exhausted = ends.count_until(end) > ends.count_until(last - 1)
         if exhausted or (opened and batches["index"][done - 1] + 1 == opened.facts.batches):
             turns = np.hstack([turns, [[last], [end]]])

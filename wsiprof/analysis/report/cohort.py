@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
-
-from msgspec.structs import replace
+from weakref import WeakKeyDictionary
 
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
@@ -13,7 +12,9 @@ from wsiprof.analysis.metrics.progress import run_progress, slides_given, unopen
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.report.projection import project
 from wsiprof.analysis.report.summary_types import Cohort, SlideStatus, SlideSummary
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio
+from wsiprof.analysis.timeline.tallies import SlideTallies
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events.rollups import SlideTally
 from wsiprof.inputs.slide_names import slide_id
@@ -21,17 +22,26 @@ from wsiprof.units import HOUR_SECONDS, SECOND
 
 _NOT_BEGUN = SlideTally()
 _MAX_LISTED = 1000
+# For each slide, its cause and how many of its batches had run. A lane that is cleared gets new
+# tallies, and so loses its entry.
+_CAUSES: WeakKeyDictionary[SlideTallies, dict[int, tuple[str, int]]] = WeakKeyDictionary()
 
 
-def slide_cause(lane: Timeline, number: int) -> str | None:
+def known_cause(lane: Lane, number: int) -> str | None:
+    """The one that `slide_cause` gave once the slide had settled, here or before a roll-up."""
+    tally = lane.tallies.by_slide.get(number, _NOT_BEGUN)
+    cause, batches = _CAUSES.get(lane.tallies, {}).get(number, (None, 0))
+    return tally.cause or (cause if batches == tally.batches else None)
+
+
+def slide_cause(lane: Lane, number: int) -> str | None:
     """The verdict on the time that the loop spent on one slide, if that was long enough."""
-    tallies = lane.tallies.by_slide
-    tally = tallies.get(number, _NOT_BEGUN)
-    if tally.cause or tally.end - tally.since < limit.VERDICT_MIN_NS:
-        return tally.cause
+    tally, known = lane.tallies.by_slide.get(number, _NOT_BEGUN), known_cause(lane, number)
+    if known or tally.end - tally.since < limit.VERDICT_MIN_NS:
+        return known
     cause = judge(lane, measure(lane, tally.since, tally.end)).cause
     if lane.now > tally.end + limit.RECENT_NS:  # By when its last readings have arrived.
-        tallies[number] = replace(tally, cause=cause)
+        _CAUSES.setdefault(lane.tallies, {})[number] = cause, tally.batches
     return cause
 
 
@@ -63,13 +73,13 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
             else:
                 is_cut = facts.tiles_available and not timeline.head.sample
                 status = "unfinished" if is_cut else "done"
-            lost = lane.failed_tiles.get(number, [])
+            lost = timeline.failed_tiles.get((lane.number, number), [])
             seconds = tally.loop_ns / SECOND or None
             rows.append(
                 SlideSummary(
                     number=number,
                     id=facts.id,
-                    lane=lane.lane,
+                    lane=lane.number,
                     status=status,
                     tiles=tally.tiles,
                     tiles_planned=facts.tiles,
@@ -83,7 +93,7 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
                     reader=facts.reader,
                     level=facts.level,
                     read_size=facts.read_size,
-                    cause=tally.cause or (slide_cause(lane, number) if judged else None),
+                    cause=slide_cause(lane, number) if judged else known_cause(lane, number),
                     message=failures.get(number),
                 )
             )

@@ -6,8 +6,8 @@ from statistics import fmean, median
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.report.summary_types import LaneSummary, Summary
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio
-from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events.facts import Engine
 from wsiprof.units import NA, SECOND
 
@@ -108,12 +108,12 @@ def describe_lane(number: int, summary: Summary, engine: Engine | None, slides: 
     )
 
 
-def pace_of(lane: Timeline) -> LaneSummary:
+def pace_of(lane: Lane) -> LaneSummary:
     """What `describe_lane` gives, less all that is too slow to work out for every frame."""
     tiles, began = int(lane.batches["tiles"].sum()), lane.steady_start
     seconds = None if began is None else (lane.accounted_until(lane.now) - began) / SECOND
     return LaneSummary(
-        lane=lane.lane,
+        lane=lane.number,
         tiles=tiles,
         tiles_per_second=ratio(tiles, seconds) if tiles else None,
         gpu_busy_fraction=None,

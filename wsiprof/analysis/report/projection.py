@@ -4,6 +4,7 @@ import numpy as np
 
 from wsiprof.analysis.metrics.stats import t_quantile
 from wsiprof.analysis.report.summary_types import Projection
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events.facts import Slide
 from wsiprof.events.rollups import SlideTally
@@ -42,7 +43,7 @@ def project(timeline: Timeline, gpus: int | None) -> Projection | None:
     )
 
 
-def _whole_seconds(lane: Timeline, slide: Slide, number: int) -> float | None:
+def _whole_seconds(lane: Lane, slide: Slide, number: int) -> float | None:
     tally = lane.tallies.by_slide.get(number, SlideTally())
     if lane.engine is None or (slide.tiles and not tally.tiles):
         return None

@@ -18,6 +18,7 @@ from wsiprof.analysis.report import lanes, notices
 from wsiprof.analysis.report.cohort import describe_cohort, slide_rows
 from wsiprof.analysis.report.summary_types import AlertSummary, Summary
 from wsiprof.analysis.thresholds import OVER_CEILING
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio, total
 from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
 from wsiprof.units import SECOND
@@ -27,8 +28,8 @@ __all__ = ["AlertSummary", "Summary", "limits", "phase_seconds", "summarise"]
 
 def summarise(timeline: Timeline) -> Summary:
     running = timeline.running_lanes
-    each = {lane.lane: _summarise_lane(lane) for lane in running}
-    whole = _merge_lanes(timeline, each) if len(each) > 1 else each[running[0].lane]
+    each = {lane.number: _summarise_lane(lane) for lane in running}
+    whole = _merge_lanes(timeline, each) if len(each) > 1 else each[running[0].number]
     stages, rows = whole_run_stats(running), slide_rows(timeline)
     return replace(
         whole,
@@ -58,7 +59,7 @@ def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
             merged, gpu_busy_fraction=ratio(total(np.array(busy)), len(busy)), limits=limits
         )
     described = [
-        lanes.describe_lane(lane.lane, each[lane.lane], lane.engine, len(lane.slides))
+        lanes.describe_lane(lane.number, each[lane.number], lane.engine, len(lane.slides))
         for lane in running
     ]
     return replace(
@@ -69,40 +70,41 @@ def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
     )
 
 
-def _device_busy(lane: Timeline, start_s: float, end_s: float) -> float:
+def _device_busy(lane: Lane, start_s: float, end_s: float) -> float:
     edges = np.array([start_s, end_s]) * SECOND
     others = np.nan_to_num(spans.others_busy(lane, edges))
     return float(np.maximum(0, spans.gauge_mean(lane.gpu_busy, "fraction", edges) - others)[0])
 
 
-def _summarise_lane(timeline: Timeline) -> Summary:
+def _summarise_lane(lane: Lane) -> Summary:
     """All but the stages and the slides, which are worked out for the lanes together."""
-    now, told = timeline.now, timeline.messages
-    window = measure(timeline, 0, now)
+    timeline = lane.timeline
+    now, told = lane.now, timeline.messages
+    window = measure(lane, 0, now)
     shares = window.shares if window else {}
     dropped = [event for event in told if isinstance(event, ev.Dropped)]
-    tiles = int(timeline.batches["tiles"].sum()) + sum(
-        e.tiles for e in dropped if e.lane == timeline.lane
+    tiles = int(lane.batches["tiles"].sum()) + sum(
+        e.tiles for e in dropped if e.lane == lane.number
     )
     failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
-    slides = [opened.facts for opened in timeline.slides.values()]
+    slides = [opened.facts for opened in lane.slides.values()]
     pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
     lines = [(notices.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
     rss = timeline.system["rss_bytes"]
     return Summary(
         status=timeline.status,
         message=timeline.end.message if timeline.end else None,
-        labels=notices.labels(timeline.engine, any(slide.synthetic for slide in slides)),
+        labels=notices.labels(lane.engine, any(slide.synthetic for slide in slides)),
         tiles=tiles,
-        timed_batches=timeline.batches.count(),
+        timed_batches=lane.batches.count(),
         slides=len(slides) + failed_slides,
         failed_slides=failed_slides,
         failed_tiles=sum(len(e.coords) for e in told if isinstance(e, ev.TilesFailed)),
         dropped_events=sum(event.count for event in dropped),
-        ceiling_tiles_per_second=timeline.model_alone,
+        ceiling_tiles_per_second=lane.model_alone,
         tiles_per_second=ratio(tiles * SECOND, window.end - window.start) if window else None,
         end_to_end_seconds=now / SECOND,
-        phases=phase_seconds(timeline, now),
+        phases=phase_seconds(lane, now),
         gpu_busy_fraction=window.gpu_busy if window else None,
         loader_wait_fraction=shares.get("loader_wait"),
         data_pipeline_fraction=total(np.array(pipeline, np.float64)),
@@ -116,16 +118,16 @@ def _summarise_lane(timeline: Timeline) -> Summary:
         loop_span_s=(window.start / SECOND, window.end / SECOND) if window else None,
         exit_code=timeline.end.exit_code if timeline.end else None,
         pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
-        alerts=[_summarise_alert(alert) for alert in alerts_until(timeline, now)],
-        verdict=judge(timeline, window),
+        alerts=[_summarise_alert(alert) for alert in alerts_until(lane, now)],
+        verdict=judge(lane, window),
         embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
         failures=[line for line, failed in lines if line and failed],
         notices=[line for line, failed in lines if line and not failed],
-        limits=limits(timeline, window),
-        warnings=run_warnings(timeline, now),
-        workers=worker_times(timeline, window.start, window.end) if window else [],
-        stacks=_hottest_functions(timeline),
-        kernel_trace=timeline.kernel_trace.trace if timeline.kernel_trace else None,
+        limits=limits(lane, window),
+        warnings=run_warnings(lane, now),
+        workers=worker_times(lane, window.start, window.end) if window else [],
+        stacks=_hottest_functions(lane),
+        kernel_trace=lane.kernel_trace.trace if lane.kernel_trace else None,
         gpu_decode_error=_decode_error([e for e in told if isinstance(e, ev.DecodeChecked)]),
     )
 
@@ -147,45 +149,43 @@ def _summarise_alert(alert: Alert) -> AlertSummary:
     )
 
 
-def _hottest_functions(timeline: Timeline) -> dict[str, dict[str, float]] | None:
-    sampled = {
-        role: samples_between(timeline, role, 0, timeline.now) for role in ("loop", "workers")
-    }
+def _hottest_functions(lane: Lane) -> dict[str, dict[str, float]] | None:
+    sampled = {role: samples_between(lane, role, 0, lane.now) for role in ("loop", "workers")}
     return {
         role: hottest(call_tree(samples)) for role, samples in sampled.items() if samples
     } or None
 
 
-def phase_seconds(timeline: Timeline, at: int) -> dict[str, float | None]:
+def phase_seconds(lane: Lane, at: int) -> dict[str, float | None]:
     seconds: dict[str, float | None] = dict.fromkeys(get_args(ev.PhaseName))
-    phases = [phase for phase in timeline.phases if phase.t <= at]
+    phases = [phase for phase in lane.phases if phase.t <= at]
     for phase, end in zip(phases, [*(later.t for later in phases[1:]), at], strict=True):
         seconds[phase.name] = (seconds[phase.name] or 0) + (end - phase.t) / SECOND
     return seconds
 
 
-def limits(timeline: Timeline, window: Window | None) -> dict[str, str]:
+def limits(lane: Lane, window: Window | None) -> dict[str, str]:
     """The recorded limits, and those that show only in the figures."""
-    recorded = dict(timeline.limits)
+    recorded = dict(lane.timeline.limits)
     explained = recorded.keys() & {"NVML", "GPU samples", "GPU busy"}
-    if timeline.gpu and window and window.gpu_busy is None and not explained:
+    if lane.gpu and window and window.gpu_busy is None and not explained:
         recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
     rate = (window.tiles_per_second or 0) if window else 0
-    if timeline.shares_gpu:
+    if lane.shares_gpu:
         recorded |= lanes.ONE_GPU_LIMITS
-    elif timeline.ceiling and rate > OVER_CEILING * timeline.ceiling.tiles_per_second:
+    elif lane.ceiling and rate > OVER_CEILING * lane.ceiling.tiles_per_second:
         recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
-    if timeline.bucket_ns:
+    if lane.bucket_ns:
         recorded["detail"] = (
-            f"earlier quiet stretches are rolled up to {timeline.bucket_ns // SECOND} s; totals are"
+            f"earlier quiet stretches are rolled up to {lane.bucket_ns // SECOND} s; totals are"
             " exact, and percentiles within 1%"
         )
-    if timeline.engine:
-        why, has_reads = timeline.head.origin.limits, bool(timeline.slides)
+    if lane.engine:
+        why, has_reads = lane.head.origin.limits, bool(lane.slides)
         is_estimated = has_reads and window and window.workers.read_amplification is not None
         reasons = {
             "ceiling": why.ceiling,
-            "model": None if timeline.engine.has_model else why.no_model,
+            "model": None if lane.engine.has_model else why.no_model,
             "slide reads": None if has_reads else why.no_reads,
             "read amplification": why.read_amplification if is_estimated else None,
         }

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from wsiprof.analysis.timeline.readings import MergedRows
 from wsiprof.analysis.timeline.series import Floats, Series
 
 Mask = NDArray[np.bool_]
@@ -53,8 +54,8 @@ class Groups:
         places = self.most(np.where(np.isnan(values), np.nan, np.arange(len(values))))
         return np.where(np.isnan(places), np.nan, values[np.nan_to_num(places).astype(int)])
 
-    def merge(self, kind: str) -> tuple[dict[str, Floats], NDArray[np.intp]]:
-        """The new table, in order of time, and for each of its rows the last old row in it."""
+    def merge(self, kind: str) -> MergedRows:
+        """The new table, in order of time."""
         series, rules = self._series, _RULES.get(kind, _TIMED)
         columns = {
             name: rules.get(name, rules["*"])(self, series[name])
@@ -74,7 +75,7 @@ class Groups:
             columns["start"] = columns["t"] - self.sum(lengths)
         lasts = self.most(np.arange(len(series), dtype=np.float64)).astype(np.intp)
         order = np.argsort(lasts)
-        return {name: values[order] for name, values in columns.items()}, lasts[order]
+        return MergedRows({name: values[order] for name, values in columns.items()}, lasts[order])
 
 
 _Rules = dict[str, Callable[[Groups, Floats], Floats]]

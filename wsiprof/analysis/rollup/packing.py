@@ -7,45 +7,58 @@ from typing import Any, get_args
 import msgspec
 
 from wsiprof import events as ev
+from wsiprof.analysis.diagnosis.alerts import known_verdict
 from wsiprof.analysis.diagnosis.verdict import Verdict
+from wsiprof.analysis.report.cohort import known_cause
 from wsiprof.analysis.thresholds import RULES_VERSION
+from wsiprof.analysis.timeline.lane import Lane
+from wsiprof.analysis.timeline.readings import NAMED_STAGE
 from wsiprof.analysis.timeline.series import unpack
-from wsiprof.analysis.timeline.timeline import NAMED_STAGE, PACKED, SCOPES, Timeline
+from wsiprof.analysis.timeline.timeline import SCOPES, SYSTEM_TABLE, Timeline
 from wsiprof.events.rollups import KeptStall
 
 _KINDS = {ev.kind_name(kind.__name__): kind for kind in get_args(ev.AnyEvent)}
 
 
-def pack(root: Timeline) -> Iterator[ev.Event]:
-    yield from root.messages
-    too_old = "this wsiprof cannot read them, so its figures miss most of the run; upgrade it"
-    for subject, reason in (root.limits | {PACKED: too_old}).items():
+def pack(timeline: Timeline) -> Iterator[ev.Event]:
+    yield from timeline.messages
+    for subject, reason in timeline.limits.items():
         yield ev.Limit(t=0, subject=subject, reason=reason)
-    for lane in root.lanes.values():
+    for lane in timeline.lanes.values():
         yield from _facts(lane)
-        for name, table in lane.tables.items():
-            if len(table) and not (lane.lane and table is lane.system):
+        tables = lane.tables
+        if lane is timeline.first_lane:  # As with its events, the run's own rows name lane 0.
+            tables |= {SYSTEM_TABLE: timeline.system}
+        for name, table in tables.items():
+            if len(table):
                 yield ev.PackedRows(
-                    t=root.now, lane=lane.lane, table=name, rows=len(table), columns=table.pack()
+                    t=lane.now, lane=lane.number, table=name, rows=len(table), columns=table.pack()
                 )
-        yield ev.Rollup(
-            t=root.now,
-            lane=lane.lane,
-            rules=RULES_VERSION,
-            bucket_ns=lane.bucket_ns,
-            stages=lane.merged_stages,
-            slides=lane.tallies.by_slide,
-            stalls=[
-                KeptStall(
-                    **vars(stall),
-                    verdict=_plain(lane.stall_verdicts.get(stall)),
-                    detailed=stall.noticed not in lane.blurred,
-                )
-                for stall in lane.detector.stalls
-            ],
-            detector=lane.detector.state,
-            gil_holders=lane.gil_holders,
-        )
+        yield _rollup(lane)
+
+
+def _rollup(lane: Lane) -> ev.Rollup:
+    return ev.Rollup(
+        t=lane.now,
+        lane=lane.number,
+        rules=RULES_VERSION,
+        bucket_ns=lane.bucket_ns,
+        stages=lane.merged_stages,
+        slides={
+            number: msgspec.structs.replace(tally, cause=known_cause(lane, number))
+            for number, tally in lane.tallies.by_slide.items()
+        },
+        stalls=[
+            KeptStall(
+                **vars(stall),
+                verdict=_plain(known_verdict(lane, stall)),
+                detailed=stall.noticed not in lane.blurred,
+            )
+            for stall in lane.detector.stalls
+        ],
+        detector=lane.detector.state,
+        gil_holders=lane.gil_holders,
+    )
 
 
 def _plain(verdict: Verdict | None) -> dict[str, Any] | None:
@@ -58,11 +71,11 @@ def _plain(verdict: Verdict | None) -> dict[str, Any] | None:
     }
 
 
-def _facts(lane: Timeline) -> Iterator[ev.Event]:
+def _facts(lane: Lane) -> Iterator[ev.Event]:
     yield from lane.phases[1:]
     yield from filter(None, (lane.ready, lane.ceiling, lane.gpu_unused, lane.kernel_trace))
     if lane.gpu and lane.ready:
-        yield ev.GpuIdentified(t=lane.ready.t, lane=lane.lane, gpu=lane.gpu)
+        yield ev.GpuIdentified(t=lane.ready.t, lane=lane.number, gpu=lane.gpu)
     yield from lane.slides.values()
     yield from (read for reads in lane.tiles_read.values() for read in reads)
     yield from lane.dumps

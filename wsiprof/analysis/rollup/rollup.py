@@ -2,24 +2,22 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
 
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.diagnosis.alerts import explain
-from wsiprof.analysis.diagnosis.verdict import Verdict
+from wsiprof.analysis.diagnosis.alerts import explain, forget_evidence, known_verdict
 from wsiprof.analysis.metrics.stages import stage_rows
 from wsiprof.analysis.metrics.stats import combine, sketch_of
-from wsiprof.analysis.metrics.workers import note_wait_causes
+from wsiprof.analysis.metrics.workers import wait_causes
 from wsiprof.analysis.report.cohort import is_outlier, slide_cause
 from wsiprof.analysis.rollup.merging import Groups, Mask
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series
 from wsiprof.analysis.timeline.stalls import Stall
-from wsiprof.analysis.timeline.tallies import SlideTallies
-from wsiprof.analysis.timeline.timeline import Timeline
+from wsiprof.analysis.timeline.timeline import SYSTEM_TABLE, Timeline
 from wsiprof.units import SECOND
 
 _MARGINS_NS = (2 * SECOND, SECOND, SECOND // 2, SECOND // 4)
@@ -51,34 +49,36 @@ def weight(event: ev.Event) -> int:
     return {ev.SlideOpened: 200, ev.StackSamples: 100, ev.TilesRead: 5}.get(type(event), 1)
 
 
-def roll_up(root: Timeline, budget: Budget) -> None:
-    lanes = list(root.lanes.values())
+def roll_up(timeline: Timeline, budget: Budget) -> None:
+    lanes = list(timeline.lanes.values())
     # Verdicts are reached, and kept, while all their readings are still there.
     for lane in lanes:
         for stall in lane.detector.stalls:
-            if stall not in lane.stall_verdicts:
-                explain(lane, stall, root.now)
-        for number in [n for n, tally in lane.tallies.by_slide.items() if not tally.cause]:
+            if known_verdict(lane, stall) is None:
+                explain(lane, stall, timeline.now)
+        for number in lane.tallies.by_slide:
             slide_cause(lane, number)
 
-    tables = list({id(table): table for lane in lanes for table in lane.tables.values()}.values())
+    tables = [timeline.system, *(table for lane in lanes for table in lane.tables.values())]
     times = np.sort(np.concatenate([table["t"][np.isnan(table["merged"])] for table in tables]))
     if len(times) > budget.recent:
-        recent = min(times[-budget.recent], root.now - 2 * limit.RECENT_NS)
+        recent = min(times[-budget.recent], timeline.now - 2 * limit.RECENT_NS)
         spans, detailed = _spans_to_keep(lanes, times[times < recent], budget.stalls)
         spans = np.hstack([spans, [[recent], [np.inf]]])
-        bucket = _bucket_ns(root, recent, budget.merged)
+        bucket = _bucket_ns(timeline, recent, budget.merged)
+        if len(system := timeline.system):
+            timeline.merge_system_rows(_group(system, spans, bucket).merge(SYSTEM_TABLE))
         for lane in lanes:
             _merge_lane(lane, spans, bucket)
-            lane.blurred |= {s.noticed for s in lane.detector.stalls if s.start < recent} - detailed
+            lane.blur({s.noticed for s in lane.detector.stalls if s.start < recent} - detailed)
             _merge_stack_samples(lane, recent)
     for lane in lanes:
         _drop_pictures(lane, budget)
         _drop_evidence(lane, budget.verdicts // len(lanes))
-    root.messages[:] = [e for e in root.messages if not isinstance(e, ev.WorkersStarted)]
+    timeline.drop_messages(ev.WorkersStarted)
 
 
-def _spans_to_keep(lanes: list[Timeline], times: Floats, rows: int) -> tuple[Floats, set[int]]:
+def _spans_to_keep(lanes: list[Lane], times: Floats, rows: int) -> tuple[Floats, set[int]]:
     """Starts and ends around the loop's start and the longest stalls, and which stalls those are.
 
     The more stalls there are, the less is kept on either side of each.
@@ -101,62 +101,53 @@ def _spans_to_keep(lanes: list[Timeline], times: Floats, rows: int) -> tuple[Flo
     return np.array([firsts[:, fits].ravel(), lasts[:, fits].ravel()]), detailed
 
 
-def _bucket_ns(root: Timeline, until: float, rows: int) -> int:
+def _bucket_ns(timeline: Timeline, until: float, rows: int) -> int:
     """It only ever doubles, so that a merged row never has to be split."""
     each = sum(
         sum(max(1, len(np.unique(t["worker"]))) if "worker" in t.names else 1 for t in tables)
-        for lane in root.lanes.values()
-        if (tables := [table for table in lane.tables.values() if len(table)])
+        for lane in timeline.lanes.values()
+        if (tables := [table for table in (*lane.tables.values(), timeline.system) if len(table)])
     )
     buckets = min(_MAX_BUCKETS, max(16, rows // max(1, each)))
-    bucket = root.bucket_ns or SECOND
+    bucket = max(lane.bucket_ns for lane in timeline.lanes.values()) or SECOND
     while until > buckets * bucket:
         bucket *= 2
     return bucket
 
 
-def _merge_lane(lane: Timeline, spans: Floats, bucket: int) -> None:
-    note_wait_causes(lane)
-    groups = {
-        id(table): _group(lane, table, spans, bucket)
-        for table in lane.tables.values()
-        if len(table) and not (lane.lane and table is lane.system)
-    }
+def _merge_lane(lane: Lane, spans: Floats, bucket: int) -> None:
+    lane.note_wait_causes(wait_causes(lane))
+    tables = {name: table for name, table in lane.tables.items() if len(table)}
+    groups = {table: _group(table, spans, bucket, lane) for table in tables.values()}
+    stages = dict(lane.merged_stages)
     for stage, table, rows, spent in stage_rows(lane, -np.inf, np.inf):
         if len(spent):
-            lost = groups[id(table)].joined[rows] & np.isnan(table["merged"][rows])
-            sketch = sketch_of(spent[lost & ~np.isnan(spent)])
-            lane.merged_stages[stage] = combine([lane.merged_stages.get(stage), sketch])
-    counted = lane.tallies.by_slide
-    for kind, table in lane.tables.items():
-        if id(table) in groups:
-            columns, lasts = groups.pop(id(table)).merge(kind)
-            table.load(columns)
-            if table is lane.gil:
-                lane.gil_holders = [lane.gil_holders[row] for row in lasts.tolist()]
-    lane.tallies = SlideTallies(lane.batches, lane.jobs, counted)
-    lane.bucket_ns = bucket
+            lost = groups[table].joined[rows] & np.isnan(table["merged"][rows])
+            stages[stage] = combine([stages.get(stage), sketch_of(spent[lost & ~np.isnan(spent)])])
+    merged = {name: groups.pop(table).merge(name) for name, table in tables.items()}
+    lane.merge_rows(merged, stages, bucket)
 
 
-def _group(lane: Timeline, table: Series, spans: Floats, bucket: int) -> Groups:
+def _group(table: Series, spans: Floats, bucket: int, lane: Lane | None = None) -> Groups:
+    """`lane` is the one whose table this is, unless it is the run's."""
     times = table["t"]
     begun, over = (np.sort(edges).searchsorted(times) for edges in spans)
     kept: Mask = begun > over
-    # Running totals count from their first reading, and a model's first passes are compared.
-    kept[: limit.STALL_HISTORY if table is lane.batches else 1] = True
+    kept[0] = True  # Running totals count from their first reading.
     keys = [np.ceil(times / bucket), begun]
-    if table is lane.batches:
+    if lane and table is lane.batches:
+        kept[: limit.STALL_HISTORY] = True  # A model's first passes are compared.
         stalled = [stall.end for stall in lane.detector.stalls if stall.end is not None]
         kept |= np.isin(times, stalled)
         keys.append(kept.cumsum())
     if "worker" in table.names:
         keys.append(table["worker"])
-    if table is lane.jobs:  # Readers differ in what they can measure.
+    if lane and table is lane.jobs:  # Readers differ in what they can measure.
         keys += [np.isnan(table[name]) for name in ("storage_ns", "pixels_decoded")]
     return Groups(table, kept, keys)
 
 
-def _merge_stack_samples(lane: Timeline, until: float) -> None:
+def _merge_stack_samples(lane: Lane, until: float) -> None:
     old = [samples for samples in lane.stack_samples if samples.t < until]
     together = defaultdict(list)
     span = 1 << int(max(1, until) // _STACK_SPANS).bit_length()
@@ -171,24 +162,18 @@ def _merge_stack_samples(lane: Timeline, until: float) -> None:
         numbers: dict[str, int] = {}
         stacks = [([numbers.setdefault(f, len(numbers)) for f in s], n) for s, n in counts.items()]
         merged.append(replace(group[-1], start=group[0].start, frames=[*numbers], stacks=stacks))
-    lane.stack_samples = merged + [s for s in lane.stack_samples if s.t >= until]
+    lane.merge_stack_samples(until, merged)
 
 
-def _drop_evidence(lane: Timeline, count: int) -> None:
+def _drop_evidence(lane: Lane, count: int) -> None:
     """Past the first `count` stalls that have lost their readings, only the cause is kept."""
     for stall in [s for s in lane.detector.stalls if s.noticed in lane.blurred][count:]:
-        if isinstance(verdict := lane.stall_verdicts.get(stall), Verdict):
-            lane.stall_verdicts[stall] = _bare(verdict.cause)
+        forget_evidence(lane, stall)
 
 
-@cache
-def _bare(cause: str) -> Verdict:
-    return Verdict(cause, [], "See an earlier stall with this cause.")
-
-
-def _drop_pictures(lane: Timeline, budget: Budget) -> None:
+def _drop_pictures(lane: Lane, budget: Budget) -> None:
     """The first and the latest slides keep their maps, and the first outliers. So with stacks."""
-    count = max(4, budget.maps // len(lane.lanes))
+    count = max(4, budget.maps // len(lane.timeline.lanes))
     numbers, tallies = list(lane.slides), lane.tallies.by_slide
     rates = [tally.tiles * SECOND / tally.loop_ns for tally in tallies.values() if tally.loop_ns]
     usual = float(np.median(rates)) if rates else None
@@ -199,15 +184,5 @@ def _drop_pictures(lane: Timeline, budget: Budget) -> None:
         and (tally := tallies.get(number))
         and is_outlier(tally.tiles, tally.loop_ns / SECOND, usual)
     ]
-    wanted = {*numbers[: count // 4], *outliers[: count // 4], *numbers[-count // 2 :]}
-    for number, opened in lane.slides.items():
-        if opened.map and number not in wanted:
-            lane.slides[number] = replace(opened, map=None)
-    for number, reads in list(lane.tiles_read.items()):
-        if number not in wanted:
-            del lane.tiles_read[number]
-        elif len(reads) > 1:
-            cells = [cell for read in reads for cell in read.cells]
-            lane.tiles_read[number] = [replace(reads[-1], cells=cells)]
-    if len(lane.dumps) > (count := budget.dumps // len(lane.lanes)):
-        lane.dumps = lane.dumps[: count // 2] + lane.dumps[-count // 2 :]
+    lane.keep_maps({*numbers[: count // 4], *outliers[: count // 4], *numbers[-count // 2 :]})
+    lane.keep_dumps(budget.dumps // len(lane.timeline.lanes))

@@ -1,5 +1,6 @@
 """The sums of each slide's batches and jobs, kept up as rows arrive."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -14,16 +15,17 @@ _NOTHING = SlideTally()
 class SlideTallies:
     """They outlast the rows, which a roll-up merges across slides."""
 
-    def __init__(
-        self, batches: Series, jobs: Series, counted: dict[int, SlideTally] | None = None
-    ) -> None:
-        """`counted` has the sums of the rows that are there already."""
+    def __init__(self, batches: Series, jobs: Series) -> None:
         self._batches, self._jobs = batches, jobs
-        self._tallies = counted or {}
-        self._batches_counted, self._jobs_counted = len(batches), len(jobs)
+        self.start_from({})
+
+    def start_from(self, counted: Mapping[int, SlideTally]) -> None:
+        """`counted` has the sums of the rows that are there already."""
+        self._tallies = dict(counted)
+        self._batches_counted, self._jobs_counted = len(self._batches), len(self._jobs)
 
     @property
-    def by_slide(self) -> dict[int, SlideTally]:
+    def by_slide(self) -> Mapping[int, SlideTally]:
         if self._batches_counted < len(self._batches):
             self._count_batches(slice(self._batches_counted, None))
         if self._jobs_counted < len(self._jobs):

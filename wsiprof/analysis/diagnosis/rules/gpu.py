@@ -15,7 +15,7 @@ SLOWDOWNS = {0x60: "heat", 0x80: "power brake", 0x8: "slowdown", 0x10: "sync"}
 def shared(case: Case) -> Finding | None:
     if not case.on_gpu:
         return None
-    others, taken = case.readings(case.timeline.gpu_processes, "others"), case.others_busy
+    others, taken = case.readings(case.lane.gpu_processes, "others"), case.others_busy
     if not others.any():
         return None
     sign = f"The GPU is shared with {plural(int(others.max()), 'other process')}"
@@ -31,7 +31,7 @@ def shared(case: Case) -> Finding | None:
 
 
 def throttled(case: Case) -> Finding | None:
-    gpu, samples = case.timeline.gpu, case.timeline.gpu_samples
+    gpu, samples = case.lane.gpu, case.lane.gpu_samples
     if gpu is None or not gpu.max_sm_clock_mhz:
         return None
     reasons = {**SLOWDOWNS, SET_CLOCKS: "a clock setting"}

@@ -17,7 +17,7 @@ def interruptions(case: Case, dead: bool) -> list[Stall]:
     start, end = case.window.start, case.window.end
     return [
         stall
-        for stall in case.timeline.detector.interruptions
+        for stall in case.lane.detector.interruptions
         if (stall.dead if dead else stall.stopped and not stall.dead)
         and stall.start <= end
         and (stall.end is None or stall.end > start)
@@ -53,7 +53,7 @@ def _hung_read(case: Case) -> str | None:
         if place and not thread.running:
             who = "The loop" if dump.worker is None else f"Worker {dump.worker}"
             return f"{who} is blocked in {place}."
-    blocked = case.samples(case.timeline.system, "blocked_workers")
+    blocked = case.samples(case.lane.timeline.system, "blocked_workers")
     if len(blocked) and (blocked > 0).mean() > limit.UNEXPLAINED_WAIT:
         return "A worker is in uninterruptible sleep, as when it waits for a disk."
     return None
@@ -68,7 +68,7 @@ def storage(case: Case) -> Finding | None:
     if share < limit.WORKER_SHARE:
         return None
     sign = f"The workers spend {percent(share)} of each job blocked on the slide's file"
-    jobs = case.timeline.jobs
+    jobs = case.lane.jobs
     wall = total(case.readings(jobs, "t") - case.readings(jobs, "start")) or 0
     if speed := ratio(total(case.readings(jobs, "bytes_read")), wall * share / SECOND):
         sign += f", which gives each {number(speed / 1e6)} MB/s"
@@ -90,7 +90,7 @@ def read_amplification(case: Case) -> Finding | None:
     if case.slide is None or case.slide.block is None:
         return None
     evidence = [explain_amplification(case.slide, factor), *workers_evidence(case)]
-    jobs = case.timeline.jobs
+    jobs = case.lane.jobs
     faults = ratio(*(total(case.readings(jobs, name)) for name in ("minor_faults", "tiles")))
     if faults and faults >= limit.FAULTS_PER_TILE:
         evidence.append(f"Mapping fresh memory for it costs {number(faults)} page faults a tile.")
@@ -131,7 +131,7 @@ def transform(case: Case) -> Finding | None:
     blocked = case.blocked_elsewhere if case.slide else 0
     if work + blocked < limit.WORKER_SHARE:
         return None
-    jobs = case.timeline.jobs
+    jobs = case.lane.jobs
     tiles = total(case.readings(jobs, "tiles"))
     spent, read = (
         ratio(total(case.readings(jobs, f"{n}_ns")), tiles) for n in ("transform", "read")
@@ -159,6 +159,6 @@ def unexplained_wait(case: Case) -> Finding | None:
         missing = f"For {percent(waited.unexplained / case.wait)} of that, no job is known to run."
     else:
         missing = f"The workers are blocked outside their reads for {percent(elsewhere)} of a job."
-    no_stacks = case.timeline.limits.get("stacks")
+    no_stacks = case.lane.timeline.limits.get("stacks")
     hint = [f"Stacks would say more, but {no_stacks}."] if no_stacks else []
     return Finding(cost, [case.waiting, missing, *hint])
