@@ -48,11 +48,11 @@ def paint(strips: list[Strip]) -> Image.Image:
 
 async def capture(session: Path) -> Image.Image:
     follower = Follower(session)
-    timeline, app = follower.timeline, ProfilerApp(follower, "dark")
+    lane, app = follower.timeline.first_lane, ProfilerApp(follower, "dark")
     async with app.run_test(size=(COLUMNS, ROWS)) as pilot:
-        while timeline.now - (timeline.steady_start or timeline.now) < LOOP_SECONDS * SECOND:
+        while lane.now - (lane.steady_start or lane.now) < LOOP_SECONDS * SECOND:
             await pilot.pause(0.25)
-            if timeline.status != "running":
+            if lane.timeline.status != "running":
                 sys.exit("the demo ended early")
         return paint(app.screen._compositor.render_strips())
 
