@@ -6,8 +6,8 @@ from wsiprof.analysis.diagnosis.verdict import Verdict, suggestions
 from wsiprof.analysis.metrics.stacks import group_dumps
 from wsiprof.analysis.metrics.window import Window, measure, pressure_some
 from wsiprof.analysis.metrics.workers import job_split
+from wsiprof.analysis.report.limits import limits
 from wsiprof.analysis.report.snapshot import Snapshot
-from wsiprof.analysis.report.summary import limits
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import SCOPES
 from wsiprof.events import Output

@@ -6,7 +6,7 @@ from textual.binding import BindingType
 
 from wsiprof.analysis.diagnosis.alerts import Alert, explain
 from wsiprof.analysis.metrics.progress import PHASE_NAMES
-from wsiprof.analysis.report.summary import limits
+from wsiprof.analysis.report.limits import limits
 from wsiprof.events import EmbeddingsSaved, Output
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink, Run, wrap
 from wsiprof.tui.frame import Frame

@@ -1,8 +1,7 @@
 """The phases before the first batch."""
 
-from wsiprof.analysis.metrics.progress import PHASE_NAMES
+from wsiprof.analysis.metrics.progress import PHASE_NAMES, phase_seconds
 from wsiprof.analysis.report.notices import command_line
-from wsiprof.analysis.report.summary import phase_seconds
 from wsiprof.events import PhaseName
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame

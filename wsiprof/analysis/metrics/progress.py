@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import Dropped, PhaseName, SlideFailed, SlideSkipped
 from wsiprof.events.facts import Run
@@ -97,3 +99,11 @@ def progress(
         if tiles:
             left = max(0, min(duration - elapsed, duration if left is None else left))
     return Progress(tiles, total, fraction, left)
+
+
+def phase_seconds(lane: Lane, at: int) -> dict[str, float | None]:
+    seconds: dict[str, float | None] = dict.fromkeys(get_args(PhaseName))
+    phases = [phase for phase in lane.phases if phase.t <= at]
+    for phase, end in zip(phases, [*(later.t for later in phases[1:]), at], strict=True):
+        seconds[phase.name] = (seconds[phase.name] or 0) + (end - phase.t) / SECOND
+    return seconds

@@ -1,8 +1,8 @@
-"""One summary for several loops: the lanes of one session, or the ranks of one job."""
+"""Each of several loops in a line, and which of them hold the others up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import median
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.report.summary_types import LaneSummary, Summary
@@ -11,87 +11,9 @@ from wsiprof.analysis.timeline.series import ratio
 from wsiprof.events.facts import Engine
 from wsiprof.units import NA, SECOND
 
-_AVERAGED = (
-    *("gpu_busy_fraction", "loader_wait_fraction", "data_pipeline_fraction"),
-    *("forward_fraction", "read_amplification"),
-)
-ONE_GPU_LIMITS = {
-    "ceiling": "loops share a GPU, so the model was never alone on it",
-    "GPU busy of a lane": "loops share a GPU, so only the figure for all of them is sure",
-}
 
-
-def merge(parts: dict[int, Summary], noun: str, rate: float | None) -> Summary:
-    """Tiles add up, shares are weighted by time, and the slowest part gives the verdict.
-
-    `rate` is theirs together. What is not named here is the slowest's.
-    """
-    timed = {number: part for number, part in parts.items() if part.tiles_per_second is not None}
-    slowest = min(timed or parts, key=lambda number: parts[number].tiles_per_second or 0)
-    verdict, own_rate = parts[slowest].verdict, parts[slowest].tiles_per_second
-
-    def mean(values: Iterable[float | None]) -> float | None:
-        pairs = [
-            (value, _loop_seconds(part) or 1e-9)
-            for value, part in zip(values, timed.values(), strict=True)
-            if value is not None
-        ]
-        return fmean(*zip(*pairs, strict=True)) if pairs else None
-
-    def for_all(predicted: float | None) -> float | None:
-        return predicted * rate / own_rate if predicted and rate and own_rate else None
-
-    figures = {name: mean(getattr(part, name) for part in timed.values()) for name in _AVERAGED}
-    return replace(
-        parts[slowest],
-        **figures,  # type: ignore[arg-type]
-        tiles=sum(part.tiles for part in parts.values()),
-        timed_batches=sum(part.timed_batches for part in parts.values()),
-        tiles_per_second=rate,
-        read_amplification_estimated=any(p.read_amplification_estimated for p in parts.values()),
-        labels=list(dict.fromkeys(label for part in parts.values() for label in part.labels)),
-        loop_fractions={
-            stage: mean((part.loop_fractions or {}).get(stage) for part in timed.values())
-            for stage in parts[slowest].loop_fractions or {}
-        }
-        or None,
-        alerts=sorted(
-            (
-                replace(alert, message=f"{noun} {number}: {alert.message}", **{noun: number})  # type: ignore[arg-type]
-                for number, part in parts.items()
-                for alert in part.alerts
-            ),
-            key=lambda alert: alert.start_s,
-        ),
-        verdict=replace(
-            verdict,
-            evidence=[*verdict.evidence, f"That is {noun} {slowest}, the slowest of {len(parts)}."],
-            predicted_tiles_per_second=for_all(verdict.predicted_tiles_per_second),
-            alternatives=[
-                replace(other, predicted_tiles_per_second=for_all(other.predicted_tiles_per_second))
-                for other in verdict.alternatives
-            ],
-        ),
-        warnings=list({w.kind: w for part in parts.values() for w in part.warnings}.values()),
-        workers=[
-            replace(worker, **{noun: number})
-            for number, part in parts.items()
-            for worker in part.workers
-        ],
-    )
-
-
-def _loop_seconds(part: Summary) -> float:
-    return part.loop_span_s[1] - part.loop_span_s[0] if part.loop_span_s else 0
-
-
-def covered_seconds(spans: Iterable[tuple[float, float]]) -> float:
-    """The time in which at least one of them was going on."""
-    seconds, reached = 0.0, float("-inf")
-    for start, end in sorted(spans):
-        seconds += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return seconds
+def loop_seconds(summary: Summary) -> float:
+    return summary.loop_span_s[1] - summary.loop_span_s[0] if summary.loop_span_s else 0
 
 
 def describe_lane(number: int, summary: Summary, engine: Engine | None, slides: int) -> LaneSummary:
@@ -104,7 +26,7 @@ def describe_lane(number: int, summary: Summary, engine: Engine | None, slides: 
         cause=summary.verdict.cause,
         device=engine.device if engine else None,
         slides=slides,
-        loop_seconds=_loop_seconds(summary) or None,
+        loop_seconds=loop_seconds(summary) or None,
     )
 
 

@@ -1,13 +1,14 @@
-"""One summary for a job whose ranks each wrote a session."""
+"""A job whose ranks each wrote a session: what adds up across sessions, beyond their loops."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from wsiprof.analysis.metrics.stats import combine, describe_sketch
-from wsiprof.analysis.report import lanes
 from wsiprof.analysis.report.cohort import mark_outliers, outlier_ids, usual_rate
+from wsiprof.analysis.report.lanes import describe_lane
+from wsiprof.analysis.report.merge import Part, covered_seconds, merge, on_shared_gpus, sum_of_known
 from wsiprof.analysis.report.summary_types import (
     Cohort,
     LaneSummary,
@@ -16,7 +17,6 @@ from wsiprof.analysis.report.summary_types import (
     SlideSummary,
     Summary,
 )
-from wsiprof.analysis.timeline.series import ratio
 from wsiprof.events import Status
 from wsiprof.events.facts import Run, Share
 from wsiprof.events.rollups import Sketch
@@ -42,13 +42,10 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
     parts = {result.share.rank: result.summary for result in results}
     each, share = list(parts.values()), results[0].share
     began = min(result.started_s for result in results)
-    loops = [
-        (result.started_s - began + span[0], result.started_s - began + span[1])
+    loops = {
+        result.share.rank: Part(result.summary, _lanes_of(result), result.started_s - began)
         for result in results
-        if (span := result.summary.loop_span_s)
-    ]
-    # The tasks of an array may wait their turn, and that wait is no part of the rate.
-    rate = ratio(sum(part.tiles for part in each), lanes.covered_seconds(loops))
+    }
     stages = {
         name: describe_sketch(combine(result.stages.get(name) for result in results))
         for name in dict.fromkeys(name for result in results for name in result.stages)
@@ -60,20 +57,16 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         problems.append(f"no session for {plural(len(missing), 'rank')}, such as {missing[0]}")
     rows = [replace(row, rank=rank) for rank, part in parts.items() for row in part.per_slide]
     mark_outliers(rows)
-    # Ranks that ran one after another add less than their ceilings.
-    overlap = ratio(lanes.covered_seconds(loops), sum(end - start for start, end in loops))
-    ceilings = [c for part in each if part.loop_span_s and (c := part.ceiling_tiles_per_second)]
     counts: dict[str, Any] = {name: sum(getattr(part, name) for part in each) for name in _COUNTS}
     flags = unlike_flags([result.run for result in results])
     unlike = [f"the ranks were not all given the same {flag}" for flag in flags]
     merged = replace(
-        lanes.merge(parts, "rank", rate),
+        merge(loops, "rank"),
         **counts,
         status=next(status for status in _WORST_FIRST if status in statuses),
         message="; ".join(problems) or None,
-        ceiling_tiles_per_second=ratio(ratio(sum(ceilings), len(ceilings)), overlap),
         end_to_end_seconds=max(r.started_s - began + r.summary.end_to_end_seconds for r in results),
-        cores_used=_total(part.cores_used for part in each),
+        cores_used=sum_of_known(part.cores_used for part in each),
         peak_rss_bytes=max(filter(None, (part.peak_rss_bytes for part in each)), default=None),
         stages=stages,
         stages_seen=[name for name, stats in stages.items() if stats],
@@ -81,8 +74,6 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         failures=[line for part in each for line in part.failures],
         notices=list(dict.fromkeys([*unlike, *(n for s in each for n in s.notices)])),
         limits={subject: why for part in each for subject, why in part.limits.items()},
-        lanes=lanes.mark_stragglers([lane for result in results for lane in _lanes_of(result)]),
-        loop_span_s=(min(loops)[0], max(end for _, end in loops)) if loops else None,
         per_slide=rows,
         cohort=merge_cohorts(
             [(r.run, r.summary.cohort) for r in results if r.summary.cohort], rows
@@ -106,19 +97,14 @@ def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
 
     def twice(spans: dict[str, list[tuple[float, float]]]) -> float:
         apart = sum(end - start for each in spans.values() for start, end in each)
-        return apart - sum(map(lanes.covered_seconds, spans.values()))
+        return apart - sum(map(covered_seconds, spans.values()))
 
     if twice(loops) < 1e-3 or not (cohort := merged.cohort):
         return merged
     # A rank's own figure leaves out other processes' kernels, so they add up.
-    busy = min(1.0, busy_seconds / sum(map(lanes.covered_seconds, loops.values())))
-    return replace(
-        merged,
-        ceiling_tiles_per_second=None,
-        gpu_busy_fraction=merged.gpu_busy_fraction and busy,
-        cohort=replace(cohort, gpu_hours=(cohort.gpu_hours or 0) - twice(held) / HOUR_SECONDS),
-        limits=merged.limits | lanes.ONE_GPU_LIMITS,
-    )
+    busy = min(1.0, busy_seconds / sum(map(covered_seconds, loops.values())))
+    cohort = replace(cohort, gpu_hours=(cohort.gpu_hours or 0) - twice(held) / HOUR_SECONDS)
+    return on_shared_gpus(replace(merged, cohort=cohort), merged.gpu_busy_fraction and busy)
 
 
 def unlike_flags(runs: Sequence[Run]) -> list[str]:
@@ -133,13 +119,8 @@ def unlike_flags(runs: Sequence[Run]) -> list[str]:
 
 def _lanes_of(result: RankResult) -> list[LaneSummary]:
     summary, engine = result.summary, result.run.engine
-    own = summary.lanes or [lanes.describe_lane(0, summary, engine, summary.slides)]
+    own = summary.lanes or [describe_lane(0, summary, engine, summary.slides)]
     return [replace(lane, rank=result.share.rank, host=result.run.machine.host) for lane in own]
-
-
-def _total(values: Iterable[float | None]) -> float | None:
-    measured = [value for value in values if value is not None]
-    return sum(measured) if measured else None
 
 
 def merge_cohorts(ranks: Sequence[tuple[Run, Cohort]], rows: list[SlideSummary]) -> Cohort:
@@ -169,8 +150,8 @@ def merge_cohorts(ranks: Sequence[tuple[Run, Cohort]], rows: list[SlideSummary])
         median_tiles_per_second=usual_rate(rows),
         outliers=outlier_ids(rows),
         eta_seconds=max(filter(None, (part.eta_seconds for part in parts)), default=None),
-        gpu_hours=_total(part.gpu_hours for part in parts),
-        gpu_hours_left=_total(part.gpu_hours_left for part in parts),
+        gpu_hours=sum_of_known(part.gpu_hours for part in parts),
+        gpu_hours_left=sum_of_known(part.gpu_hours_left for part in parts),
         projection=_projection(projected) if projected else None,
         empty=empty,
     )
@@ -184,5 +165,5 @@ def _projection(parts: list[Projection]) -> Projection:
         sampled=sum(part.sampled for part in parts),
         slides=sum(part.slides for part in parts),
         tiles=sum(part.tiles for part in parts),
-        gpu_hours=_total(part.gpu_hours for part in parts),
+        gpu_hours=sum_of_known(part.gpu_hours for part in parts),
     )

@@ -1,7 +1,6 @@
 """The whole run in one object: what `report --json` prints."""
 
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 
@@ -10,26 +9,26 @@ from wsiprof.analysis.diagnosis.alerts import Alert, alerts_until
 from wsiprof.analysis.diagnosis.verdict import judge
 from wsiprof.analysis.diagnosis.warnings import run_warnings
 from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.metrics.progress import phase_seconds
 from wsiprof.analysis.metrics.stacks import call_tree, group_dumps, hottest, samples_between
 from wsiprof.analysis.metrics.stages import whole_run_stats
-from wsiprof.analysis.metrics.window import Window, measure
+from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.metrics.workers import worker_times
-from wsiprof.analysis.report import lanes, notices
+from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.cohort import describe_cohort, slide_rows
+from wsiprof.analysis.report.lanes import describe_lane
+from wsiprof.analysis.report.limits import limits
+from wsiprof.analysis.report.merge import Part, merge, on_shared_gpus
 from wsiprof.analysis.report.summary_types import AlertSummary, Summary
-from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio, total
 from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
 from wsiprof.units import SECOND
 
-__all__ = ["AlertSummary", "Summary", "limits", "phase_seconds", "summarise"]
-
 
 def summarise(timeline: Timeline) -> Summary:
     running = timeline.running_lanes
-    each = {lane.number: _summarise_lane(lane) for lane in running}
-    whole = _merge_lanes(timeline, each) if len(each) > 1 else each[running[0].number]
+    whole = _merge_lanes(running) if len(running) > 1 else _summarise_lane(running[0])
     stages, rows = whole_run_stats(running), slide_rows(timeline)
     return replace(
         whole,
@@ -41,33 +40,19 @@ def summarise(timeline: Timeline) -> Summary:
     )
 
 
-def _merge_lanes(timeline: Timeline, each: dict[int, Summary]) -> Summary:
-    loops = [part.loop_span_s for part in each.values() if part.loop_span_s]
-    rate = ratio(sum(part.tiles for part in each.values()), lanes.covered_seconds(loops))
-    if not timeline.head.origin.plans_slides:
-        rate = total(np.array([part.tiles_per_second for part in each.values()], np.float64))
-    running = timeline.running_lanes
-    span = (min(loops)[0], max(end for _, end in loops)) if loops else None
-    merged = lanes.merge(each, "lane", rate)
-    ceilings = [lane.model_alone for lane in running]
-    if span and any(lane.shares_gpu for lane in running):
-        # Each one's warm-up and CUDA events take in the other's kernels, so only NVML can tell.
-        gpus = {lane.gpu.uuid: lane for lane in running if lane.gpu}
-        busy = [_device_busy(lane, *span) for lane in gpus.values()]
-        ceilings, limits = [], merged.limits | lanes.ONE_GPU_LIMITS
-        merged = replace(
-            merged, gpu_busy_fraction=ratio(total(np.array(busy)), len(busy)), limits=limits
-        )
-    described = [
-        lanes.describe_lane(lane.number, each[lane.number], lane.engine, len(lane.slides))
-        for lane in running
-    ]
-    return replace(
-        merged,
-        ceiling_tiles_per_second=sum(filter(None, ceilings)) or None,
-        lanes=lanes.mark_stragglers(described),
-        loop_span_s=span,
-    )
+def _merge_lanes(lanes: list[Lane]) -> Summary:
+    parts = {}
+    for lane in lanes:
+        summary = _summarise_lane(lane)
+        described = describe_lane(lane.number, summary, lane.engine, len(lane.slides))
+        parts[lane.number] = Part(summary, [described])
+    merged = merge(parts, "lane", rates_add=not lanes[0].head.origin.plans_slides)
+    if not (merged.loop_span_s and any(lane.shares_gpu for lane in lanes)):
+        return merged
+    # Each one's warm-up and CUDA events take in the other's kernels, so only NVML can tell.
+    gpus = {lane.gpu.uuid: lane for lane in lanes if lane.gpu}
+    busy = [_device_busy(lane, *merged.loop_span_s) for lane in gpus.values()]
+    return on_shared_gpus(merged, ratio(total(np.array(busy)), len(busy)))
 
 
 def _device_busy(lane: Lane, start_s: float, end_s: float) -> float:
@@ -154,43 +139,6 @@ def _hottest_functions(lane: Lane) -> dict[str, dict[str, float]] | None:
     return {
         role: hottest(call_tree(samples)) for role, samples in sampled.items() if samples
     } or None
-
-
-def phase_seconds(lane: Lane, at: int) -> dict[str, float | None]:
-    seconds: dict[str, float | None] = dict.fromkeys(get_args(ev.PhaseName))
-    phases = [phase for phase in lane.phases if phase.t <= at]
-    for phase, end in zip(phases, [*(later.t for later in phases[1:]), at], strict=True):
-        seconds[phase.name] = (seconds[phase.name] or 0) + (end - phase.t) / SECOND
-    return seconds
-
-
-def limits(lane: Lane, window: Window | None) -> dict[str, str]:
-    """The recorded limits, and those that show only in the figures."""
-    recorded = dict(lane.timeline.limits)
-    explained = recorded.keys() & {"NVML", "GPU samples", "GPU busy"}
-    if lane.gpu and window and window.gpu_busy is None and not explained:
-        recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
-    rate = (window.tiles_per_second or 0) if window else 0
-    if lane.shares_gpu:
-        recorded |= lanes.ONE_GPU_LIMITS
-    elif lane.ceiling and rate > OVER_CEILING * lane.ceiling.tiles_per_second:
-        recorded["ceiling"] = "too low, since the run passed it; something slowed the warm-up"
-    if lane.bucket_ns:
-        recorded["detail"] = (
-            f"earlier quiet stretches are rolled up to {lane.bucket_ns // SECOND} s; totals are"
-            " exact, and percentiles within 1%"
-        )
-    if lane.engine:
-        why, has_reads = lane.head.origin.limits, bool(lane.slides)
-        is_estimated = has_reads and window and window.workers.read_amplification is not None
-        reasons = {
-            "ceiling": why.ceiling,
-            "model": None if lane.engine.has_model else why.no_model,
-            "slide reads": None if has_reads else why.no_reads,
-            "read amplification": why.read_amplification if is_estimated else None,
-        }
-        recorded |= {subject: reason for subject, reason in reasons.items() if reason}
-    return recorded
 
 
 def _pressure(timeline: Timeline, scope: str) -> dict[str, dict[str, int | None]]:
