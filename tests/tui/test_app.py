@@ -3,17 +3,15 @@
 import re
 import sys
 import time
-import zlib
-from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
+from driven_app import VIEW_KEYS, Viewer, eventful
 from textual.command import CommandList
 
 from wsiprof import events as ev
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.thresholds import RULES_VERSION
-from wsiprof.events.facts import ThreadStack
 from wsiprof.record.detached import DetachedRecording
 from wsiprof.record.preflight import plan_watch
 from wsiprof.sessions.follower import Follower
@@ -23,73 +21,6 @@ from wsiprof.tui.app import ProfilerApp
 
 from rolled import MEDIUM, rolled_up
 from scripted import Script, cohort, rank_of
-
-VIEW_KEYS = "1234567"
-
-
-def eventful(**options):
-    """Healthy for 12 s, frozen for 3 s, starved for 12 s, hung for 2 s, starved for 12 s."""
-    script = Script(planned=1500, **options).batches(600)
-    script.stopped = (2,)
-    script.hang(3).stopped = ()
-    starved = {"wait_ms": 20, "job_ms": 150}
-    return script.batches(300, **starved).hang(2).batches(300, **starved)
-
-
-class Viewer:
-    def __init__(self, pilot, clock):
-        self.pilot, self.app, self._clock = pilot, pilot.app, clock
-
-    @property
-    def strips(self):
-        return self.app.screen._compositor.render_strips()
-
-    @property
-    def text(self):
-        return "\n".join(strip.text.rstrip() for strip in self.strips)
-
-    @property
-    def time(self):
-        return re.search(r"\d\d:\d\d", self.text.splitlines()[1])[0]
-
-    async def press(self, *keys):
-        await self.pilot.press(*keys)
-        await self.pilot.pause()
-        return self.text
-
-    async def until(self, condition):
-        deadline = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < deadline, "timed out"
-            await self.pilot.pause(0.05)
-
-    async def click(self, label):
-        y, line = next((y, line) for y, line in enumerate(self.text.splitlines()) if label in line)
-        await self.pilot.click(offset=(line.index(label), y))
-        await self.pilot.pause()
-        return self.text
-
-    async def wait(self, seconds=0.25):
-        self._clock[0] += seconds
-        self.app.tick()
-        await self.pilot.pause()
-        return self.text
-
-
-@pytest.fixture
-def watch(tmp_path):
-    @asynccontextmanager
-    async def open_viewer(script, size=(80, 24), **options):
-        clock = [0.0]
-        follower = Follower(script.save(tmp_path / "s.json"))
-        follower.catch_up()
-        async with ProfilerApp(follower, clock=lambda: clock[0], **options).run_test(
-            size=size
-        ) as pilot:
-            await pilot.pause()
-            yield Viewer(pilot, clock)
-
-    return open_viewer
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
@@ -175,69 +106,6 @@ async def test_enter_on_an_alert_shows_its_evidence_and_goes_there(watch):
         assert re.search(r"PSI cgroup +cpu 10.0%", evidence)
         await viewer.press("escape")
         assert viewer.time == "00:18"
-
-
-async def test_the_slowest_batches_sort_and_lead_to_their_moment(watch):
-    async with watch(eventful().end()) as viewer:
-        assert re.search(r"▼total.*\n.*00:18.0 +600 +3,040 .* 4200,1800", await viewer.press("5"))
-        assert "▼wait" in await viewer.press("s")
-        assert "▼model" in await viewer.click("model")
-        await viewer.click("total")
-        await viewer.press("down", "enter")
-        assert viewer.time == "00:32"
-
-
-async def test_the_map_fills_in_and_has_its_overlays(watch, monkeypatch):
-    monkeypatch.setenv("NO_COLOR", "1")
-    async with watch(eventful().end()) as viewer:
-        late = (await viewer.press("2")).count("█")
-        assert 0 < (await viewer.press("p", "p")).count("█") < late * 0.6
-        assert "ms a tile" in await viewer.press("h")
-        assert "+++++" in await viewer.press("g")
-        for key in VIEW_KEYS:
-            await viewer.press(key)
-            styles = [segment.style for strip in viewer.strips for segment in strip]
-            colours = [colour for style in styles for colour in (style.color, style.bgcolor)]
-            assert all(colour is None or colour.is_default for colour in colours)
-
-
-def inked(left_out):
-    """A map whose top half has no tiles."""
-    script = Script().batches(5).end()
-    grid = zlib.compress(b"\xff" * 2400 + bytes(2400))
-    replace = msgspec.structs.replace
-    script.events = [
-        replace(e, map=replace(e.map, batch_grid=grid, job_grid=grid, left_out=left_out))
-        if isinstance(e, ev.SlideOpened)
-        else e
-        for e in script.events
-    ]
-    return script
-
-
-@pytest.mark.parametrize("colour", [True, False])
-async def test_the_map_shows_ink_that_was_left_out(watch, monkeypatch, colour):
-    if not colour:
-        monkeypatch.setenv("NO_COLOR", "1")
-    async with watch(inked(zlib.compress(b"\1" * 200 + bytes(1000)))) as viewer:
-        text = await viewer.press("2")
-        if colour:
-            segments = [segment for strip in viewer.strips for segment in strip]
-            key = segments[[s.text.startswith(" left out") for s in segments].index(True) - 1]
-            drawn = {s.style.color.triplet for s in segments if "▀" in s.text}
-            assert tuple(level & 0xFC for level in key.style.color.triplet) in drawn
-        else:
-            assert "x left out: ink, border" in text
-            assert text.count("x" * 40) == 3
-        assert "left out" not in await viewer.press("h")
-
-
-@pytest.mark.parametrize(("left_out", "damaged"), [(None, False), (zlib.compress(b"\1"), True)])
-async def test_a_map_with_no_usable_marks_claims_none(watch, left_out, damaged):
-    async with watch(inked(left_out)) as viewer:
-        text = await viewer.press("2")
-        assert "left out" not in text
-        assert ("damaged" in text) == damaged
 
 
 async def test_the_mouse_switches_views_and_seeks(watch):
@@ -349,30 +217,6 @@ async def test_a_large_session_shows_its_saved_verdict_while_it_is_read(tmp_path
             slow_disk.delattr(follower, "advance")
             follower.catch_up()
             assert "Loop time" in await viewer.wait()
-
-
-async def test_stacks_are_shown_for_the_loop_and_the_workers_apart(watch):
-    script = Script().batches(100)
-    frames = ["MainThread", "run (loop.py:1)", "[bold]conv (conv.py:2)", "decode (blocks.py:3)"]
-    for role, stacks in (("loop", [([0, 1, 2], 3), ([0, 1], 1)]), ("workers", [([0, 3], 5)])):
-        script.add(ev.StackSamples, start=0, role=role, frames=frames, stacks=stacks)
-    async with watch(script.end()) as viewer:
-        loop, workers = (await viewer.press("7")).split("Workers ─")
-        assert re.search(r"75% +75% .* \[bold\]conv conv.py:2", loop)
-        assert ("decode" in loop, "decode" in workers, "conv" in workers) == (False, True, False)
-        assert loop.index("conv") < loop.index("run loop")
-        tree = await viewer.press("s")
-        assert tree.index("run loop") < tree.index("conv")
-
-
-async def test_a_stalls_dump_is_in_its_evidence_and_in_the_stacks_view(watch):
-    thread = ThreadStack(
-        name="MainThread", running=False, owns_gil=False, frames=["_fetch (b.py:8)"]
-    )
-    script = Script().batches(50).hang(1.2).add(ev.StackDump, pid=1, worker=2, threads=[thread])
-    async with watch(script.hang(1).end(), (100, 40)) as viewer:
-        assert "worker 2: waiting" in await viewer.press("7")
-        assert "Stack of worker 2: waiting" in await viewer.press("6", "enter")
 
 
 async def test_a_watched_run_shows_its_lanes_its_reads_and_its_output(slide, tmp_path):

@@ -10,7 +10,7 @@ from wsiprof.events.base import Emit as Emit
 from wsiprof.events.base import Event as Event
 from wsiprof.events.base import RunClock as RunClock
 from wsiprof.events.base import kind_name as kind_name
-from wsiprof.events.facts import Engine, Gpu, KernelTrace, Slide, SlideMap
+from wsiprof.events.facts import Engine, Gpu
 from wsiprof.events.rollups import PackedRows as PackedRows
 from wsiprof.events.rollups import Rollup as Rollup
 from wsiprof.events.samples import GpuBusy as GpuBusy
@@ -23,6 +23,26 @@ from wsiprof.events.samples import Pressure as Pressure
 from wsiprof.events.samples import StackDump as StackDump
 from wsiprof.events.samples import StackSamples as StackSamples
 from wsiprof.events.samples import SystemSample as SystemSample
+from wsiprof.events.slides import DecodeChecked as DecodeChecked
+from wsiprof.events.slides import EmbeddingsSaved as EmbeddingsSaved
+from wsiprof.events.slides import OverviewProgress as OverviewProgress
+from wsiprof.events.slides import SlideFailed as SlideFailed
+from wsiprof.events.slides import SlideOpened as SlideOpened
+from wsiprof.events.slides import SlideSkipped as SlideSkipped
+from wsiprof.events.slides import SlideTaken as SlideTaken
+from wsiprof.events.slides import TilesFailed as TilesFailed
+from wsiprof.events.slides import TilesRead as TilesRead
+from wsiprof.events.work import Batch as Batch
+from wsiprof.events.work import GilProbe as GilProbe
+from wsiprof.events.work import KernelTraced as KernelTraced
+from wsiprof.events.work import LoaderEnded as LoaderEnded
+from wsiprof.events.work import LoaderStarted as LoaderStarted
+from wsiprof.events.work import ReaderOpen as ReaderOpen
+from wsiprof.events.work import StageTimed as StageTimed
+from wsiprof.events.work import Waiting as Waiting
+from wsiprof.events.work import WorkerBatch as WorkerBatch
+from wsiprof.events.work import WorkerDied as WorkerDied
+from wsiprof.events.work import WorkersStarted as WorkersStarted
 
 PhaseName = Literal[
     "staging", "startup", "model_load", "tiling", "compile", "warmup", "steady", "trace", "finish"
@@ -54,32 +74,6 @@ class Ceiling(Event, frozen=True, kw_only=True):
     graphed: bool = False
 
 
-class DecodeChecked(Event, frozen=True, kw_only=True):
-    """How far the GPU's decoding of some detailed blocks is from the CPU's, in levels of 255."""
-
-    slide: int
-    max_error: int
-    mean_error: float
-
-
-class SlideOpened(Event, frozen=True, kw_only=True):
-    """A slide was tiled. `slide`, here and in other events, indexes the run's `slide_paths`.
-
-    In a watched run it was first read, and has no map.
-    """
-
-    slide: int
-    facts: Slide
-    map: SlideMap | None = None
-
-
-class TilesRead(Event, frozen=True, kw_only=True):
-    """Parts of a watched slide that were read for the first time, on a 96 x 96 grid, row by row."""
-
-    slide: int
-    cells: list[int]
-
-
 class LaneStarted(Event, frozen=True, kw_only=True):
     """A process of a watched command began a loop. It may take over a lane that has ended."""
 
@@ -91,171 +85,6 @@ class LaneEnded(Event, frozen=True, kw_only=True):
 
     status: Ending
     message: str | None = None
-
-
-class LoaderStarted(Event, frozen=True, kw_only=True):
-    """A DataLoader that was started at `start` gave its first batch."""
-
-    start: int
-
-
-class LoaderEnded(Event, frozen=True, kw_only=True):
-    """A DataLoader had no more batches."""
-
-
-class StageTimed(Event, frozen=True, kw_only=True):
-    """A `wsiprof.stage` of the script's own."""
-
-    name: str
-    start: int
-
-
-class SlideTaken(Event, frozen=True, kw_only=True):
-    """A slide of another task's share was taken, and is added to the run's `slide_paths`."""
-
-    slide: int
-    path: str
-    id: str
-
-
-class OverviewProgress(Event, frozen=True, kw_only=True):
-    """How much of a slide's overview is built, where that takes over a second."""
-
-    slide: int
-    fraction: float
-
-
-class SlideFailed(Event, frozen=True, kw_only=True):
-    """It could not be opened, or its embeddings were unfit to save."""
-
-    slide: int
-    message: str
-
-
-class SlideSkipped(Event, frozen=True, kw_only=True):
-    """With --resume, a slide turned out on opening to be finished already.
-
-    Or it is left `to_peer`, another task of the launch, and is then no part of this run.
-    """
-
-    slide: int
-    to_peer: bool = False
-
-
-class TilesFailed(Event, frozen=True, kw_only=True):
-    """Tiles that could not be read, as level-0 origins. They get no embedding."""
-
-    slide: int
-    coords: list[tuple[int, int]]
-    message: str
-
-
-class EmbeddingsSaved(Event, frozen=True, kw_only=True):
-    slide: int
-    path: str
-    tiles: int
-
-
-class WorkersStarted(Event, frozen=True, kw_only=True):
-    """The reader processes, by worker number. They replace any earlier ones."""
-
-    pids: list[int]
-
-
-class WorkerDied(Event, frozen=True, kw_only=True):
-    worker: int
-    exit_code: int
-
-
-class ReaderOpen(Event, frozen=True, kw_only=True):
-    worker: int
-    slide: int
-    start: int
-
-
-class WorkerBatch(Event, frozen=True, kw_only=True):
-    """One job of one worker: a few blocks or regions, read and cut into tiles.
-
-    `read_ns` is storage plus decoding, which only the blocks reader can tell apart. `tiles` are
-    those that this job completes, and `pixels_covered` is their area at the read level.
-    `kernel_ns` is part of `cpu_ns`. `disk_bytes` missed the page cache. `reference_ns` is a fixed
-    decode, timed after the job. `held_ns` is a wait for buffers between decoding and cutting. That
-    is idle time, so `start` is put later by as much.
-
-    In a watched run a job is one batch. `read_cpu_ns` is spent opening and reading, `collate_ns`
-    in torch stacking the batch, and `transform_ns` is the rest of its time. `pixels_if_cached`
-    would be decoded through a 1 GiB cache.
-    """
-
-    worker: int
-    slide: int
-    job: int
-    start: int
-    tiles: int
-    read_ns: int | None
-    cpu_ns: int
-    pixels_covered: int
-    storage_ns: int | None = None
-    decode_ns: int | None = None
-    run_queue_ns: int | None = None
-    bytes_read: int | None = None
-    pixels_decoded: int | None = None
-    kernel_ns: int | None = None
-    minor_faults: int | None = None
-    major_faults: int | None = None
-    disk_bytes: int | None = None
-    reference_ns: int | None = None
-    read_cpu_ns: int | None = None
-    transform_ns: int | None = None
-    collate_ns: int | None = None
-    collate_cpu_ns: int | None = None
-    pixels_if_cached: int | None = None
-    held_ns: int | None = None
-    merged: int | None = None
-
-
-class Batch(Event, frozen=True, kw_only=True):
-    """One turn of the loop, from the end of the previous batch (`start`) to its own (`t`).
-
-    Loader wait, ready wait, preprocess, forward and write never overlap, and leave a remainder.
-    The copy overlaps earlier batches; the part that delays this one is the ready wait. `ready`
-    counts the batches that were waiting behind this one. `x` and `y` place its first tile.
-    Where a long run was rolled up, one event has the sums of `merged` batches, and so for jobs.
-    """
-
-    slide: int
-    index: int
-    start: int
-    tiles: int
-    x: int
-    y: int
-    ready: int
-    loader_wait_ns: int | None
-    compute_start: int
-    copy_start: int | None = None
-    copy_ns: int | None = None
-    ready_wait_ns: int | None = None
-    preprocess_ns: int | None = None
-    forward_ns: int | None = None
-    write_ns: int | None = None
-    merged: int | None = None
-
-
-class Waiting(Event, frozen=True, kw_only=True):
-    """The loop has had nothing to do but wait for the loader since `start`."""
-
-    start: int
-
-
-class GilProbe(Event, frozen=True, kw_only=True):
-    """The loop let go of the GIL and waited this long to get it back from the thread `holder`."""
-
-    wait_ns: int
-    holder: str | None = None
-
-
-class KernelTraced(Event, frozen=True, kw_only=True):
-    trace: KernelTrace
 
 
 class Limit(Event, frozen=True, kw_only=True):

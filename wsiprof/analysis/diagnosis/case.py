@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.blame import Blame, Part, Surroundings, apportion
 from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.metrics.waits import Wait, explain_wait, slide_changes
 from wsiprof.analysis.metrics.window import Window
-from wsiprof.analysis.metrics.workers import TimeSplit, Wait, explain_wait, slide_changes
+from wsiprof.analysis.metrics.workers import TimeSplit
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series, known, ratio, total
 from wsiprof.events import StackDump

@@ -11,7 +11,7 @@ from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.alerts import explain, forget_evidence, known_verdict
 from wsiprof.analysis.metrics.stages import stage_rows
 from wsiprof.analysis.metrics.stats import combine, sketch_of
-from wsiprof.analysis.metrics.workers import wait_causes
+from wsiprof.analysis.metrics.waits import wait_causes
 from wsiprof.analysis.report.cohort import is_outlier, slide_cause
 from wsiprof.analysis.rollup.merging import Groups, Mask
 from wsiprof.analysis.timeline.lane import Lane
