@@ -35,7 +35,7 @@ def merged_ns(lane: Lane, column: str, edges: Floats) -> Floats:
     """One of the times that are worked out for batches as they are merged."""
     batches = lane.batches
     rows = batches.around(edges[0], edges[-1])
-    amounts = np.nan_to_num(batches[column][rows]) * (batches["merged"][rows] > 1)
+    amounts = np.where(batches["merged"][rows] > 1, np.nan_to_num(batches[column][rows]), 0)
     return spread(batches["start"][rows], batches["t"][rows], amounts, edges)
 
 

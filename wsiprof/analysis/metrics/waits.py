@@ -72,7 +72,7 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
     on_dead, on_frozen = claim(dead), claim(frozen)
     in_jobs = np.hstack([[began, ended], merged])
     on_jobs, on_startup, on_recent = map(claim, (in_jobs, starting, recent))
-    so_far = np.concatenate([[0], np.cumsum(waited * on_jobs)])
+    so_far = np.concatenate([[0], np.cumsum(np.where(on_jobs, waited, 0))])
     covered = np.interp(ended, edges, so_far) - np.interp(began, edges, so_far)
     # A job that was frozen looks blocked, and would be taken for slow storage.
     for first, last in np.hstack([dead, frozen]).T:
@@ -130,7 +130,7 @@ def wait_causes(lane: Lane) -> dict[str, Floats]:
     if len(edges) < 2:
         return {}
     waited = np.nan_to_num(spans.stage_ns(lane, edges)["loader_wait"])
-    so_far = np.concatenate([[0], np.cumsum(waited * (_open_count(in_jobs, edges) == 0))])
+    so_far = np.concatenate([[0], np.cumsum(np.where(_open_count(in_jobs, edges), 0, waited))])
     idle = (np.interp(ends, edges, so_far) - np.interp(starts, edges, so_far)).round()
     staged = np.nansum([batches[f"{stage}_ns"][new] for stage in spans.LOOP_STAGES], axis=0)
     is_first = batches["index"][new] == 0

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _LULL_NS = 30 * SECOND
 _TIME = attrgetter("t")
+# Of the readings, the detector needs only these.
+_SHOW_STALLS = frozenset({ev.Batch, ev.Waiting})
 
 
 class Lane(Readings):
@@ -53,7 +55,7 @@ class Lane(Readings):
     def add(self, event: ev.Event) -> bool:
         """Returns False for an event that is the run's to keep, and not a lane's."""
         if self._add_reading(event):
-            if isinstance(event, ev.Batch | ev.Waiting):
+            if type(event) in _SHOW_STALLS:
                 self.detector.add(event)
             return True
         self.detector.add(event)

@@ -18,6 +18,8 @@ _SYSTEM_FIELDS = (
 )
 _MAX_LANES = 64
 _NO_PRESSURE = ev.Pressure()
+# Any lane's stall may begin or end with these.
+_FOR_EVERY_LANE = frozenset({ev.SystemSample, ev.End})
 
 
 class Timeline:
@@ -68,7 +70,7 @@ class Timeline:
             self.now = event.t
         if event.lane not in self.lanes:
             self.lanes[event.lane] = Lane(self, event.lane)
-        if isinstance(event, ev.SystemSample | ev.End):  # Any lane's stall may turn on these.
+        if type(event) in _FOR_EVERY_LANE:
             for lane in self.lanes.values():
                 lane.add(event)
         elif self.lanes[event.lane].add(event):
