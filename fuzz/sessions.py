@@ -30,7 +30,7 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
+sys.path[:0] = [str(ROOT), str(ROOT / "tests" / "helpers")]
 
 import wsiprof  # noqa: E402
 from wsiprof import events as ev  # noqa: E402
@@ -59,7 +59,7 @@ def originals(folder: Path, more: list[Path]) -> list[bytes]:
     script.add(ev.EmbeddingsSaved, slide=0, path="a.h5", tiles=1).add(ev.Dropped, count=1, tiles=1)
     script.add(ev.WorkerDied, worker=0, exit_code=-9).add(ev.TilesRead, slide=0, cells=[0]).end()
     long = Script().batches(200).hang(2).batches(300).end()
-    saved = [*sorted((ROOT / "tests" / "sessions").iterdir()), *more]
+    saved = [*sorted((ROOT / "tests" / "sessions").glob("*.json*")), *more]
     return [
         *[script.journal()] * 3,
         *[rolled_up(long, folder / "rolled.json").read_bytes()] * 2,
