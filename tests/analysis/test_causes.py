@@ -226,3 +226,13 @@ def test_a_busy_machine_does_not_hide_the_flags_that_would_help():
     verdict = summarise(script.end().timeline()).verdict
     assert (verdict.cause, verdict.other_causes) == ("cpu-contention", ["read-amplification"])
     assert verdict.alternatives[0].flags[:2] == ["--reader", "blocks"]
+
+
+def test_a_cohorts_mean_amplification_is_not_put_down_to_one_block_size():
+    script = Script(forward_ms=5, reader="openslide")
+    (first,) = (event for event in script.events if isinstance(event, ev.SlideOpened))
+    small = replace(first.facts, block=(256, 256))
+    script.add(ev.SlideOpened, slide=1, facts=small, map=None)
+    script.batches(60, wait_ms=95, job_ms=400, amplification=12)
+    (sign, *_) = summarise(script.end().timeline()).verdict.evidence
+    assert "12.0x their pixels on average" in sign and "up to 4096x4096" in sign

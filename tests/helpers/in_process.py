@@ -34,6 +34,7 @@ class Means(torch.nn.Module):
 class Ran:
     events: list
     summary: object
+    run: object
 
     @property
     def statuses(self):
@@ -69,7 +70,7 @@ def embed(*slides, watch=None, **settings):
     timeline = Timeline(run)
     for event in events:
         timeline.add(event)
-    return Ran(events, summarise(timeline))
+    return Ran(events, summarise(timeline), timeline.run)
 
 
 def saved(folder="out"):

@@ -13,6 +13,7 @@ import pexpect
 import pytest
 
 import wsiprof
+from wsiprof.analysis.report.rows import work_rows
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_claims import Claims, Relief
 from wsiprof.inputs.slide_names import SlideEntry
@@ -115,6 +116,7 @@ def test_a_late_task_finds_its_share_done_and_needs_no_resume(as_task):
     assert list(as_task(0, "all").statuses) == ["a", "c", "b"]
     late = as_task(1, "all")
     assert (late.statuses, late.summary.status, late.summary.cohort.left) == ({}, "complete", 0)
+    assert work_rows(late.run, late.summary)[0][1].startswith("0 slides")
     with pytest.raises(InputError, match="exists"):  # That launch is over.
         as_task(1, "all")
 

@@ -57,6 +57,8 @@ def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | N
 
 
 def _locate(entry: Entry, notes: list[str]) -> list[Path]:
+    from wsiprof.engine.outputs.layouts import LAYOUTS
+
     located, home = [], Path(entry.files[0]).parent
     for named in map(Path, entry.embeddings):
         places = (folder / named.name for folder in _folders(home, named.parent))
@@ -68,7 +70,9 @@ def _locate(entry: Entry, notes: list[str]) -> list[Path]:
             notes.append(f"cannot read {named}: {first_line(error)}")
     if entry.resumed_in:
         if folder := next(filter(os.path.isdir, _folders(home, Path(entry.resumed_in))), None):
-            located += sorted(path.resolve() for path in folder.glob("[!.]*.h5"))
+            located += [
+                path.resolve() for each in LAYOUTS.values() for path in each.files_in(folder)
+            ]
         else:
             notes.append(f"{entry.resumed_in} is missing")
     return list(dict.fromkeys(located))
@@ -88,7 +92,7 @@ def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str
     for path in paths:
         try:
             label = read_label(path)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             notes.append(f"cannot read {path}: {first_line(error)}")
             continue
         said = label.weights_sha256, label.precision

@@ -152,7 +152,7 @@ class Cause(Enum):
         key="startup",
         title="STARTUP",
         rule=loop.startup,
-        engine=plainly("Open more slides at once, by naming the device twice in --device."),
+        engine=engine.startup,
         script=script.startup,
     )
     UNKNOWN = Row(

@@ -108,3 +108,9 @@ def preprocess(case: Case, finding: Finding) -> Remedy:
 
 def model(case: Case, finding: Finding) -> Remedy:
     return faster_model(case, ("--precision", "fp16"))
+
+
+def startup(case: Case, finding: Finding) -> Remedy:
+    times = "once more" if len(case.lane.head.devices) > 1 else "twice"
+    advice = f"Open more slides at once, by naming the device {times} in --device."
+    return Remedy(advice, regained(case, finding))

@@ -25,6 +25,8 @@ def _worker_time(workers: list[WorkerTime]) -> str:
 def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
     paths, origin = run.slide_paths, run.origin
     slides = paths[0].rpartition("/")[2] if len(paths) == 1 else plural(len(paths), "slide")
+    if run.share and run.share.launch and summary.cohort and len(paths) != summary.cohort.slides:
+        slides = plural(summary.cohort.slides, "slide")  # Less those left to other tasks.
     if not (paths or origin.plans_slides):
         slides = "none seen"
     rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]

@@ -1,5 +1,7 @@
 """Why the workers keep the loop waiting."""
 
+import math
+
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis import forecast
 from wsiprof.analysis.diagnosis.amplification import explain_amplification
@@ -89,7 +91,15 @@ def read_amplification(case: Case) -> Finding | None:
         return None
     if case.slide is None or case.slide.block is None:
         return None
-    evidence = [explain_amplification(case.slide, factor), *workers_evidence(case)]
+    opened = (each.facts for each in case.lane.slides.values() if each.t <= case.window.end)
+    sign = explain_amplification(case.slide, factor)
+    if len(blocks := {slide.block for slide in opened if slide.block}) > 1:
+        width, height = max(blocks, key=math.prod)
+        sign = (
+            f"Tiles decode {number(factor)}x their pixels on average, over slides with blocks of"
+            f" up to {width}x{height} px."
+        )
+    evidence = [sign, *workers_evidence(case)]
     jobs = case.lane.jobs
     faults = ratio(*(total(case.readings(jobs, name)) for name in ("minor_faults", "tiles")))
     if faults and faults >= limit.FAULTS_PER_TILE:
