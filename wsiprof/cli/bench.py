@@ -12,8 +12,8 @@ from wsiprof.cli.bench_report import print_bench
 from wsiprof.cli.demo_slides import generated_slide
 from wsiprof.cli.terminal import steps
 from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.record.engine.source import EXIT_CODES
 from wsiprof.record.preflight import plan_trials
+from wsiprof.record.recorder import EXIT_CODES
 from wsiprof.settings import Settings
 from wsiprof.store.locks import check_out, unwritable
 

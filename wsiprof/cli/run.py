@@ -14,7 +14,7 @@ from wsiprof.cli.tui import watch_recording
 from wsiprof.errors import InputError
 from wsiprof.record.detached import DetachedRecording
 from wsiprof.record.preflight import plan_watch
-from wsiprof.record.script.source import ScriptRecording
+from wsiprof.record.script.recording import ScriptRecording
 from wsiprof.sessions.session import load
 from wsiprof.system import children
 from wsiprof.units import printable

@@ -12,8 +12,9 @@ import msgspec
 
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
-from wsiprof.record.engine.source import EXIT_CODES, EngineRecording
-from wsiprof.record.script.source import ScriptRecording
+from wsiprof.record.engine.recording import EngineRecording
+from wsiprof.record.recorder import EXIT_CODES
+from wsiprof.record.script.recording import ScriptRecording
 from wsiprof.record.workset import Workset
 from wsiprof.system import children, shortages
 from wsiprof.units import printable

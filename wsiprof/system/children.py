@@ -10,7 +10,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,18 @@ def become_helper() -> None:
 def heeded(signals: Iterable[signal.Signals]) -> list[signal.Signals]:
     """Those that may be given a handler. Under nohup a hang-up is ignored, and must stay so."""
     return [s for s in signals if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+
+
+@contextmanager
+def handling_signals(
+    signals: Iterable[signal.Signals], handler: Callable[..., object]
+) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in heeded(signals)}
+    try:
+        yield
+    finally:
+        for number, old in previous.items():
+            signal.signal(number, old)
 
 
 def describe_exit(code: int) -> str:

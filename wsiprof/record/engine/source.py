@@ -1,147 +1,195 @@
-"""The session's only writer. It merges the engines' events with its own samples."""
+"""A recording's engines, one for each lane, as a single source of events."""
 
 import os
-import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 
 import msgspec
 
-from wsiprof.analysis.report.notices import opening_lines
-from wsiprof.errors import InputError, RunError, first_line
-from wsiprof.events import End, Event, Notice, Phase, RunClock
+from wsiprof.events import (
+    Emit,
+    End,
+    Event,
+    LaneEnded,
+    Output,
+    Phase,
+    RunClock,
+    SlideFailed,
+    SlideOpened,
+    TilesFailed,
+    codec,
+)
 from wsiprof.events.facts import Run
-from wsiprof.probes import page_cache
-from wsiprof.record.engine.lanes import Engines
-from wsiprof.record.engine.staging import staged
-from wsiprof.record.launch import LaunchMember
-from wsiprof.record.recorder import Recorder, Watch
+from wsiprof.inputs.slide_files import original_of
+from wsiprof.protocol import RunRequest
+from wsiprof.record.engine.process import EngineProcess
+from wsiprof.record.stop_requests import StopRequests
 from wsiprof.record.workset import Workset
-from wsiprof.store.journal import Journal
-from wsiprof.system.children import STOP_SIGNALS, heeded
-from wsiprof.units import size
+from wsiprof.settings import Settings
+from wsiprof.system import children, shortages
+from wsiprof.units import plural
 
-EXIT_CODES = {"complete": 0, "failed": 1, "interrupted": 130}
-_OUTCOMES = {"complete": "went on to its end", "failed": "failed", "interrupted": "was interrupted"}
-# A scheduler signals every process of a job, and launchers, shells and the viewer pass it on.
-_ECHO_SECONDS = 5.0
+# Time to end the batch in hand and save finished slides. Slurm allows 30 s by default.
+_STOP_GRACE_SECONDS = 10.0
+_MAX_OUTPUT_LINES = 500
+_MAX_OUTPUT_CHARACTERS = 500
 
 
-class EngineRecording:
-    """Claims the path at once. `record` then runs the engine, passing each event to `watch`."""
+@dataclass
+class _Lane:
+    """`reported` is how the engine said that it ended, and `end` is set once it has gone."""
 
-    def __init__(self, run: Run, out: Path, workset: Workset) -> None:
-        self._workset = workset
-        self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
-        self._clock = RunClock(run.monotonic_origin_ns)
-        self._stop_requests, self._first_request_at = 0, 0.0
+    number: int
+    process: EngineProcess
+    reported: End | None = None
+    end: End | None = None
+    last_output: str = ""
+    lacks_threads: bool = False
+
+
+class EngineSource:
+    """`paths` are where the run's slides are read from, which may be staged copies.
+
+    `observe` is shown each event that an engine sends. The first of the `stops` asks the engines
+    to end, and the second kills them.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        workset: Workset,
+        paths: list[str],
+        clock: RunClock,
+        observe: Emit,
+        stops: StopRequests,
+    ) -> None:
+        self._clock, self._observe, self._stops = clock, observe, stops
+        self._kill_at: float | None = None
+        self._output_lines = 0
+        self._lanes: list[_Lane] = []
+        self._lost = {"slide": 0, "tile": 0}
+        self.began = False
         with ExitStack() as stack:
-            # From before the path is claimed, so that no signal can strand a file set aside.
-            stack.enter_context(handling_signals(STOP_SIGNALS, self._request_stop))
-            self._journal = stack.enter_context(closing(Journal(out, run, run.settings["force"])))
-            self._claim = stack.pop_all()
-        lines = [*opening_lines(run), *workset.notices]
-        if earlier := self._journal.earlier_attempt:
-            lines.append(f"the session of the attempt before is now {earlier}")
-        self._early_events: list[Event] = [Notice(t=0, message=line) for line in lines]
+            queue = os.memfd_create("wsiprof-queue")
+            stack.callback(os.close, queue)
+            for assignment in _assignments(run, workset, paths, queue):
+                process = stack.enter_context(closing(EngineProcess(clock, shared_fd=queue)))
+                self._lanes.append(_Lane(assignment.lane, process))
+                process.assign(assignment)
+            self.close = stack.pop_all().close
 
-    def record(self, watch: Watch | None = None) -> End:
-        """Raises `InputError`, leaving no trace, if the engine refuses the input."""
-        journal = self._journal
-        claimed, end = journal.path, None
-        with self._claim:
-            try:
-                with ExitStack() as stack:
-                    launch = stack.enter_context(closing(self._join_launch()))
-                    paths = self._ready_slides(stack)
-                    engines = Engines(self._run, self._workset, paths, self._clock, launch.observe)
-                    stack.enter_context(closing(engines))
-                    recorder = Recorder(journal, self._run, engines.pids, watch)
-                    recorder.write(self._early_events)
-                    self._follow(engines, recorder)
-                    recorder.write(launch.closing_notices(self._clock.now()))
-                end = engines.ending()
-                if end.rejected:
-                    journal.discard()
-                    raise InputError(end.message)
-                if journal.displaces_a_file and end.status != "complete":
-                    journal.discard()
-                    reason = end.message or "interrupted before the first batch"
-                    raise RunError(
-                        f"{reason}; {journal.path} was kept as it was", EXIT_CODES[end.status]
-                    )
-                journal.accept()
-                recorder.finish(end)
-            except OSError as error:
-                outcome = "was stopped" if end is None else _OUTCOMES[end.status]
-                raise RunError(
-                    f"cannot write {journal.path}: {first_line(error)}; the run {outcome}, and the"
-                    " session holds as much of it as there was room for"
-                ) from None
-        if journal.path != claimed:
-            raise RunError(f"another file took the name {claimed}; the session is {journal.path}")
-        return end
+    @property
+    def pids(self) -> list[int]:
+        return [lane.process.pid for lane in self._lanes]
 
-    def _join_launch(self) -> LaunchMember:
-        try:
-            return LaunchMember(self._workset, saves=self._run.settings["embeddings"] is not None)
-        except RunError:
-            self._journal.discard()
-            raise
+    def exited(self) -> bool:
+        return all(lane.process.exit_code is not None for lane in self._lanes)
 
-    def _ready_slides(self, stack: ExitStack) -> list[str]:
-        """Stage them and set the page cache, if that was asked for. Returns the paths to read."""
-        run, clock, early = self._run, self._clock, self._early_events
-        folder, policy = run.settings.get("stage"), run.settings.get("cache_policy")
-        if folder is None and policy not in ("warm", "drop"):
-            return run.slide_paths
-        early.append(Phase(t=clock.now(), name="staging"))
-        try:
-            paths, copy = stack.enter_context(
-                staged(run.slide_paths, folder, lambda: self._stop_requests)
-            )
-        except (InputError, KeyboardInterrupt):
-            self._journal.discard()
-            raise
-        words = [f"{size(copy.bytes)} were staged in {copy.seconds:.1f} s" if copy else None]
-        for path in filter(os.path.exists, paths):
-            if policy == "drop":
-                words.append(page_cache.drop(path))
-            elif policy == "warm" and not self._stop_requests:
-                page_cache.warm(path)
-        early += [Notice(t=clock.now(), message=word) for word in dict.fromkeys(words) if word]
-        early.append(Phase(t=clock.now(), name="startup"))
-        return paths
+    def events(self) -> Iterator[Event]:
+        for lane in [lane for lane in self._lanes if not lane.end]:
+            exited = lane.process.exit_code is not None
+            for event in (*self._sent(lane), *self._printed(lane)):
+                yield msgspec.structs.replace(event, lane=lane.number) if lane.number else event
+            if exited:
+                yield from self._close_lane(lane)
 
-    def _request_stop(self, number: int, _: object) -> None:
-        if not self._stop_requests:
-            self._stop_requests, self._first_request_at = 1, time.monotonic()
-        elif number == signal.SIGINT or time.monotonic() > self._first_request_at + _ECHO_SECONDS:
-            self._stop_requests += 1
+    def wait(self, seconds: float) -> None:
+        if self._stops.count or self._refused:
+            self._stop(at_once=self._stops.count != 1)
+        time.sleep(seconds)
 
-    def _follow(self, engines: Engines, recorder: Recorder) -> None:
-        while True:
-            ended = engines.exited
-            samples = recorder.sample(last=ended)
-            recorder.write([*engines.events(), *samples])
-            if engines.began:
-                self._journal.accept()
-            if ended:
-                return
-            if self._stop_requests or engines.refused:
-                engines.stop(at_once=self._stop_requests != 1)
-            recorder.pause()
+    def _stop(self, at_once: bool) -> None:
+        """Ask first. A later call kills them, if `at_once` or if their time is up."""
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + _STOP_GRACE_SECONDS
+            for lane in self._lanes:
+                lane.process.ask_to_stop()
+        elif at_once or time.monotonic() > self._kill_at:
+            for lane in self._lanes:
+                lane.process.kill()
+
+    @property
+    def _refused(self) -> bool:
+        """A setting that one lane refuses ends them all."""
+        return any(lane.end and lane.end.rejected for lane in self._lanes)
+
+    def ending(self) -> End:
+        ends = {lane.number: lane.end for lane in self._lanes if lane.end}
+        now = self._clock.now()
+        failed = {number: end for number, end in ends.items() if end.status == "failed"}
+        if failed and (self._refused or len(ends) == 1):
+            first = next((end for end in ends.values() if end.rejected), ends[0])
+            return msgspec.structs.replace(first, t=now, rejected=first.rejected and not self.began)
+        if not failed and any(end.status == "interrupted" for end in ends.values()):
+            return End(t=now, status="interrupted")
+        problems = [f"lane {number}: {end.message}" for number, end in failed.items()]
+        if losses := [plural(count, noun) for noun, count in self._lost.items() if count]:
+            # A slide also fails for want of coordinates, a spacing or room for its embeddings.
+            problems.append(f"{' and '.join(losses)} could not be processed")
+        return End(
+            t=now,
+            status="failed" if problems else "complete",
+            message="; ".join(problems) or None,
+            traceback=next((end.traceback for end in failed.values() if end.traceback), None),
+        )
+
+    def _sent(self, lane: _Lane) -> Iterator[Event]:
+        for event in filter(None, map(codec.decode, lane.process.events.lines())):
+            self._observe(event)
+            if isinstance(event, End):
+                lane.reported = event
+            elif isinstance(event, SlideOpened):  # The engine may have read a staged copy.
+                path = str(original_of(event.facts.path))
+                facts = msgspec.structs.replace(event.facts, path=path)
+                yield msgspec.structs.replace(event, facts=facts)
+            else:
+                self.began |= isinstance(event, Phase) and event.name == "steady"
+                self._lost["slide"] += isinstance(event, SlideFailed)
+                self._lost["tile"] += len(event.coords) if isinstance(event, TilesFailed) else 0
+                yield event
+
+    def _printed(self, lane: _Lane) -> Iterator[Event]:
+        for line in lane.process.output.lines():
+            if text := line.decode(errors="replace").rstrip()[:_MAX_OUTPUT_CHARACTERS]:
+                lane.last_output = text
+                lane.lacks_threads |= shortages.lacks_threads(text)
+                self._output_lines += 1
+                if self._output_lines <= _MAX_OUTPUT_LINES:
+                    yield Output(t=self._clock.now(), text=text)
+
+    def _close_lane(self, lane: _Lane) -> Iterator[Event]:
+        now, code = self._clock.now(), lane.process.exit_code or 0
+        if lane.reported:
+            lane.end = lane.reported
+        elif lane.lacks_threads and not self._kill_at:  # OpenBLAS then sends itself SIGINT.
+            lane.end = End(t=now, status="failed", message=shortages.out_of_processes())
+        elif self._kill_at or -code in children.STOP_SIGNALS:
+            lane.end = End(t=now, status="interrupted")
+        else:
+            last_words = f" after printing: {lane.last_output}" if lane.last_output else ""
+            message = f"the engine {lane.process.describe_end()}{last_words}"
+            lane.end = End(t=now, status="failed", message=message)
+        if len(self._lanes) > 1:
+            end = lane.end
+            yield Phase(t=now, lane=lane.number, name="finish")
+            yield LaneEnded(t=now, lane=lane.number, status=end.status, message=end.message)
 
 
-@contextmanager
-def handling_signals(
-    signals: tuple[signal.Signals, ...], handler: Callable[..., None]
-) -> Iterator[None]:
-    previous = {number: signal.signal(number, handler) for number in heeded(signals)}
-    try:
-        yield
-    finally:
-        for number, old in previous.items():
-            signal.signal(number, old)
+def _assignments(run: Run, workset: Workset, paths: list[str], queue: int) -> Iterator[RunRequest]:
+    settings = msgspec.convert(run.settings, Settings)
+    slides = [replace(slide, path=path) for slide, path in zip(workset.slides, paths, strict=True)]
+    devices: list[str | None] = [*run.devices] or [settings.device]
+    for lane, device in enumerate(devices):
+        yield RunRequest(
+            settings=replace(settings, device=device),
+            slides=slides,
+            lane=lane,
+            lanes=len(devices),
+            queue_fd=queue,
+            share=run.share,
+            resume=run.resume,
+            others=workset.others,
+            claims=workset.claims,
+        )

@@ -1,102 +1,65 @@
-"""The recorder of a watched command. Whatever goes wrong here, the command goes on."""
+"""A user's command as a source of events, which are made from what its hooks send."""
 
-import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
 
-import msgspec
-
-from wsiprof.errors import InputError, first_line
-from wsiprof.events import End, Ending, Notice, RunClock
-from wsiprof.events.facts import Run
-from wsiprof.probes.sampler import TICK_SECONDS
-from wsiprof.record.recorder import Recorder
+from wsiprof.events import End, Ending, Event, Notice, RunClock
 from wsiprof.record.script.command import Command
 from wsiprof.record.script.messages import Mailbox
 from wsiprof.record.script.translator import Translator
-from wsiprof.store.format import log_path
-from wsiprof.store.journal import Journal
 from wsiprof.system import children
 from wsiprof.units import SECOND, number
 
 _SUSPENDED_NS = SECOND
 
 
-class Outcome(NamedTuple):
-    """`code` is the command's, negative for a signal. `error` is why recording stopped."""
+class ScriptSource:
+    """Signals are passed on to the command, and it decides whether to stop.
 
-    code: int
-    error: str | None = None
-
-
-class ScriptRecording:
-    """Claims the path and starts the command at once. With `logged`, its output goes to a file."""
+    `log` is the file that its output goes to, if there is one.
+    """
 
     def __init__(
-        self, run: Run, out: Path, argv: Sequence[str], env: Mapping[bytes, bytes], logged: bool
+        self, command: Command, mailbox: Mailbox, clock: RunClock, log: Path | None
     ) -> None:
-        self._run = run = msgspec.structs.replace(run, recorder_pid=os.getpid())
-        self._clock = RunClock(run.monotonic_origin_ns)
-        self._journal = Journal(out, run, run.settings["force"])
-        self._stack = stack = ExitStack()
-        stack.callback(self._journal.close)
-        try:
-            self._mailbox = stack.enter_context(closing(Mailbox()))
-            log = stack.enter_context(log_path(out).open("wb")) if logged else None
-            self._command = stack.enter_context(
-                closing(Command(argv, env, self._mailbox.path, log))
-            )
-        except (InputError, OSError) as error:
-            self._journal.discard()
-            stack.close()
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"cannot write {error.filename}: {first_line(error)}") from None
-        self._journal.accept()
+        self._command, self._mailbox, self._clock, self._log = command, mailbox, clock, log
+        self._translator = Translator(clock.origin, command.pid)
+        self._code: int | None = None
+        self._polled_at = 0
+        self._notices: list[Event] = []
+        self.pids = [command.pid]
 
-    def record(self) -> Outcome:
-        with self._stack:
-            try:
-                return Outcome(self._follow())
-            except Exception as error:
-                reason = children.describe_error(error)
-                self._mailbox.path.unlink(missing_ok=True)  # Which tells the hooks to stop sending.
-            while (code := self._command.poll()) is None:
-                time.sleep(TICK_SECONDS)
-            return Outcome(code, f"the recording stopped early ({reason}); the command went on")
+    def exited(self) -> bool:
+        self._code, self._polled_at = self._command.poll(), self._clock.now()
+        return self._code is not None
 
-    def _follow(self) -> int:
-        recorder = Recorder(self._journal, self._run, [self._command.pid])
-        translator = Translator(self._clock.origin, self._command.pid)
-        while True:
-            code, now = self._command.poll(), self._clock.now()
-            samples = recorder.sample(last=code is not None)
-            events = translator.translate(self._mailbox.read(), now)
-            if code is not None:
-                stopped = self._command.interrupted_at
-                events += translator.finish(now, not code, stopped and stopped - self._clock.origin)
-            recorder.write([*events, *samples])
-            if code is not None:
-                recorder.finish(self._ending(code))
-                return code
-            before = self._clock.now()
-            recorder.pause()
-            if (slept := self._clock.now() - before) > _SUSPENDED_NS:
-                text = f"wsiprof was suspended for {number(slept / SECOND)} s, as by Ctrl-Z;"
-                text += " if the command was too, that time is in its figures"
-                recorder.write([Notice(t=before, message=text)])
+    def events(self) -> list[Event]:
+        events, self._notices = self._notices, []
+        events += self._translator.translate(self._mailbox.read(), self._polled_at)
+        if self._code is not None:
+            stopped = self._command.interrupted_at
+            since_origin = stopped and stopped - self._clock.origin
+            events += self._translator.finish(self._polled_at, not self._code, since_origin)
+        return events
 
-    def _ending(self, code: int) -> End:
+    def wait(self, seconds: float) -> None:
+        before = self._clock.now()
+        time.sleep(seconds)
+        if (slept := self._clock.now() - before) > _SUSPENDED_NS:
+            text = f"wsiprof was suspended for {number(slept / SECOND)} s, as by Ctrl-Z;"
+            text += " if the command was too, that time is in its figures"
+            self._notices.append(Notice(t=before, message=text))
+
+    def ending(self) -> End:
+        code = self._code
+        assert code is not None
         status: Ending = "failed" if code else "complete"
         signalled = -code in children.STOP_SIGNALS or code - 128 in children.STOP_SIGNALS
         if signalled or (code and self._command.interrupted_at):
             status = "interrupted"
         message = f"the command {children.describe_exit(code)}"
-        if self._run.settings["logged"]:
-            message += f"; its output is in {log_path(self._journal.path)}"
+        if self._log:
+            message += f"; its output is in {self._log}"
         now = self._clock.now()
         return End(
             t=now, status=status, message=message if status == "failed" else None, exit_code=code
