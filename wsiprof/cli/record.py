@@ -13,8 +13,9 @@ from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.cli.report import print_report
 from wsiprof.cli.terminal import console
 from wsiprof.errors import InputError, RunError
-from wsiprof.record.engine.source import EXIT_CODES, EngineRecording
+from wsiprof.record.engine.recording import EngineRecording
 from wsiprof.record.preflight import plan_run
+from wsiprof.record.recorder import EXIT_CODES
 from wsiprof.record.siblings import outlast_siblings
 from wsiprof.sessions.session import load
 from wsiprof.settings import Settings
