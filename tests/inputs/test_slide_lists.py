@@ -39,6 +39,21 @@ def test_a_list_reads_the_same_however_it_was_saved(text, encoding):
     assert listed(text, encoding) == [("007", "é.svs", 0.25), ("1.10", "b.svs", None)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["37°C", "MüllerMüller", "ÀÉÎÕÜ", "œ€", "£5", "ééé"])
+def test_names_that_look_like_no_language_keep_their_letters(name, encoding):
+    touch(f"{name}.svs")
+    for text in (f"{name}.svs", f"# coding: latin-1\nwsi\n{name}.svs\n"):
+        assert listed(text, encoding) == [(name, f"{name}.svs", None)]
+
+
+@pytest.mark.parametrize("data", ["wsi\na.svs\n".encode("utf-16-le"), b"wsi\n\x81.svs\n"])
+def test_a_list_in_no_known_encoding_is_refused(data):
+    Path("list.csv").write_bytes(data)
+    with pytest.raises(InputError, match=r"is not text.* save it as UTF-8"):
+        gather_slides(Settings(manifest="list.csv"))
+
+
 @pytest.mark.parametrize("header", ["slide_id\n", "wsi\n", ""])
 def test_a_list_picks_from_a_folder_with_or_without_extensions(header):
     accent = unicodedata.normalize("NFD", "é")

@@ -20,7 +20,7 @@ def is_bench(path: str | os.PathLike[str]) -> bool:
     """False also for a file that cannot be opened, which `wsiprof.load` will explain."""
     try:
         with Path(path).open("rb") as file:
-            return bool(_STAMP.search(json_text.as_utf8(file.read(_SNIFFED_BYTES))))
+            return bool(_STAMP.search(json_text.as_utf8(file.read(_SNIFFED_BYTES), "replace")))
     except OSError:
         return False
 

@@ -1,6 +1,5 @@
 """CSV files, however a spreadsheet or a person saved them."""
 
-import codecs
 import csv
 import io
 import math
@@ -10,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+
+import charset_normalizer
 
 from wsiprof.errors import InputError, first_line
 
@@ -42,7 +43,7 @@ class Layout:
 
 
 def open_text(path: str, max_bytes: int) -> io.TextIOWrapper:
-    """Unicode, or else the code page in which Excel saves a plain CSV in western countries."""
+    """UTF-8, UTF-16, or the code page in which Excel saves a plain CSV in western countries."""
     try:
         with Path(path).open("rb") as file:
             data = None if Path(path).stat().st_size > max_bytes else file.read(max_bytes + 1)
@@ -52,17 +53,20 @@ def open_text(path: str, max_bytes: int) -> io.TextIOWrapper:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB; check the path")
     if data.startswith(_WORKBOOKS):
         raise InputError(f"{path} is a workbook or an archive, not text; save it as CSV")
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data:
+    # Slide names are not prose, so the library is given next to no sample to judge as language.
+    # With its usual sample it takes UTF-8 such as "37°C" for cp1252, and refuses some real lists.
+    match = charset_normalizer.from_bytes(
+        data,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match):
         raise InputError(f"{path} is not text; check the path, or save it as UTF-8")
-    elif not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            encoding = "cp1252"
-    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
+    # A StringIO would take four bytes for each character.
+    return io.TextIOWrapper(io.BytesIO(str(match).encode()), "utf-8")
 
 
 def parse_number(text: str) -> float | None:

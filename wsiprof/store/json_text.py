@@ -1,6 +1,6 @@
 """JSON as other tools save it, and how much of it a reader will take."""
 
-import codecs
+import json
 import os
 import re
 from typing import BinaryIO
@@ -17,7 +17,6 @@ MAX_NESTING = 64
 
 #: What decoding and checking may raise.
 DAMAGE = (msgspec.DecodeError, ValueError, OverflowError, RecursionError, MemoryError)
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
@@ -45,10 +44,9 @@ def read_document(file: BinaryIO) -> bytes:
     return text
 
 
-def as_utf8(text: bytes) -> bytes:
-    if text.startswith(_UTF16_MARKS):
-        return text.decode("utf-16", "replace").encode()
-    return text.removeprefix(codecs.BOM_UTF8)
+def as_utf8(text: bytes, errors: str = "surrogateescape") -> bytes:
+    """By default a damaged byte is kept as it is, so that it costs only the event that holds it."""
+    return text.decode(json.detect_encoding(text), errors).encode("utf-8", errors)
 
 
 def check_shape(text: bytes, max_values: int = MAX_LINE_VALUES) -> None:

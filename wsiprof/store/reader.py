@@ -1,6 +1,5 @@
 """Reading a session, finished or still growing."""
 
-import codecs
 import os
 import re
 import socket
@@ -51,10 +50,11 @@ def _streamed_head(file: BinaryIO) -> bytes | None:
     file.seek(0)
     lines: list[bytes] = []
     while len(lines) < _HEAD_LINES and (line := json_text.read_line(file)):
-        lines.append(line.removeprefix(codecs.BOM_UTF8))
+        lines.append(line)
         is_journal = format.JOURNAL_FORMAT.encode() in lines[0][:40] and line.rstrip()[-1:] == b"}"
         if is_journal or (len(lines) == _HEAD_LINES and line.rstrip() == format.EVENTS_OPEN[:-1]):
-            text = b"".join(lines if is_journal else [*lines, format.EVENTS_CLOSE])
+            head = b"".join(lines if is_journal else [*lines, format.EVENTS_CLOSE])
+            text = json_text.as_utf8(head)
             json_text.check_shape(text)
             return text
     return None
@@ -182,7 +182,7 @@ class SessionReader:
 
     def _read_head(self, file: BinaryIO, kind: type[_AnyHead]) -> _AnyHead:
         try:
-            start = json_text.as_utf8(file.read(_IDENTIFYING_BYTES)).strip()
+            start = json_text.as_utf8(file.read(_IDENTIFYING_BYTES), "replace").strip()
             if start and not start.startswith(b"{"):
                 raise self._not_a_session("it is not a JSON object")
             # A file that another tool has laid out differently is read whole.
