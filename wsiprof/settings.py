@@ -56,33 +56,34 @@ def flag_of(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options of one run.
+    """The options of one run. A new one also needs a topic in cli/options.py.
 
     Parameters
     ----------
     slide
-        Slides, or folders that are searched with their subfolders. Repeatable.
+        Slides, or folders that are searched with their subfolders. You can repeat the flag.
     manifest
         A CSV list of slides, as hs2p, TRIDENT or CLAM take it. With --slide FOLDER, its names are
         looked up there.
     coords
-        Tiles from CLAM, TRIDENT, hs2p or slide2vec, or an x,y CSV or npy; or a folder of these.
+        Take the tiles' positions from a file of CLAM, TRIDENT, hs2p or slide2vec, or from an x,y
+        CSV or npy file. For several slides, give a folder of such files.
     mask
-        An image of where the tissue is, or a folder of them.
+        An image that shows where the tissue is. For several slides, give a folder of them.
     tile_size
-        Tile edge in pixels. Default: the encoder's input size, over any crop.
+        A tile's edge in pixels. Default: the model's input size, divided by the crop.
     overlap
-        Share of a tile that its neighbour repeats, from 0 to 0.99. Default: 0.
+        The share of a tile that overlaps its neighbour, from 0 to 0.99. Default: 0.
     mpp
-        Target spacing in microns per pixel. Default: 0.5.
+        The tiles' spacing in microns per pixel. Default: 0.5, which is about 20x.
     level
-        Read this pyramid level instead of a target spacing.
+        Read this pyramid level as it is, instead of choosing by --mpp.
     slide_mpp
         The true level-0 spacing of every slide, whatever its file states.
     fallback_mpp
         The level-0 spacing of the slides that state none, or an implausible one.
     min_tissue
-        Least tissue share of a tile. 0 keeps the whole grid. Default: 0.1.
+        Keep a tile if at least this share of it is tissue. 0 keeps every tile. Default: 0.1.
     max_tiles
         Stop after this many tiles.
     duration
@@ -102,12 +103,12 @@ class Settings:
     device
         cpu, cuda or cuda:N; several, as in cuda:0,cuda:1; or all. Default: the first GPU, if any.
     precision
-        Default: fp16 on a GPU, fp32 on a CPU.
+        The model's number format. Default: fp16 on a GPU, fp32 on a CPU.
     batch_size
-        Default: 256 on a GPU, 16 on a CPU.
+        Tiles in a batch. Default: 256 on a GPU, 16 on a CPU.
     workers
-        Reader processes; 0 reads inside the loop. Default: from the usable cores and memory.
-        With --decode gpu they are threads, 2 by default.
+        How many processes read tiles. With 0, the model's own process reads them. Default: chosen
+        from the usable cores and memory. With --decode gpu they are threads, 2 by default.
     prefetch
         Batches read ahead of the model. Default: enough to keep every worker busy.
     reader
@@ -123,15 +124,15 @@ class Settings:
     compile
         Compile the model with torch.compile first. Embeddings change by rounding.
     serial_copy
-        Copy to the GPU and run the model in turn, for comparison.
+        Do not copy the next batch to the GPU while the model runs. This shows what overlapping
+        the two gains.
     stacks
         Sample Python stacks through the whole run, for the Stacks view.
     kernel_trace
         After the run, trace one more second of the loop with torch.profiler.
     cache_policy
-        The page cache before a run, or each pass of bench: warm reads the slides into it, drop
-        evicts them, and fresh-reader restarts bench's workers. Default: as it is; warm for bench.
-        Not for tune.
+        Before the run, warm reads the slides into the page cache, and drop evicts them.
+        fresh-reader matters only to bench. Default: leave the cache as it is.
     stage
         Copy the slides into this folder first, and remove the copies afterwards.
     embeddings
@@ -145,10 +146,11 @@ class Settings:
         Time a few tiles of this many slides, and project the whole cohort's cost. --max-tiles then
         counts for each slide.
     share
-        This process's part of the slides, as RANK/COUNT from 0/COUNT, or off. Default: auto, which
-        follows torchrun, srun or a Slurm job array.
+        Process only a part of the slides: 0/4 is the first of four parts, and off takes them all.
+        Default: auto, which follows torchrun, srun or a Slurm job array.
     keep_detail
-        Never roll up the quiet stretches of a long run. The session then grows without limit.
+        Keep every reading of a long run. By default its quiet stretches are summarised, so that
+        the session stays small.
     """
 
     slide: tuple[str, ...] = _setting((), Role.PLACE)

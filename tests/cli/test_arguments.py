@@ -7,6 +7,7 @@ import pytest
 
 from wsiprof import InputError
 from wsiprof.cli.commands import dispatch
+from wsiprof.settings import Settings
 
 WORK = {
     "record": "record.run_headless",
@@ -69,3 +70,10 @@ def test_bench_and_a_watched_command_may_name_several_models(parsed, capsys):
     parsed("bench", "--model", "uni", "--model", "lunit")
     parsed("run", "--", "x", "--model", "uni", "--model", "lunit")
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("verb", ["record", "tui", "tune", "bench"])
+def test_a_verb_gets_plain_settings_with_or_without_flags(parsed, verb):
+    assert parsed(verb) == Settings()
+    given = parsed(verb, "--share", "off", "--keep-detail", "--workers", "1", "--workers", "2")
+    assert given == Settings(share="off", keep_detail=True, workers=2)

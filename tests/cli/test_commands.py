@@ -172,6 +172,10 @@ def test_an_existing_session_is_replaced_only_with_force(tmp_path, slide):
     assert [path.name for path in tmp_path.iterdir()] == ["s.json"]
 
 
+def test_the_version_is_printed():
+    assert run_cli("--version").stdout.strip() == wsiprof.__version__
+
+
 def test_loading_a_session_imports_no_torch(recorded):
     code = "import sys, wsiprof; wsiprof.load(sys.argv[1]).summary; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, recorded]).strip() == b"False"

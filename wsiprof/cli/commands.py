@@ -2,39 +2,56 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Group, Parameter, UnusedCliTokensError
 
 from wsiprof import __version__
+from wsiprof.cli import options
 from wsiprof.cli.arguments import overruled_models, take_slides
+from wsiprof.cli.options import BenchOptions, RunOptions, TuneOptions, settings_of
 from wsiprof.errors import InputError
 from wsiprof.settings import ReaderChoice, Settings
 from wsiprof.units import printable
 
-RunOptions = Annotated[Settings, Parameter(name="*", negative=(), show_default=False)]
-Out = Annotated[Path | None, Parameter(help="The session file. Default: a new time-stamped name.")]
+# Each of these puts a flag under a heading of the help.
+_SLIDES = Parameter(group=options.SLIDES)
+_MODEL = Parameter(group=options.MODEL)
+_READING = Parameter(group=options.READING)
+_LENGTH = Parameter(group=options.LENGTH)
+_PROFILING = Parameter(group=options.PROFILING)
+_SAVING = Parameter(group=options.SAVING)
+_DISPLAY = Parameter(group=options.DISPLAY)
+_SEARCH = Parameter(group=Group("The search", sort_key=0))
+_GATE = Parameter(group=Group("For scripts and CI", sort_key=11))
+_INPUT = Parameter(group=Group("What to give", sort_key=0))
+
+_SWITCH = Parameter(negative=(), show_default=False)
+Out = Annotated[
+    Path | None, _SAVING, Parameter(help="The session file. Default: a new time-stamped name.")
+]
+Force = Annotated[bool, _SWITCH, _SAVING]
+Shown = Annotated[bool, _SWITCH, _DISPLAY]
 Theme = Annotated[
     Literal["dark", "light", "colour-blind"] | None,
+    _DISPLAY,
     Parameter(help="The colours, which are remembered for next time."),
 ]
-Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
-_DEFAULTS = Settings()
 
 
 def demo(
     *,
-    duration: float = 60,
-    model: str = "resnet18",
-    device: str | None = None,
-    reader: ReaderChoice = "auto",
-    workers: int | None = None,
-    block: int = 256,
-    save_slide: Path | None = None,
+    duration: Annotated[float, _LENGTH] = 60,
+    model: Annotated[str, _MODEL] = "resnet18",
+    device: Annotated[str | None, _MODEL] = None,
+    reader: Annotated[ReaderChoice, _READING] = "auto",
+    workers: Annotated[int | None, _READING] = None,
+    block: Annotated[int, _READING] = 256,
+    save_slide: Annotated[Path | None, _SAVING] = None,
     out: Out = None,
-    force: Flag = False,
+    force: Force = False,
     theme: Theme = None,
 ) -> int:
     """Watch a one-minute run on a generated slide. Needs no download.
@@ -68,27 +85,27 @@ def demo(
     return demo.run_demo(settings, out, theme, block)
 
 
-def tui(*, settings: RunOptions = _DEFAULTS, out: Out = None, theme: Theme = None) -> int:
+def tui(*, settings: RunOptions = None, out: Out = None, theme: Theme = None) -> int:
     """Run inference on slides, watch it live and save the session."""
     from wsiprof.cli.tui import run_and_watch
 
-    return run_and_watch(settings, out, theme)
+    return run_and_watch(settings_of(settings), out, theme)
 
 
-def record(*, settings: RunOptions = _DEFAULTS, out: Out = None) -> int:
+def record(*, settings: RunOptions = None, out: Out = None) -> int:
     """Run inference on slides without the TUI, save the session and print its report."""
     from wsiprof.cli.record import run_headless
 
-    return run_headless(settings, out)
+    return run_headless(settings_of(settings), out)
 
 
 def run(
-    *command: str,
-    tui: Flag = False,
+    *command: Annotated[str, _INPUT],
+    tui: Shown = False,
     out: Out = None,
-    stacks: Flag = False,
-    keep_detail: Flag = False,
-    force: Flag = False,
+    stacks: Annotated[bool, _SWITCH, _PROFILING] = False,
+    keep_detail: Annotated[bool, _SWITCH, _PROFILING] = False,
+    force: Force = False,
     theme: Theme = None,
 ) -> int:
     """Profile your own pipeline, unmodified: `wsiprof run -- python extract.py`.
@@ -98,11 +115,12 @@ def run(
     command
         The command, after `--`.
     tui
-        Watch it live. The command's output then goes to a log, which a view shows.
+        Watch it live. The command's output then goes to a log, which you can read there.
     stacks
         Sample Python stacks through the whole run, for the Stacks view.
     keep_detail
-        Never roll up the quiet stretches of a long run. The session then grows without limit.
+        Keep every reading of a long run. By default its quiet stretches are summarised, so that
+        the session stays small.
     force
         Replace an existing session.
     """
@@ -113,18 +131,26 @@ def run(
     )
 
 
-def replay(*sessions: Path, theme: Theme = None) -> int:
-    """Replay a session, or those of one job's ranks; or follow them while they are recorded."""
+def replay(*sessions: Annotated[Path, _INPUT], theme: Theme = None) -> int:
+    """Replay a session in the terminal, or follow one while it is being recorded.
+
+    Parameters
+    ----------
+    sessions
+        A session file, or the files of all the ranks of one job.
+    """
     from wsiprof.cli.replay import run_replay
 
     return run_replay(sessions, theme)
 
 
-def report(*sessions: Path, json: Flag = False) -> int:
-    """Print the summary and verdict of sessions. Those of one job's ranks are merged.
+def report(*sessions: Annotated[Path, _INPUT], json: Shown = False) -> int:
+    """Print a session's summary, and the verdict on what limited its speed.
 
     Parameters
     ----------
+    sessions
+        Session files. The files of one job's ranks are merged into one report.
     json
         Print one JSON object for each session.
     """
@@ -133,55 +159,24 @@ def report(*sessions: Path, json: Flag = False) -> int:
     return run_report(sessions, json)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _BenchSettings(Settings):
-    """Bench's options.
-
-    Parameters
-    ----------
-    slide
-        One slide. Default: a built-in one, the same on every machine.
-    model
-        A preset, a timm name, hf-hub:ID, module:factory or none. Repeatable. Default: resnet50.
-    max_tiles
-        Tiles in a pass. Default: 128 for a model on a CPU, else up to 16,384.
-    force
-        Replace an existing result or embeddings.
-    """
-
-    model: tuple[str, ...] = (_DEFAULTS.model,)  # type: ignore[assignment]
-    duration: Annotated[float | None, Parameter(show=False)] = None
-    loop: Annotated[bool, Parameter(show=False)] = False
-    stacks: Annotated[bool, Parameter(show=False)] = False
-    kernel_trace: Annotated[bool, Parameter(show=False)] = False
-    manifest: Annotated[str | None, Parameter(show=False)] = None
-    resume: Annotated[bool, Parameter(show=False)] = False
-    sample: Annotated[int | None, Parameter(show=False)] = None
-    share: Annotated[str, Parameter(show=False)] = "auto"
-    keep_detail: Annotated[bool, Parameter(show=False)] = False
-
-
-_BENCH_DEFAULTS = _BenchSettings()
-
-
 def bench(
     *,
-    settings: Annotated[
-        _BenchSettings, Parameter(name="*", negative=(), show_default=False)
-    ] = _BENCH_DEFAULTS,
-    repeat: int = 5,
-    warmup: int = 1,
-    note: str | None = None,
-    out: Path | None = None,
+    settings: BenchOptions = None,
+    repeat: Annotated[int, _LENGTH] = 5,
+    warmup: Annotated[int, _LENGTH] = 1,
+    note: Annotated[str | None, _SAVING] = None,
+    out: Annotated[Path | None, _SAVING] = None,
 ) -> int:
-    """Time the same tiles from the device, from memory and from the slide, to see what is lost.
+    """Time the model alone, then with tiles from memory, then with tiles from the slide.
+
+    The steps between these speeds show where time is lost.
 
     Parameters
     ----------
     repeat
-        Timed passes of each rung.
+        How many times each speed is measured.
     warmup
-        Passes before those.
+        How many passes to make first, which are not timed.
     note
         A label for the result.
     out
@@ -190,42 +185,44 @@ def bench(
     from wsiprof.bench.bench import BenchPlan
     from wsiprof.cli.bench import run_bench
 
-    models = list(dict.fromkeys(settings.model))
-    options: dict[str, Any] = vars(settings) | {"model": models[0]}
-    return run_bench(BenchPlan(Settings(**options), models, warmup, repeat, note), out)
+    models = list(dict.fromkeys(settings.model)) if settings else [Settings().model]
+    plan = BenchPlan(settings_of(settings, model=models[0]), models, warmup, repeat, note)
+    return run_bench(plan, out)
 
 
 def tune(
     *,
-    settings: RunOptions = _DEFAULTS,
-    budget: float = 60,
+    settings: TuneOptions = None,
+    budget: Annotated[float, _SEARCH] = 60,
     allow: Annotated[
-        tuple[Literal["precision", "gpu-decode", "compile"], ...],
-        Parameter(negative=(), show_default=False),
+        tuple[Literal["precision", "gpu-decode", "compile"], ...], _SWITCH, _SEARCH
     ] = (),
 ) -> int:
     """Find the fastest reader, workers, batch size and prefetch, and print the command to run.
+
+    The search starts from the settings that you give. Options that only matter to a whole run, as
+    --embeddings does, are copied into the printed command.
 
     Parameters
     ----------
     budget
         Seconds to search for, once the model is loaded.
     allow
-        Also try this, though it changes the embeddings a little. Repeatable.
+        Also try this, though it changes the embeddings a little. You can repeat the flag.
     """
     from wsiprof.cli.tune import run_tune
 
-    return run_tune(settings, budget, allow)
+    return run_tune(settings_of(settings), budget, allow)
 
 
 def compare(
-    *results: Path,
-    json: Flag = False,
-    tui: Flag = False,
-    fail_if_slower: Annotated[float | None, Parameter(name="--fail-if-slower")] = None,
+    *results: Annotated[Path, _INPUT],
+    json: Shown = False,
+    tui: Shown = False,
+    fail_if_slower: Annotated[float | None, Parameter(name="--fail-if-slower"), _GATE] = None,
     theme: Theme = None,
 ) -> int:
-    """Set sessions or bench results side by side, the first as the baseline.
+    """Compare sessions or bench results with the first one, which is the baseline.
 
     Parameters
     ----------
@@ -245,18 +242,20 @@ def compare(
 
 
 def export(
-    session: Path,
+    session: Annotated[Path, _INPUT],
     /,
     *,
-    format: Literal["perfetto", "html", "csv"],
-    out: Path,
-    redact: Flag = False,
-    force: Flag = False,
+    format: Annotated[Literal["perfetto", "html", "csv"], _SAVING],
+    out: Annotated[Path, _SAVING],
+    redact: Annotated[bool, _SWITCH, _SAVING] = False,
+    force: Force = False,
 ) -> int:
     """Write a session as a Perfetto trace, an HTML report or a CSV of its batches.
 
     Parameters
     ----------
+    session
+        The session file.
     format
         What to write.
     out
@@ -271,20 +270,21 @@ def export(
     return run_export(session, format, out, redact=redact, force=force)
 
 
-def doctor(*, slide: Path | None = None) -> int:
-    """Say what can be measured on this machine, and why not.
+def doctor(*, slide: Annotated[Path | None, _SLIDES] = None) -> int:
+    """Say what can be measured on this machine, and why anything else cannot.
 
     Parameters
     ----------
     slide
-        Also show this slide's layout and what reading it will cost. Of several, the first.
+        Also show this slide's layout and what reading it will cost. If you give several slides,
+        the first is shown.
     """
     from wsiprof.cli.doctor import run_doctor
 
     return run_doctor(slide)
 
 
-def models(*, json: Flag = False) -> int:
+def models(*, json: Shown = False) -> int:
     """List the encoder presets that --model takes.
 
     Parameters
@@ -297,6 +297,14 @@ def models(*, json: Flag = False) -> int:
     return run_models(json)
 
 
+_VERBS: dict[str, tuple[Callable[..., int], ...]] = {
+    "Run and profile": (demo, tui, record, run),
+    "Look at a saved session": (replay, report, compare, export),
+    "Find faster settings": (bench, tune),
+    "See what is available": (models, doctor),
+}
+
+
 def dispatch() -> int:
     app = App(
         name="wsiprof",
@@ -305,12 +313,11 @@ def dispatch() -> int:
         # A verdict's flags can then be added to the command that it was given for.
         default_parameter=Parameter(allow_repeating=True),
     )
-    verbs: tuple[Callable[..., int], ...] = (
-        *(demo, tui, record, run, replay, report),
-        *(bench, compare, tune, export, models, doctor),
-    )
-    for position, verb in enumerate(verbs):
-        app.command(verb, sort_key=position)
+    for place, (topic, verbs) in enumerate(_VERBS.items()):
+        group = Group(topic, sort_key=place)
+        for position, verb in enumerate(verbs):
+            app.command(verb, group=group, sort_key=position)
+    app["--help"].group = app["--version"].group = Group("About wsiprof", sort_key=len(_VERBS))
     words = sys.argv[1:]
     # Without the mark, a flag such as --out would be taken from the command.
     if words[:1] == ["run"] and not {"--", "--help", "-h"}.intersection(words):
