@@ -9,7 +9,7 @@ import pytest
 
 from wsiprof import events as ev
 from wsiprof.probes.cores import CoreProbe
-from wsiprof.probes.nvml import Nvml
+from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe, TreeReading
 from wsiprof.probes.sampler import Sampler
@@ -17,8 +17,7 @@ from wsiprof.system import cgroup
 from wsiprof.units import MIB, MS, SECOND
 
 from scripted import Script
-
-pytestmark = pytest.mark.alone
+from support import needs_gpu
 
 
 def proc_with(tmp_path, membership, kind, options, files):
@@ -139,6 +138,42 @@ def test_an_unsupported_reading_is_none_with_a_reason_and_the_rest_go_on():
     (sample,) = [event for event in events if isinstance(event, ev.GpuSample)]
     assert (sample.power_w, sample.utilization) == (250, None)
     assert "Not Supported" in limits["GPU utilisation"]
+
+
+def absent(*_):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+
+@pytest.mark.parametrize(
+    ("has_new", "has_old", "expected"),
+    [(True, True, (61, 4)), (False, True, (60, 2)), (False, False, (None, None))],
+)
+def test_functions_that_nvml_will_remove_serve_only_older_drivers(has_new, has_old, expected):
+    driver = FakeDriver(
+        nvmlDeviceGetTemperatureV=(lambda handle, sensor: 61) if has_new else absent,
+        nvmlDeviceGetCurrentClocksEventReasons=(lambda handle: 4) if has_new else absent,
+        nvmlDeviceGetTemperature=(lambda handle, sensor: 60) if has_old else absent,
+        nvmlDeviceGetCurrentClocksThrottleReasons=(lambda handle: 2) if has_old else absent,
+    )
+    events, limits = sample_gpu(driver)
+    (sample,) = [event for event in events if isinstance(event, ev.GpuSample)]
+    assert (sample.temperature_c, sample.clock_events) == expected
+    assert ("GPU temperature" in limits, "GPU clock events" in limits) == (not has_old,) * 2
+
+
+@needs_gpu
+def test_a_real_gpu_gives_its_temperature_and_clock_events():
+    nvml = Nvml()
+    handle = nvml.handles()[0]
+    sample = GpuProbe(nvml, handle, ev.RunClock()).read()[-1]
+    assert not nvml.limits.keys() & {"GPU temperature", "GPU clock events"}, nvml.limits
+    assert 5 < sample.temperature_c < 110
+    assert 0 <= sample.clock_events < 1 << 16
+    if int(pynvml.nvmlSystemGetDriverVersion().partition(".")[0]) < 570:
+        pytest.skip("the readings are right, but may have come from the older functions")
+    direct = pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU)
+    assert sample.temperature_c == pytest.approx(direct, abs=5)
+    assert 0 <= pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle) < 1 << 16
 
 
 def test_a_missing_driver_is_a_limit():

@@ -10,8 +10,6 @@ from wsiprof.probes.stacks import StackProbe, explain_failure, why_no_stacks
 
 from support import wait_for
 
-pytestmark = pytest.mark.alone
-
 PROGRAM = """
 import ctypes, sys, threading
 from wsiprof.hooks.shared.ptrace import allow_stack_dumps

@@ -14,6 +14,11 @@ from wsiprof.units import SECOND
 # A longer gap between the driver's samples is a hole in its record, not one long sample.
 _MAX_SAMPLE_NS = 3 * SECOND // 2
 _SAMPLE_BUFFERS = ("nvmlDeviceGetSamples", "nvmlDeviceGetProcessUtilization")
+# An older driver has only the older function, which takes the same arguments.
+_OLDER_FUNCTIONS = {
+    "nvmlDeviceGetTemperatureV": "nvmlDeviceGetTemperature",
+    "nvmlDeviceGetCurrentClocksEventReasons": "nvmlDeviceGetCurrentClocksThrottleReasons",
+}
 
 
 class Nvml:
@@ -28,9 +33,11 @@ class Nvml:
         try:
             return getattr(self._library, function)(*arguments)
         except Exception as error:  # A driver of another version can fail in the binding itself.
+            code = getattr(error, "value", None)
+            if code == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND and function in _OLDER_FUNCTIONS:
+                return self.call(subject, _OLDER_FUNCTIONS[function], *arguments)
             # NOT_FOUND from a sample buffer only means that nothing is new.
-            idle = getattr(error, "value", None) == pynvml.NVML_ERROR_NOT_FOUND
-            if not (idle and function in _SAMPLE_BUFFERS):
+            if not (code == pynvml.NVML_ERROR_NOT_FOUND and function in _SAMPLE_BUFFERS):
                 self.limits.setdefault(subject, f"{function} failed: {error}")
             return None
 
@@ -84,9 +91,8 @@ class GpuProbe:
             power_w=None if power_mw is None else power_mw / 1000,
             sm_clock_mhz=self._read("clocks", "ClockInfo", pynvml.NVML_CLOCK_SM),
             memory_clock_mhz=self._read("clocks", "ClockInfo", pynvml.NVML_CLOCK_MEM),
-            temperature_c=self._read("temperature", "Temperature", pynvml.NVML_TEMPERATURE_GPU),
-            # The older name of the clock-event reasons, which old and new drivers both have.
-            clock_events=self._read("clock events", "CurrentClocksThrottleReasons"),
+            temperature_c=self._read("temperature", "TemperatureV", pynvml.NVML_TEMPERATURE_GPU),
+            clock_events=self._read("clock events", "CurrentClocksEventReasons"),
         )
         return [*self._read_busy(), sample]
 
