@@ -127,7 +127,7 @@ def test_of_recorders_that_race_for_a_path_one_wins(tmp_path, monkeypatch, force
     with ThreadPoolExecutor(4) as pool:
         (winner,) = filter(None, pool.map(claim, range(4)))
     winner.discard()
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"] * force
+    assert [path.read_text() for path in tmp_path.iterdir()] == (["old"] if force else [])
 
 
 def test_neither_export_nor_bench_replaces_a_live_session(tmp_path):

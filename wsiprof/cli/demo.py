@@ -41,4 +41,5 @@ def save_slide(path: Path, block: int, force: bool) -> int:
 def _slide(block: int) -> Path:
     if block not in _BLOCKS:
         raise InputError(f"--block must be one of {', '.join(map(str, _BLOCKS))}, not {block}")
-    return generated_slide(f"synthetic{f'-{block}' * (block != 256)}.tiff", block=block)
+    name = "synthetic.tiff" if block == 256 else f"synthetic-{block}.tiff"
+    return generated_slide(name, block=block)

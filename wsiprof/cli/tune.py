@@ -72,14 +72,21 @@ def _describe(candidate: Candidate, given: Settings) -> str:
     reader = candidate.slide.reader if candidate.slide else settings.reader
     batch = candidate.engine.batch_size if candidate.engine else settings.batch_size
     parts = [reader, f"batch {batch or NA}"]
-    parts += [plural(settings.workers, "worker")] if settings.workers is not None else []
-    parts += [f"prefetch {settings.prefetch}"] * bool(settings.prefetch)
-    parts += [f"supertile {settings.supertile}"] * (settings.supertile > 1)
-    parts += [f"cache {settings.openslide_cache}"] * bool(settings.openslide_cache)
-    parts += [str(settings.precision)] * (settings.precision != given.precision)
-    return ", ".join(
-        parts + ["GPU decode"] * (settings.decode == "gpu") + ["compiled"] * settings.compile
-    )
+    if settings.workers is not None:
+        parts.append(plural(settings.workers, "worker"))
+    if settings.prefetch:
+        parts.append(f"prefetch {settings.prefetch}")
+    if settings.supertile > 1:
+        parts.append(f"supertile {settings.supertile}")
+    if settings.openslide_cache:
+        parts.append(f"cache {settings.openslide_cache}")
+    if settings.precision != given.precision:
+        parts.append(str(settings.precision))
+    if settings.decode == "gpu":
+        parts.append("GPU decode")
+    if settings.compile:
+        parts.append("compiled")
+    return ", ".join(parts)
 
 
 def _print_result(tuner: Tuner, given: Settings) -> None:
@@ -87,14 +94,14 @@ def _print_result(tuner: Tuner, given: Settings) -> None:
     lossy = any(each.embedding_error is not None for each in tuner.tried)
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("  Settings")
-    for heading in ("tiles/s", "trials", *["error"] * lossy):
+    for heading in ("tiles/s", "trials", "error") if lossy else ("tiles/s", "trials"):
         table.add_column(heading, justify="right")
     table.add_column("limit")
     for each in tuner.tried:
         error = "" if each.embedding_error is None else f"{each.embedding_error:.2g}"
         table.add_row(
             printable(f"{'>' if each is best else ' '} {_describe(each, given)}"),
-            *(number(each.rate or None), str(len(each.rates)), *[error] * lossy),
+            *(number(each.rate or None), str(len(each.rates)), *([error] if lossy else [])),
             printable(
                 each.failure or (each.verdict.cause if each.verdict and each.rate else _TOO_SLOW)
             ),

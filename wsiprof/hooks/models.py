@@ -71,7 +71,8 @@ class _Watcher:
 
     def end(self, goes_on: bool, failed: bool) -> None:
         if self._open:
-            self._open.facts["tiles"] *= not failed
+            if failed:
+                self._open.facts["tiles"] = 0
             self._open.mark_end()
         if not goes_on:
             self._close()

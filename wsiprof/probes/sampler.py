@@ -142,7 +142,8 @@ class Sampler:
 
     def tick(self, everything: bool = False) -> list[ev.Event]:
         """`everything` also reads the probes whose turn it is not."""
-        self._ticks *= not everything
+        if everything:
+            self._ticks = 0
         events, self._news = self._news, []
         for lane in self._lanes.values():
             if lane.gpu:
