@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import wsiprof
 from wsiprof import events as ev
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.bench import ladder
@@ -95,17 +96,33 @@ def test_embeddings_that_differ_fail_the_bench_and_are_saved_as_such(slide):
     assert (result.status, "DIFFER" in printed) == ("failed", True)
 
 
-def test_the_built_in_slide_is_the_same_everywhere_and_is_mended(tmp_path):
-    cached = tmp_path / "cache/wsiprof" / run_cli("--version").stdout.strip() / "bench.tiff"
+@pytest.fixture(scope="module")
+def built_in(tmp_path_factory):
+    """A bench of the built-in slide, whose cached copy was damaged, with the page cache dropped."""
+    folder = tmp_path_factory.mktemp("built-in")
+    cached = folder / "wsiprof" / wsiprof.__version__ / "bench.tiff"
     cached.parent.mkdir(parents=True)
     cached.write_text("damaged")
     flags = ["--model", "none", "--repeat", 1, "--max-tiles", 50, "--cache-policy", "drop"]
-    result, _ = bench(*flags, env=os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
-    assert result.labels == ["synthetic slide"]
+    env = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    done = run_cli("bench", "--out", folder / "b.json", *flags, env=env)
+    assert done.returncode == 0, done.stderr
+    return load_bench(folder / "b.json"), cached
+
+
+def test_the_built_in_slide_is_mended_and_a_different_one_is_flagged(built_in):
+    result, cached = built_in
+    assert (result.labels, result.run.slides[0].path) == (["synthetic slide"], str(cached))
     flagged = any("like for like" in notice for notice in result.notices)
     assert flagged == (result.run.slides[0].fingerprint != FINGERPRINT)
+
+
+def test_a_dropped_slide_is_read_into_the_page_cache_again(built_in):
+    result, _ = built_in
+    if notice := next((notice for notice in result.notices if "no effect" in notice), None):
+        pytest.skip(notice)
     (only,) = result.ladders[0].rungs["read-only"].samples
-    assert only.resident_before < only.resident_after or "no effect" in result.notices[0]
+    assert only.resident_before < only.resident_after
 
 
 def test_dropping_a_file_on_tmpfs_is_said_to_have_no_effect():

@@ -6,16 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import wsiprof
 from wsiprof import events as ev
 
 import faults
 import harness
-from support import events_of, run_cli, stained, write_slide
-
-pytestmark = pytest.mark.alone
+from support import events_of, needs_gpu, run_cli, stained, write_slide
 
 PRELUDE = """
 import os, sys, time
@@ -61,6 +58,7 @@ def watch(code, *arguments, launcher=(), returncode=0):
     return summary, done
 
 
+@pytest.mark.alone
 def test_loaders_of_every_kind_over_two_slides(slide, tmp_path):
     code = """
 if __name__ == "__main__":
@@ -125,6 +123,7 @@ model(torch.zeros(1, 5, 64, 64))
     assert (summary["tiles"], summary["stages"]["forward"]["count"]) == (32, 9)
 
 
+@pytest.mark.alone
 def test_a_loop_with_no_loader(slide):
     code = """
 slide, model = openslide.OpenSlide(sys.argv[1]), Encoder()
@@ -222,6 +221,7 @@ for batch in DataLoader(Tiles(sys.argv[1], 40 + 40 * int(os.environ["RANK"])), 8
     assert "Lane 1 " in done.stderr
 
 
+@pytest.mark.alone
 def test_a_frozen_worker_and_then_a_dead_one(slide):
     code = """
 import signal, threading
@@ -244,12 +244,13 @@ for number, batch in enumerate(batches):
     ]
 
 
+@pytest.mark.alone
 @pytest.mark.skipif(not shutil.which("cc"), reason="slowing storage needs a C compiler")
 @pytest.mark.parametrize("cause", ["storage", "transform", "read-amplification"])
 def test_planted_faults_get_advice_in_the_scripts_terms(slide, tmp_path, cause):
     if cause == "read-amplification":
         slide = write_slide(tmp_path / "large.tiff", stained(4096, 1024), block=4096)
-    flags = ["--model", "tiny", "--tiles", 32, "--filters", 5 * (cause == "transform")]
+    flags = ["--model", "tiny", "--tiles", 32, "--filters", 5 if cause == "transform" else 0]
     env = faults.slow_storage(slide, 2000, tmp_path) if cause == "storage" else None
     command = ["--", sys.executable, harness.PIPELINES / "ordinary.py", slide, *flags]
     verdict = harness.record("s", command, Path(), env, verb="run").summary["verdict"]
@@ -282,6 +283,7 @@ slide.read_region(location=(0, 0), level=1, size=(500, 375))
     assert [(s["reader"], s["block"]) for s in session.run["slides"]] == [(library, [256, 256])]
 
 
+@pytest.mark.alone
 def test_named_stages_do_nothing_outside_and_make_a_loop_inside():
     code = """
 import time, wsiprof
@@ -299,7 +301,8 @@ for _ in range(10):
     assert "[b]stitch " in done.stderr.split("Stage, ms")[1]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.alone
+@needs_gpu
 def test_a_gpu_is_timed_without_waiting_for_it_or_spoiling_a_graph(slide):
     code = """
 class Busy(Encoder):

@@ -1,13 +1,15 @@
 """Sessions as other tools save them, and files past the reader's limits."""
 
 import json
+import re
 import resource
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import wsiprof
@@ -43,6 +45,7 @@ RESAVES = {
     "an editor": lambda text: text.replace(b"}\n", b"} \n \n", 1).rstrip(),
     "Notepad": windows("utf-8"),
     "PowerShell": windows("utf-16-le"),
+    "big-endian UTF-16": windows("utf-16-be"),
     "jq in PowerShell": lambda text: windows("utf-16-le")(jq()(text)),
 }
 
@@ -53,13 +56,22 @@ def originals(tmp_path_factory):
     return SCRIPT.save(folder / "journal.json"), rolled_up(SCRIPT, folder / "rolled.json")
 
 
+@cache
+def original_contents(path):
+    return contents(path)
+
+
+def contents(path):
+    session = wsiprof.load(path)
+    return list(session.events()), session.summary
+
+
 @pytest.mark.parametrize("tool", RESAVES)
 def test_journals_sessions_and_bench_results_survive_other_tools(tmp_path, originals, tool):
     copy = tmp_path / "copy.json"
     for path in originals:
         copy.write_bytes(RESAVES[tool](path.read_bytes()))
-        assert list(wsiprof.load(copy).events()) == list(wsiprof.load(path).events())
-        assert wsiprof.load(copy).summary == wsiprof.load(path).summary
+        assert contents(copy) == original_contents(path)
     bench = ROOT / "tests" / "sessions" / "bench-1.json"
     copy.write_bytes(RESAVES[tool](bench.read_bytes()))
     assert is_bench(copy)
@@ -67,14 +79,19 @@ def test_journals_sessions_and_bench_results_survive_other_tools(tmp_path, origi
 
 
 @given(share=st.floats(0, 1))
+@example(share=0.999)
+@example(share=1)
 def test_any_prefix_of_a_rolled_up_session_opens_once_its_head_is_whole(originals, share):
     whole = originals[1].read_bytes()
     head = whole.index(b'"events":[') + len(b'"events":[')
     path = originals[1].with_name("prefix.json")
-    path.write_bytes(whole[: head + round(share * (len(whole) - head))])
+    path.write_bytes(prefix := whole[: head + round(share * (len(whole) - head))])
     summary = wsiprof.load(path).summary
-    assert summary["tiles"] <= 500 * 64
-    assert summary["status"] == "complete" or "cut short" in summary["notices"][-1]
+    lines = prefix[head:].splitlines()
+    has_end = any(re.fullmatch(rb'\{"kind":"end",.*\}', line) for line in lines)
+    assert summary["status"] == ("complete" if has_end else "interrupted")
+    assert any("cut short" in notice for notice in summary["notices"]) != has_end
+    assert summary["tiles"] == 500 * 64 if has_end else summary["tiles"] <= 500 * 64
 
 
 def test_a_head_with_fifty_thousand_slides_opens(tmp_path, originals):
