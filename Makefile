@@ -4,7 +4,7 @@ SEED ?= 0
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint fuzz schema screenshot
+.PHONY: demo test lint lowest fuzz schema screenshot
 
 demo: $(READY)
 	$(BIN)/wsiprof demo
@@ -20,6 +20,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A smoke test with every library but torch at the lowest version that pyproject.toml allows.
+lowest: $(READY)
+	$(BIN)/python .ci/lowest.py .venv/lowest
 
 fuzz: $(READY)
 	$(BIN)/python fuzz/sessions.py --seconds $(SECONDS) --seed $(SEED)
