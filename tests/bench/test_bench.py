@@ -160,6 +160,16 @@ def test_a_signal_leaves_no_copy_and_no_process(slide, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_engine_that_is_killed_fails_the_bench_with_the_reason(slide):
+    command = [*WSIPROF, "bench", "--slide", slide, "--model", "none", "--repeat", "900"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "pass 2" in line)
+        (engine,) = psutil.Process(process.pid).children()
+        engine.kill()
+        assert "the engine was killed by SIGKILL" in process.stderr.read()
+    assert process.returncode == 1
+
+
 def test_record_stages_its_slides_as_a_phase(slide, tmp_path):
     flags = ["--slide", slide, "--model", "none", "--stage", ".", "--cache-policy", "warm"]
     session = record("s.json", *flags)
