@@ -76,6 +76,7 @@ def test_large_blocks_are_named_as_the_cause_and_the_fast_reader_avoids_it(tmp_p
     doctor = run_cli("doctor", "--slide", path).stdout
     assert "blocks 4096x4096 px" in doctor
     assert "read amplification 334x" in doctor
+    assert "Each 224 px tile decodes a whole 4096 px block" in doctor
 
 
 def test_duration_and_max_tiles_end_a_run_as_complete(slide):

@@ -59,9 +59,8 @@ def test_decode(slide):
 
 
 @pytest.mark.alone
-def test_read_amplification_is_foretold_named_and_cured_by_its_flags(large_blocks):
+def test_read_amplification_is_named_and_cured_by_its_flags(large_blocks):
     sentence = "Each 224 px tile decodes a whole 4096 px block"
-    assert sentence in run_cli("doctor", "--slide", large_blocks).stdout
     flags = [*READING, "--reader", "openslide", "--batch-size", 4]
     before = summary_of(large_blocks, flags)
     assert "read-amplification" in causes(before)
