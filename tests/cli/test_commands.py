@@ -76,6 +76,7 @@ def test_large_blocks_are_named_as_the_cause_and_the_fast_reader_avoids_it(tmp_p
     doctor = run_cli("doctor", "--slide", path).stdout
     assert "blocks 4096x4096 px" in doctor
     assert "read amplification 334x" in doctor
+    assert "Each 224 px tile decodes a whole 4096 px block" in doctor
 
 
 def test_duration_and_max_tiles_end_a_run_as_complete(slide):
@@ -170,6 +171,10 @@ def test_an_existing_session_is_replaced_only_with_force(tmp_path, slide):
     assert (tmp_path / "s.json").read_text() == "precious"
     assert record("s.json", *flags, "--force").summary["status"] == "complete"
     assert [path.name for path in tmp_path.iterdir()] == ["s.json"]
+
+
+def test_the_version_is_printed():
+    assert run_cli("--version").stdout.strip() == wsiprof.__version__
 
 
 def test_loading_a_session_imports_no_torch(recorded):

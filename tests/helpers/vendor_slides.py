@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from PIL import Image
+
 from tiff_kinds import jpeg_of
 
 #: The edge of an MRXS slide's stored images, and of a DICOM slide's frames.

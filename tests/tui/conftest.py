@@ -1,10 +1,11 @@
 from contextlib import asynccontextmanager
 
 import pytest
-from driven_app import Viewer
 
 from wsiprof.sessions.follower import Follower
 from wsiprof.tui.app import ProfilerApp
+
+from driven_app import Viewer
 
 
 @pytest.fixture

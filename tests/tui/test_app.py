@@ -6,7 +6,6 @@ import time
 
 import msgspec
 import pytest
-from driven_app import VIEW_KEYS, Viewer, eventful
 from textual.command import CommandList
 
 from wsiprof import events as ev
@@ -19,6 +18,7 @@ from wsiprof.store.journal import Journal
 from wsiprof.themes import PALETTES, preference
 from wsiprof.tui.app import ProfilerApp
 
+from driven_app import VIEW_KEYS, Viewer, eventful
 from rolled import MEDIUM, rolled_up
 from scripted import Script, cohort, rank_of
 

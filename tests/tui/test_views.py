@@ -5,11 +5,11 @@ import zlib
 
 import msgspec
 import pytest
-from driven_app import VIEW_KEYS, eventful
 
 from wsiprof import events as ev
 from wsiprof.events.facts import ThreadStack
 
+from driven_app import VIEW_KEYS, eventful
 from scripted import Script
 
 

@@ -15,7 +15,7 @@ from wsiprof.export.redaction import RedactedTimeline
 from wsiprof.sessions.follower import Follower
 from wsiprof.sessions.session import load
 from wsiprof.store.format import common_path
-from wsiprof.store.locks import check_out, keep_off_inputs, named_inputs, unwritable
+from wsiprof.store.locks import check_out, keep_off_inputs, unwritable
 from wsiprof.system.atomic import written_whole
 from wsiprof.units import printable, size
 
@@ -53,7 +53,7 @@ def run_export(
             # A watched run's slides are only in its events, which may take seconds to read.
             slides = run.slide_paths or first.typed_run.slide_paths
             keep_off_inputs(out, slides, "one of the session's slides")
-            keep_off_inputs(out, named_inputs(run.settings), "one of the session's inputs")
+            keep_off_inputs(out, run.typed_settings.input_files, "one of the session's inputs")
         check_out(out, force)
         with written_whole(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_FORMATS[format](follower.catch_up()))

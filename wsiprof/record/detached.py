@@ -12,8 +12,9 @@ import msgspec
 
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
-from wsiprof.record.engine.source import EXIT_CODES, EngineRecording
-from wsiprof.record.script.source import ScriptRecording
+from wsiprof.record.engine.recording import EngineRecording
+from wsiprof.record.recorder import EXIT_CODES
+from wsiprof.record.script.recording import ScriptRecording
 from wsiprof.record.workset import Workset
 from wsiprof.system import children, shortages
 from wsiprof.units import printable
@@ -28,7 +29,7 @@ class DetachedRecording:
     def __init__(
         self, run: Run, out: Path, argv: Sequence[str] = (), workset: Workset | None = None
     ) -> None:
-        self._watched = run.watched
+        self._watched = not run.origin.own_loop
         # In memory, since what it has to say may be that the disk is full.
         self._errors = os.fdopen(os.memfd_create("wsiprof-errors"), "w+b")
         self._process = children.spawn(

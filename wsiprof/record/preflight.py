@@ -20,7 +20,7 @@ from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.record.workset import Workset, choose_slides
 from wsiprof.settings import Settings
 from wsiprof.store.format import log_path, rank_path
-from wsiprof.store.locks import keep_off_inputs, named_inputs
+from wsiprof.store.locks import keep_off_inputs
 
 
 def require_linux() -> None:
@@ -40,7 +40,7 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path, Workset]:
     if (share := chosen.share) and share.job:
         out = out or Path(f"wsiprof-{share.job}.json")
     given = msgspec.to_builtins(settings)
-    inputs = [*paths, *(slide.path for slide in chosen.others), *named_inputs(given)]
+    inputs = [*paths, *(slide.path for slide in chosen.others), *settings.input_files]
     run, out = _describe(given, paths, out, inputs)
     _check_encodable(chosen)
     says_more = any(

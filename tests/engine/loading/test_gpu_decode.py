@@ -9,7 +9,6 @@ import imagecodecs
 import numpy as np
 import pytest
 import torch
-from tiff_kinds import retag, write_kind
 
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
@@ -28,6 +27,7 @@ from support import (
     stained,
     write_slide,
 )
+from tiff_kinds import retag, write_kind
 
 ON_GPU = torch.cuda.is_available()
 os.environ["TRITON_INTERPRET"] = str(int(not ON_GPU))

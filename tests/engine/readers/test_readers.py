@@ -7,7 +7,6 @@ import pytest
 import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiff_kinds import HEIGHT, OPENSLIDE_KINDS, WIDTH, write_kind
 
 from wsiprof.engine.loading.loader import Loader
 from wsiprof.engine.loading.pool import start_pool
@@ -23,6 +22,7 @@ from wsiprof.engine.slides.tiff import index as tiff
 from wsiprof.events import RunClock, WorkerBatch
 
 from support import corrupt_block, openslide_tiles, shared_slide, stained, write_slide
+from tiff_kinds import HEIGHT, OPENSLIDE_KINDS, WIDTH, write_kind
 
 
 def read(path, coords, size, reader, *, level=0, batch=4, buffers=64, workers=0, **options):

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from tiff_kinds import jpeg_of
 
 import wsiprof
 from wsiprof.engine.slides.blocks import BlockFormat, BlockIndex
@@ -12,6 +11,7 @@ from wsiprof.engine.slides.header import Level, SlideHeader
 from wsiprof.engine.slides.storage import SteadyFile
 
 from support import stained
+from tiff_kinds import jpeg_of
 
 SIDE, BLOCK, SLOT = 256, 128, 1 << 15
 

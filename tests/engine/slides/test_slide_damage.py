@@ -11,7 +11,6 @@ import openslide
 import pytest
 import tifffile
 from PIL import Image
-from tiff_kinds import APERIO, RGB, jpeg_of, retag, write_kind, write_streams
 
 import wsiprof
 from wsiprof.engine.readers.blocks import BlockReader
@@ -21,6 +20,7 @@ from wsiprof.engine.tiling.overview import build_overview
 from wsiprof.errors import InputError
 
 from support import corrupt_block, openslide_tiles, stained
+from tiff_kinds import APERIO, RGB, jpeg_of, retag, write_kind, write_streams
 
 SOUND = jpeg_of(RGB[:64, :64], subsampling="420")
 

@@ -6,18 +6,6 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageOps
-from tiff_kinds import (
-    ALPHA,
-    APERIO,
-    GREY,
-    HEIGHT,
-    RGB,
-    WIDTH,
-    jpeg_of,
-    retag,
-    write_kind,
-    write_streams,
-)
 
 import wsiprof
 from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
@@ -31,6 +19,18 @@ from wsiprof.events import RunClock
 from wsiprof.settings import Settings
 
 from support import openslide_tiles, shared_slide, stained
+from tiff_kinds import (
+    ALPHA,
+    APERIO,
+    GREY,
+    HEIGHT,
+    RGB,
+    WIDTH,
+    jpeg_of,
+    retag,
+    write_kind,
+    write_streams,
+)
 
 
 def picture(path, level=0):

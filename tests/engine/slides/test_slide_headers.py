@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from tiff_kinds import RGB, write_kind
 
 import wsiprof
 from wsiprof.engine.slides.open import read_header
@@ -15,6 +14,7 @@ from wsiprof.record.engine.staging import staged
 
 from in_process import embed, saved
 from support import read_embeddings, stained
+from tiff_kinds import RGB, write_kind
 from vendor_slides import write_dicom, write_mrxs, write_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:OpenSlide reads")

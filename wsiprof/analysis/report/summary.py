@@ -32,7 +32,8 @@ def summarise(timeline: Timeline) -> Summary:
     stages, rows = whole_run_stats(running), slide_rows(timeline)
     return replace(
         whole,
-        slides=sum(row.status != "skipped" for row in rows),
+        # The ranks of a watched script may all read one slide.
+        slides=len({row.number for row in rows if row.status != "skipped"}),
         stages=stages,
         stages_seen=[name for name, stats in stages.items() if stats],
         per_slide=rows,
