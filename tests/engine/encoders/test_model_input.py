@@ -62,9 +62,7 @@ def runner_of(model, device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("batch_size", [1, 3])
-def test_a_squeezed_output_has_a_row_for_each_tile(monkeypatch, device, width, batch_size):
-    monkeypatch.setattr(cpu, "_SETTLE_NS", 0)
-    monkeypatch.setattr(cpu, "_MEASURE_NS", 0)
+def test_a_squeezed_output_has_a_row_for_each_tile(device, width, batch_size):
     model = Squeezing(lambda images: images[:, :width].mean((2, 3), keepdim=True))
     runner = runner_of(model, device)
     assert (runner.feature_width(), model.calls) == (width, 1)
