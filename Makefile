@@ -12,7 +12,7 @@ demo: $(READY)
 # The tests start thousands of processes, which may be told not to keep their bytecode.
 test: $(READY)
 	$(BIN)/python -m compileall -q wsiprof engine tui themes
-	$(BIN)/pytest -n 2 -m 'not alone'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not alone'
 	$(BIN)/pytest -m alone
 
 lint: $(READY)

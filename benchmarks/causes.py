@@ -124,7 +124,7 @@ def main() -> int:
             session = harness.record(name, flags, args.keep, trial.env, trial.during)
             named = named_cause(trial, session.summary)
             matrix[trial.cause, named] += 1
-            healthy_alerts += len(session.summary["alerts"]) * (trial.cause == "model")
+            healthy_alerts += len(session.summary["alerts"]) if trial.cause == "model" else 0
             print(f"{name} ({trial.strength}): {named}", file=sys.stderr)
 
     induced = list(dict.fromkeys(cause for cause, _ in matrix))

@@ -65,8 +65,8 @@ def main() -> int:
                 results.add(
                     *(harness.block_of(session), session.run["engine"]["workers"]),
                     *(f"{session.run['slides'][0]['tiles']:,}", f"{peaks[-1] / MIB:,.0f}"),
-                    f"{growth:+.1%}" * (path == large),
-                    target="under 2 GiB" + f" and {MAX_GROWTH:+.0%}" * (path == large),
+                    f"{growth:+.1%}" if path == large else "",
+                    target="under 2 GiB" + (f" and {MAX_GROWTH:+.0%}" if path == large else ""),
                     met=peaks[-1] < LIMIT_BYTES and growth < MAX_GROWTH,
                 )
     return results.finish(session)

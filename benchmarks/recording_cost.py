@@ -32,8 +32,8 @@ def run_bare(folder: Path, model: str) -> float:
             began[event.name] = event.t
 
     settings = Settings(slide=(str(folder),), model=model, weights="random")
-    assignment = RunRequest(settings=settings, slides=gather_slides(settings))
-    end = Pipeline(assignment, RunClock(), emit).run()
+    request = RunRequest(settings=settings, slides=gather_slides(settings))
+    end = Pipeline(request, RunClock(), emit).run()
     assert end.status == "complete", end.message
     return (began["finish"] - began["steady"]) / SECOND
 

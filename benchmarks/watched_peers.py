@@ -27,7 +27,7 @@ def main() -> int:
         for peer in args.peer or PEERS:
             command = [args.python, harness.PIPELINES / f"with_{peer}.py", *args.arguments]
             subprocess.run([*command, "--save", plain], check=True, stdout=subprocess.DEVNULL)
-            command += ["--save", watched, *(["--trace", trace] * args.trace)]
+            command += ["--save", watched, *(["--trace", trace] if args.trace else [])]
             session = harness.record(peer, ["--", *command], args.keep, verb="run")
             summary, expected = session.summary, np.load(plain)
             tiles = len(expected), summary["tiles"]

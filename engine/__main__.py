@@ -14,9 +14,9 @@ def main(events_fd: int, origin: int) -> None:
     from wsiprof.engine.run.emitter import Emitter
     from wsiprof.engine.run.pipeline import Pipeline
 
-    assignment = msgspec.json.decode(sys.stdin.buffer.read(), type=RunRequest)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=RunRequest)
     clock, emitter = RunClock(origin), Emitter(events_fd)
-    pipeline = Pipeline(assignment, clock, emitter.emit)
+    pipeline = Pipeline(request, clock, emitter.emit)
     try:
         end = pipeline.run()
     except Exception as error:

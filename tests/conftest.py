@@ -3,6 +3,7 @@ import signal
 import subprocess
 
 import pytest
+import torch
 from hypothesis import settings
 
 from wsiprof.engine.execution.cpu import CEILING_VARIABLE
@@ -17,6 +18,9 @@ settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ[CEILING_VARIABLE] = "0"
+if "PYTEST_XDIST_WORKER" in os.environ:  # Torch's threads spin while they wait for a busy core.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

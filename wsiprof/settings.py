@@ -105,7 +105,7 @@ class Settings:
     precision
         The model's number format. Default: fp16 on a GPU, fp32 on a CPU.
     batch_size
-        Tiles in a batch. Default: 256 on a GPU, 16 on a CPU.
+        Tiles in a batch. Default: 16 for a model on a CPU, else 256.
     workers
         How many processes read tiles. With 0, the model's own process reads them. Default: chosen
         from the usable cores and memory. With --decode gpu they are threads, 2 by default.

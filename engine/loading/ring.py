@@ -24,6 +24,7 @@ from wsiprof.units import GIB, MIB, SECOND
 BUDGET_BYTES = 1280 * MIB
 MIN_BUFFERS = 6
 MAX_BUFFERS = 4096
+_STAT_BLOCK = 512
 
 
 def batch_bytes(batch_size: int, size: int) -> int:
@@ -58,14 +59,17 @@ class Buffers(Protocol):
 
 
 class Ring:
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, eager: bool | None = None) -> None:
         self.fd = fd
+        if eager is None:  # A worker does as the ring's maker did.
+            eager = (status := os.fstat(fd)).st_blocks * _STAT_BLOCK >= status.st_size
         # Mapping every page now spares each process a fault on each page during the run.
-        mapping = mmap.mmap(fd, 0, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        mapping = mmap.mmap(fd, 0, flags=mmap.MAP_SHARED | (mmap.MAP_POPULATE if eager else 0))
         self.memory = np.frombuffer(mapping, np.uint8)
 
     @classmethod
-    def create(cls, size: int) -> "Ring":
+    def create(cls, size: int, eager: bool = True) -> "Ring":
+        """Unless it is `eager`, it takes memory only as its buffers are first used."""
         if size > usable_memory() // 2:
             raise InputError(
                 f"the batch buffers would take {size / GIB:,.0f} GiB, over half of this machine's"
@@ -73,7 +77,7 @@ class Ring:
             )
         fd = os.memfd_create("wsiprof-ring")
         os.ftruncate(fd, size)
-        return cls(fd)
+        return cls(fd, eager)
 
     def buffer(self, offset: int, batch_size: int, size: int) -> Pixels:
         return self.memory[offset : offset + batch_bytes(batch_size, size)].reshape(

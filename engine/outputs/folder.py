@@ -3,7 +3,7 @@
 import random
 import time
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -51,14 +51,13 @@ class EmbeddingsFolder:
     ) -> None:
         self.path, self.layout, self._recipe = Path(path), layout, recipe
         self._is_new = not self.path.exists()
-        #: Of some of the files that stay.
-        self.neighbours: dict[Path, Labels] = {}
+        self._replaced = {self.file(id) for id in replaced}
         #: The stamps of the files that must make way.
         self.unlike: dict[Path, list[int] | None] = {}
         # First, so that of two runs at least one sees the other, or else the files that it left.
         self._presence = self._announce()
         try:
-            self._check_files({self.file(id) for id in replaced}, examples)
+            self._check_files(examples)
         except BaseException:
             self.close()
             raise
@@ -75,6 +74,12 @@ class EmbeddingsFolder:
         if self._is_new:
             with suppress(OSError):
                 self.path.rmdir()
+
+    def sample_files(self, examples: Iterable[str] = ()) -> dict[Path, Labels]:
+        """Some of the files that are to stay, as they are now."""
+        kept = [path for path in self.layout.files_in(self.path) if path not in self._replaced]
+        sampled = [*map(Path, examples), *kept[:: len(kept) // _SAMPLED_FILES + 1]]
+        return {path: labels for path in sampled if (labels := self._labels(path))}
 
     def make_way(self) -> int:
         """Before the first whole file is saved, since a run that stops would leave a mixture."""
@@ -119,14 +124,10 @@ class EmbeddingsFolder:
                 return recipe
         return None
 
-    def _check_files(self, replaced: Collection[Path], examples: Iterable[str]) -> None:
-        present = self.layout.files_in(self.path)
-        kept = [path for path in present if path not in replaced]
-        sampled = [*map(Path, examples), *kept[:: len(kept) // _SAMPLED_FILES + 1]]
-        self.neighbours = {path: labels for path in sampled if (labels := self._labels(path))}
-        recipes = {path: labels.recipe for path, labels in self.neighbours.items()}
-        refuse_unlike(recipes, self._recipe, self._differences, forced=bool(replaced))
-        for path in [path for path in present if path in replaced]:
+    def _check_files(self, examples: Iterable[str]) -> None:
+        recipes = {path: labels.recipe for path, labels in self.sample_files(examples).items()}
+        refuse_unlike(recipes, self._recipe, self._differences, forced=bool(self._replaced))
+        for path in filter(Path.exists, self._replaced):
             stamp = file_stamp(path)
             with suppress(ForeignFileError):
                 if not (labels := self._labels(path)) or not differing(labels.recipe, self._recipe):

@@ -16,8 +16,15 @@ class TileScales:
     The latter is what `--level` gives too, and what CLAM does with slides of two magnifications.
     """
 
-    def __init__(self, neighbours: Mapping[Path, Labels]) -> None:
-        self._known = {(each.geometry, each.mpp): path for path, each in neighbours.items()}
+    def __init__(self) -> None:
+        self._known: dict[tuple[tuple[int, int], float | None], Path] = {}
+
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._known)
+
+    def add_files(self, files: Mapping[Path, Labels]) -> None:
+        self._known |= {(each.geometry, each.mpp): path for path, each in files.items()}
 
     def add(self, slide: Slide, path: Path) -> None:
         self._known.setdefault(((slide.level, slide.read_size), slide.tile_mpp), path)

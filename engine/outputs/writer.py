@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from wsiprof.engine.outputs.doubles import set_aside_doubles
 from wsiprof.engine.outputs.folder import EmbeddingsFolder, note_overflow
 from wsiprof.engine.outputs.labels import run_attributes, slide_attributes
 from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, ForeignFileError, SlideEmbeddings
@@ -40,6 +41,10 @@ class TiledSlide(Protocol):
     def coords(self) -> Ints: ...
     @property
     def provenance(self) -> Provenance | None: ...
+
+
+class _MisfitError(Exception):
+    """A whole file may not join the folder. The message follows the slide's name."""
 
 
 class _Spool:
@@ -89,7 +94,7 @@ class EmbeddingWriter:
                 " --max-tiles or --duration may not replace them all; drop the limit, or choose"
                 " another --embeddings folder"
             )
-        self._scales = TileScales(self._folder.neighbours) if settings.coords else None
+        self._scales = TileScales() if settings.coords else None
         self._thread = ThreadPoolExecutor(1, "embeddings")
         self._pending: deque[Future[list[Event]]] = deque()
         self._spool: _Spool | None = None
@@ -182,12 +187,6 @@ class EmbeddingWriter:
             return self._failed(slide, "changed or vanished while it was read; run it again")
         complete = len(indices) == (facts.tiles_available or facts.tiles)
         path, notices = folder.file(facts.id, "" if complete else PARTIAL), []
-        if complete and facts.tiles and self._scales:
-            if (contrast := self._scales.contrast(facts)) and not self._scales.has_geometry(facts):
-                return self._failed(slide, f"{contrast}; give each scale its own --embeddings")
-            if contrast:
-                notices.append(f"{facts.id} {contrast}, as both ask for one level and size")
-            self._scales.add(facts, path)
         attributes = self._attributes | slide_attributes(facts, provenance, complete)
         order = np.argsort(indices)
         embeddings = SlideEmbeddings(facts, rows, order, slide.coords[indices[order]], attributes)
@@ -195,21 +194,36 @@ class EmbeddingWriter:
         try:
             with written_whole(path) as partial:
                 folder.layout.write(partial, embeddings)
-                # Only now, since writing takes long enough for another run to get there first.
-                if complete and not self._replaces and self._is_of_another_slide(path, facts):
-                    raise FileExistsError
-                if complete and (moved := folder.make_way()) > 1:
-                    notices.append(
-                        f"{moved:,} unlike files were moved to {folder.path / OUTDATED}, and each"
-                        " is removed once its slide is done again"
-                    )
-        except FileExistsError:
-            return self._failed(slide, f"has the id of another slide, which has just taken {path}")
+                if complete:
+                    notices = self._admit(facts, path)
+        except _MisfitError as misfit:
+            return self._failed(slide, str(misfit))
         if complete:
             folder.clear_superseded(facts.id)
+            notices += set_aside_doubles(folder.path, folder.layout, facts.path, facts.id)
         now = self._clock.now()
         saved = EmbeddingsSaved(t=now, slide=slide.number, path=str(path), tiles=len(indices))
         return [*(Notice(t=now, message=message) for message in notices), saved]
+
+    def _admit(self, slide: Slide, path: Path) -> list[str]:
+        """At the last moment, since another run may save a file while this one is being written."""
+        folder, notices = self._folder, []
+        if not self._replaces and self._is_of_another_slide(path, slide):
+            raise _MisfitError(f"has the id of another slide, which has just taken {path}")
+        if slide.tiles and (scales := self._scales):
+            if not scales.knows_any:
+                scales.add_files(folder.sample_files())
+            if contrast := scales.contrast(slide):
+                if not scales.has_geometry(slide):
+                    raise _MisfitError(f"{contrast}; give each scale its own --embeddings")
+                notices.append(f"{slide.id} {contrast}, as both ask for one level and size")
+            scales.add(slide, path)
+        if (moved := folder.make_way()) > 1:
+            notices.append(
+                f"{moved:,} unlike files were moved to {folder.path / OUTDATED}, and each is"
+                " removed once its slide is done again"
+            )
+        return notices
 
     def _is_of_another_slide(self, path: Path, slide: Slide) -> bool:
         try:

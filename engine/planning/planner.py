@@ -112,14 +112,10 @@ def _reply(request: SlideRequest, relief: Relief | None, send: Callable[[Reply],
     try:
         if relief and request.listed and relief.leaves(request.listed):
             return Passed(to_peer=True)
-        if request.settings.embeddings is not None:
-            from wsiprof.engine.planning import review
+        if request.settings.resume:
+            from wsiprof.engine.planning.review import is_finished
 
-            def tell(message: str) -> None:
-                send(Remark(message))
-
-            review.set_aside_doubles(request, tell)
-            if request.settings.resume and review.is_finished(request, tell):
+            if is_finished(request, lambda message: send(Remark(message))):
                 return Passed(to_peer=False)
         return prepare_slide(request)
     except InputError as error:

@@ -1,10 +1,10 @@
 """Opening a slide to tell whether the embeddings that it has will do for `--resume`."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from wsiprof.engine.outputs.doubles import is_made_from, set_aside_doubles
 from wsiprof.engine.outputs.folder import note_overflow
 from wsiprof.engine.outputs.labels import Labels
 from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, is_finite, set_aside
@@ -14,12 +14,11 @@ from wsiprof.engine.outputs.recipe import PRECISION
 from wsiprof.engine.outputs.resume import note_reviewed
 from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
 from wsiprof.engine.slides.header import SlideHeader
-from wsiprof.engine.slides.open import file_fingerprint, fingerprint, read_header
+from wsiprof.engine.slides.open import fingerprint, read_header
 from wsiprof.engine.slides.scale import can_reach, choose_scale, is_stretched, stated_spacing
 from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_files import files_of
-from wsiprof.inputs.slide_names import slide_id
 from wsiprof.inputs.slide_stamps import file_stamp, slide_contents
 
 _WAY_OUT = "move it away to redo it"
@@ -52,6 +51,8 @@ def is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
         tell(f"{path} {fault}, so it was moved to {subfolder}/ and its slide is done again")
         return False
     note_reviewed(path, inputs | tile_inputs(tiles_from))
+    for notice in set_aside_doubles(folder, layout, request.path, request.id):
+        tell(notice)
     return True
 
 
@@ -69,7 +70,7 @@ def _review(path: Path, labels: Labels, request: SlideRequest) -> str | None:
 
 def _review_old(path: Path, labels: Labels, request: SlideRequest) -> str | None:
     """For a file of version 0.1, which took any file of a DICOM series for the slide."""
-    is_same_slide = any(_has_fingerprint(labels, part) for part in files_of(request.path))
+    is_same_slide = any(is_made_from(labels, part) for part in files_of(request.path))
     try:
         header = read_header(request.path)
     except InputError as refusal:
@@ -98,12 +99,6 @@ def _review_old(path: Path, labels: Labels, request: SlideRequest) -> str | None
 
 def _another_file(path: Path, request: SlideRequest) -> InputError:
     return InputError(f"{path} was made from another file than {request.path}; {_WAY_OUT}")
-
-
-def _has_fingerprint(labels: Labels, file: Path) -> bool:
-    with suppress(OSError):
-        return labels.fingerprint == file_fingerprint(str(file), file.stat().st_size)
-    return False
 
 
 def _compare_tiles(
@@ -140,16 +135,3 @@ def _has_same_tile_inputs(labels: Labels, request: SlideRequest) -> bool:
     source, now = labels.inputs.get("tiles_from"), slide_inputs(request.path, request.settings)
     same_flags = labels.inputs.get("sources") == now["sources"]
     return bool(source and same_flags and file_stamp(source) == labels.inputs["tiles_from_stamp"])
-
-
-def set_aside_doubles(request: SlideRequest, tell: Callable[[str], None]) -> None:
-    """Version 0.1 took each file of a DICOM series for a slide, and embedded it under its name."""
-    assert request.settings.embeddings is not None
-    layout, folder = layout_for(request.settings), Path(request.settings.embeddings)
-    for part in (part for part in files_of(request.path) if part.suffix.lower() == ".dcm"):
-        path = layout.path(folder, name := slide_id(str(part)))
-        with suppress(OSError, InputError):
-            labels = layout.read_labels(path)
-            if name != request.id and not labels.vouched and _has_fingerprint(labels, part):
-                set_aside(path, folder)
-                tell(f"{path} is of the slide {request.id}, so it was moved to {OUTDATED}/")

@@ -100,7 +100,7 @@ class Pipeline:
         settings, given = self._settings, self._given
         max_tiles = None if settings.sample else settings.max_tiles
         queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
-        relieves, on_empty = bool(given.claims and given.share), writer.finish if writer else None
+        relieves, on_empty = given.claims is not None, writer.finish if writer else None
         return SlideFeed(queue, request, planner, self._clock, self._emit, relieves, on_empty)
 
     def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:

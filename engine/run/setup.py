@@ -92,7 +92,9 @@ def start_reading(
         loader = stack.enter_context(closing(Loader(on_device, threads, engine.prefetch, emit)))
         threads.warm_up(first.number, plan, emit)
         return loader
-    ring = stack.enter_context(closing(Ring.create(size)))
+    # A cohort gets the whole budget, of which a model on the CPU seldom needs a tenth.
+    is_eager = not (more_slides and model.runs_on == "cpu")
+    ring = stack.enter_context(closing(Ring.create(size, is_eager)))
     if model.runner.pin(ring):
         stack.callback(model.runner.unpin, ring)
     else:

@@ -1,4 +1,4 @@
-"""Reads orders on stdin, a line each. Events go to one pipe, and an outcome for each to another."""
+"""Reads trials on stdin, a line each. Events go to one pipe, and a result for each to another."""
 
 import os
 import sys
@@ -10,26 +10,26 @@ from wsiprof.events import RunClock
 from wsiprof.protocol import TrialRequest, TrialResult
 
 
-def main(events_fd: int, origin: int, outcomes_fd: int) -> None:
-    become_engine(events_fd, outcomes_fd)
+def main(events_fd: int, origin: int, results_fd: int) -> None:
+    become_engine(events_fd, results_fd)
     from wsiprof.engine.run.emitter import Emitter
     from wsiprof.engine.trials.server import TrialServer
 
     clock, emitter = RunClock(origin), Emitter(events_fd)
-    rig = TrialServer(clock, emitter.emit)
-    with os.fdopen(outcomes_fd, "wb") as outcomes:
+    server = TrialServer(clock, emitter.emit)
+    with os.fdopen(results_fd, "wb") as results:
         for line in sys.stdin.buffer:
-            order = msgspec.json.decode(line, type=TrialRequest)
+            trial = msgspec.json.decode(line, type=TrialRequest)
             try:
-                outcome = rig.run(order) if order.go else rig.get_ready(order)
+                result = server.run(trial) if trial.go else server.get_ready(trial)
             except Exception as error:
-                end = ending_for(error, clock, rig.batch_size)
+                end = ending_for(error, clock, server.batch_size)
                 message = (end.message or "").removesuffix("; the session has the traceback")
-                outcome = TrialResult(error=message, rejected=end.rejected)
+                result = TrialResult(error=message, rejected=end.rejected)
             emitter.flush()
-            outcomes.write(msgspec.json.encode(outcome) + b"\n")
-            outcomes.flush()
-            if outcome.error:
+            results.write(msgspec.json.encode(result) + b"\n")
+            results.flush()
+            if result.error:
                 return
 
 

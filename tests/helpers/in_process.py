@@ -46,7 +46,7 @@ def embed(*slides, watch=None, **settings):
     options = {"model": "in_process:Means", "device": "cpu", "workers": 0, "embeddings": "out"}
     settings = Settings(slide=tuple(map(str, slides)), **options | settings)
     run, _, workset = plan_run(settings, Path("session.json"))
-    given = {"share": run.share, "resume": run.resume, "claims": workset.claims}
+    given = {"share": run.share, "resume": run.resume, "claims": run.share and workset.claims}
     assignment = RunRequest(
         settings=settings, slides=workset.slides, others=workset.others, **given
     )

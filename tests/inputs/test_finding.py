@@ -86,6 +86,16 @@ def test_a_mask_is_no_slide_in_a_glob_or_beside_a_list():
     touch("in/x/a.svs", "in/x/a_mask.tif", "a.tif")
     assert find("in/x/a.svs", "in/x/a_mask.tif")[0] == {"a": "in/x/a.svs"}
     assert find("in", rows="slide_id\na\n")[0] == {"a": "in/x/a.svs"}
+    touch("in/x/a_tissue.tif", "in/no_mask/a-2.tif", "in/a_mask.tif.gz", "raw/x/a.vsi")
+    assert list(find("in/x/a.svs", "in/x/a_tissue.tif")[0]) == ["a", "a_tissue"]
+    assert sorted(find("in")[0]) == ["a", "a-2"]
+    assert find("raw", rows="slide_id\na\n")[0] == {"a": "a.tif"}
+
+
+def test_unreadable_namesakes_stop_no_cohort():
+    touch("in/a.svs.gz", "in/a.svs.zip", "in/b.svs", "in/b.svs.gz")
+    assert find("in")[0] == {"a": "in/a.svs.gz", "b": "in/b.svs"}
+    assert find("in/b.svs", "in/b.svs.gz")[0] == {"b": "in/b.svs"}
 
 
 @pytest.mark.parametrize(

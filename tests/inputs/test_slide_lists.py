@@ -47,9 +47,14 @@ def test_names_that_look_like_no_language_keep_their_letters(name, encoding):
         assert listed(text, encoding) == [(name, f"{name}.svs", None)]
 
 
-@pytest.mark.parametrize("data", ["wsi\na.svs\n".encode("utf-16-le"), b"wsi\n\x81.svs\n"])
-def test_a_list_in_no_known_encoding_is_refused(data):
-    Path("list.csv").write_bytes(data)
+@pytest.mark.parametrize(("note", "encoding"), [("胃がん、", "shift_jis"), ("très", "mac_roman")])
+def test_notes_in_another_code_page_do_no_harm(note, encoding):
+    touch("a.svs")
+    assert listed(f"wsi,notes\na.svs,{note}\n", encoding) == [("a", "a.svs", None)]
+
+
+def test_a_list_in_no_known_encoding_is_refused():
+    Path("list.csv").write_bytes("wsi\na.svs\n".encode("utf-16-le"))
     with pytest.raises(InputError, match=r"is not text.* save it as UTF-8"):
         gather_slides(Settings(manifest="list.csv"))
 

@@ -210,6 +210,23 @@ def test_tasks_with_one_slide_each_cannot_force_their_way_over_a_namesake(as_tas
     assert Path("out/a.h5").read_bytes() == before
 
 
+def test_tasks_may_each_do_the_one_slide_that_they_are_all_given(as_task):
+    make_slides("all", "a")
+    assert [as_task(n, "all", force=True).statuses for n in (0, 1)] == [{"a": "done"}] * 2
+
+
+def test_an_ended_tasks_claim_does_not_outlive_its_slide():
+    replaced, broken = make_slides("all", "ab")
+    theirs, ours = (Claims(".", "job", rank, 3, str(rank), "", True) for rank in (0, 1))
+    with theirs.taking_part():
+        theirs.take(replaced), theirs.finish(replaced), theirs.take(broken), theirs.fail(broken)
+    write_slide(replaced.path, stained(256, 128))
+    (mended,) = make_slides("mended", "b")
+    with ours.taking_part():
+        assert [ours.take(replaced), ours.take(mended)] == ["taken", "taken"]
+    assert replace(ours, settings="other").holder(replaced) is None
+
+
 @pytest.mark.parametrize(
     ("is_unique", "settings", "expected"),
     [

@@ -118,15 +118,15 @@ class Bench:
                 changes = {"rung": rung, "features": "save" if saves else "check"}
                 trial, described = self._pass(driver, msgspec.structs.replace(order, **changes))
                 took[rung] = f" (the last took {described.seconds:.1f} s)"
-                if trial.outcome.agree is not None:
-                    checks.append(trial.outcome)
+                if trial.result.agree is not None:
+                    checks.append(trial.result)
                 if turn >= 0:
                     timed[rung].append((trial, described))
         rungs = {
             name: ladder.describe_rung(
                 [described for _, described in passes],
                 [trial.timeline for trial, _ in passes],
-                max((trial.outcome.peak_gpu_bytes or 0 for trial, _ in passes)) or None,
+                max((trial.result.peak_gpu_bytes or 0 for trial, _ in passes)) or None,
             )
             for name, passes in timed.items()
         }
@@ -190,7 +190,7 @@ class Bench:
         for turn in range(self._plan.repeat):
             self._progress(f"decode, pass {turn + 1} of {self._plan.repeat}")
             trial = self._perform(driver, msgspec.structs.replace(order, rung="decode"))
-            for device, threads, at_once, rate in trial.outcome.decoded:
+            for device, threads, at_once, rate in trial.result.decoded:
                 rates[device, threads, at_once].append(rate)
         slide = self._ladders[-1].slide
         assert slide is not None

@@ -25,7 +25,7 @@ _FACTS = (ev.EngineReady, ev.Ceiling, ev.WorkersStarted, ev.Notice, ev.DecodeChe
 @dataclass(frozen=True)
 class Trial:
     timeline: Timeline
-    outcome: TrialResult
+    result: TrialResult
     load_seconds: float | None
 
 

@@ -250,5 +250,5 @@ class Tuner:
             )
         except (InputError, RunError):
             return None
-        features = trial.outcome.features
+        features = trial.result.features
         return np.frombuffer(features, np.float32) if features else None

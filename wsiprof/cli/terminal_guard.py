@@ -23,20 +23,20 @@ _TERMINAL, _LOCAL_MODES = 1, 3
 
 @contextmanager
 def guarded_terminal(last_words: str = "The viewer was killed.") -> Iterator[None]:
-    guardian = children.spawn(
+    guard = children.spawn(
         "wsiprof.cli.terminal_guard",
         stdin=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    with guardian:
+    with guard:
         try:
-            assert guardian.stdin
-            guardian.stdin.write(pickle.dumps((termios.tcgetattr(_TERMINAL), last_words)))
-            guardian.stdin.flush()
+            assert guard.stdin
+            guard.stdin.write(pickle.dumps((termios.tcgetattr(_TERMINAL), last_words)))
+            guard.stdin.flush()
             yield
         finally:
-            guardian.kill()
+            guard.kill()
 
 
 def main() -> None:

@@ -13,9 +13,16 @@ from pathlib import Path
 
 from wsiprof.errors import InputError, first_line
 from wsiprof.inputs.dicom_series import may_be_dicom, read_instance, series_of
-from wsiprof.inputs.slide_names import MASK_LABELS, SLIDE_ENDINGS, id_key, slide_id, unread_format
+from wsiprof.inputs.slide_names import (
+    MASK_LABELS,
+    SLIDE_ENDINGS,
+    WRAPPINGS,
+    id_key,
+    slide_id,
+    unread_format,
+)
 
-_TIFFS = (".tif", ".tiff")
+_TIFFS = tuple(tiff + outer for tiff in (".tif", ".tiff") for outer in ("", *WRAPPINGS))
 # Disks and archives keep these for themselves, and often let nobody read them.
 _SYSTEM_FOLDERS = {
     *("lost+found", "System Volume Information", "$RECYCLE.BIN"),
@@ -149,20 +156,22 @@ class FolderSearch:
     def without_masks(self, slides: list[Found]) -> list[Found]:
         """A TIFF is a mask if it is named as another slide's, or for it in a `masks` folder."""
 
+        def folders_of(slide: Found) -> list[str]:
+            return slide.path.lower().split("/")[-1 - slide.depth : -1]
+
         def among_masks(slide: Found) -> bool:
-            folders = slide.path.split("/")[-1 - slide.depth : -1]
-            return any(map(_MASK_FOLDER.search, folders))
+            return any(map(_MASK_FOLDER.search, folders_of(slide)))
 
         ids = {id_key(slide.id) for slide in slides if not among_masks(slide)}
         kept = []
         for slide in slides:
-            owners = [
-                slide.id[: -len(end)] for end in MASK_LABELS if slide.id.lower().endswith(end)
-            ]
+            # A shell's * names masks too, but a named ID_tissue may well be a slide.
+            labels = [end for end in MASK_LABELS if "mask" in end or not slide.named]
+            owners = [slide.id[: -len(end)] for end in labels if slide.id.lower().endswith(end)]
             if among_masks(slide):
-                cuts = re.finditer(r"[-_. ]|$", slide.id)
-                owners += [slide.id[: cut.start()] for cut in cuts]
-            # Even if it was named, since a shell's * names it too.
+                owners.append(slide.id)
+            if not {"mask", "masks"}.isdisjoint(folders_of(slide)):
+                owners += [slide.id[: cut.start()] for cut in re.finditer("[-_. ]", slide.id)]
             if slide.path.lower().endswith(_TIFFS) and not ids.isdisjoint(map(id_key, owners)):
                 self.passed.add("TIFFs named as the masks of other slides", slide.path)
             else:

@@ -33,7 +33,7 @@ class NameLookup:
         if not found and (series := self.series(name)):
             return series
         if not has_extension(name) and found and all(map(self._is_stray_tiff, found)):
-            found = self._below.get(id_key(name)) or found
+            found = [s for s in self._below.get(id_key(name), []) if s.readable] or found
         elif not any(slide.readable for slide in found):
             below = self._below.get(id_key(bare_id(name.replace("\xa0", " "))), [])
             found += [slide for slide in below if _fits(name, slide.path)]

@@ -121,10 +121,10 @@ class Claims:
             self._outcome(slide, self.attempt, "failed").touch()
 
     def holder(self, slide: SlideEntry) -> int | None:
-        """The rank that claimed this id last, if any did."""
+        """The rank that claimed this id last, if any did with these settings."""
         latest, _ = self._latest(slide)
         claim = _read(latest) if latest else None
-        return claim.rank if claim else None
+        return claim.rank if claim and claim.settings == self.settings else None
 
     def has_seen_a_peer(self) -> bool:
         others = (rank for rank in range(self.ranks) if rank != self.rank)
@@ -140,12 +140,17 @@ class Claims:
             return "ours"
         if claim.rank == self.rank:  # This task's exit code replaces that of its earlier attempt.
             return None
-        _refuse_namesake(slide, claim)
         # Asked first, or a task might finish the slide and end between the two questions.
         lives = said_by_living(self._presence(claim.rank), ours) == claim.attempt
-        if (lives or claim.settings == self.settings) and self._is_settled(slide, claim.attempt):
-            return "finished"
-        return "busy" if lives else None
+        is_settled = self._is_settled(slide, claim.attempt)
+        if lives or (is_settled and not _is_there(self._outcome(slide, claim.attempt, "failed"))):
+            _refuse_namesake(slide, claim)
+        if lives:
+            return "finished" if is_settled else "busy"
+        is_current = claim.settings == self.settings and claim.contents == slide_contents(
+            slide.path
+        )
+        return "finished" if is_settled and is_current else None
 
     def _is_settled(self, slide: SlideEntry, attempt: str) -> bool:
         with suppress(OSError):

@@ -104,7 +104,7 @@ def best_of(rivals: list[Found], passed: PassedOver) -> list[Found]:
     for slide in rivals:
         if slide is not first and is_same_file(slide.path, first.path):
             continue
-        if _rank(slide) == _rank(first):
+        if slide is first or (first.readable and _rank(slide) == _rank(first)):
             best.append(slide)
         else:
             reason = "files whose id a shallower or a readable file has"
@@ -120,7 +120,8 @@ def distinct(slides: Iterable[SlideEntry]) -> list[SlideEntry]:
         if not is_same_file(other.path, slide.path):
             raise InputError(
                 f"{other.path} and {slide.path} share the id {slide.id!r};"
-                " rename one, give each its own sample_id in a --manifest, or run them apart"
+                " rename one, run them apart, or give a --manifest with the columns image_path and"
+                " sample_id"
             )
         if (other.slide_mpp, other.mask) != (slide.slide_mpp, slide.mask):
             raise InputError(f"{slide.id!r} is listed with two spacings or masks; remove one row")
@@ -141,7 +142,7 @@ def _file_key(path: str) -> object:
 
 
 def _rank(slide: Found) -> tuple[bool, int]:
-    return not (slide.readable or slide.named), slide.depth
+    return not slide.readable, slide.depth
 
 
 def _once_each(found: list[Found], passed: PassedOver) -> list[Found]:

@@ -30,7 +30,7 @@ UNREAD_FORMATS = {
     ".zvi": "Zeiss ZVI",
     ".ome.zarr": "OME-Zarr",
 }
-_WRAPPINGS = {
+WRAPPINGS = {
     **dict.fromkeys((".partial", ".part", ".crdownload"), "an unfinished download; finish it"),
     **dict.fromkeys((".gz", ".zip"), "a compressed slide; unpack it"),
 }
@@ -41,7 +41,7 @@ _UNREAD = {
         " OME-TIFF or a tiled JPEG TIFF"
         for ending, kind in UNREAD_FORMATS.items()
     },
-    **{ending + outer: problem for ending in EXTENSIONS for outer, problem in _WRAPPINGS.items()},
+    **{ending + outer: problem for ending in EXTENSIONS for outer, problem in WRAPPINGS.items()},
 }
 _UNREAD_ENDINGS = tuple(_UNREAD)
 #: Of every slide, whether or not it can be read.

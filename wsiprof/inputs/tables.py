@@ -57,7 +57,7 @@ def open_text(path: str, max_bytes: int) -> io.TextIOWrapper:
     # With its usual sample it takes UTF-8 such as "37°C" for cp1252, and refuses some real lists.
     match = charset_normalizer.from_bytes(
         data,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        cp_isolation=["utf_8", "utf_16", "cp1252", "latin_1"],
         steps=1,
         chunk_size=1,
         threshold=math.inf,

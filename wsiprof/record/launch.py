@@ -1,6 +1,6 @@
 """The recorder's part in a launch of several tasks: holding its claims, and settling them."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from wsiprof import events as ev
@@ -32,8 +32,12 @@ class LaunchMember:
             ) from None
         # Or the task whose model loads first would take them all.
         for slide in workset.slides[: max(1, len(workset.devices))]:
-            with suppress(InputError):  # The slide fails when its turn comes.
+            try:
                 claims.take(slide)
+            except InputError:
+                if not workset.share:  # Or else the slide fails when its turn comes.
+                    stack.close()
+                    raise
 
     def observe(self, event: ev.Event) -> None:
         if self._claims is None:

@@ -13,6 +13,7 @@ from wsiprof.events.facts import Resume, Sample, Share
 from wsiprof.inputs.slide_claims import Claims
 from wsiprof.inputs.slide_list import gather_slides
 from wsiprof.inputs.slide_names import SlideEntry
+from wsiprof.inputs.slide_stamps import file_stamp
 from wsiprof.probes.cuda_count import visible_gpus
 from wsiprof.record.shares import ARRAY, find_launch, find_share
 from wsiprof.settings import Role, Settings, settings_with
@@ -26,6 +27,7 @@ class Workset:
     """`devices` has one for each lane, or is empty where the engine is to choose.
 
     `others` are the slides of other ranks' shares, which are taken too where `claims` allow it.
+    With no `share`, the claims only keep another task's slide from having the same id.
     """
 
     settings: Settings
@@ -57,10 +59,11 @@ def choose_slides(settings: Settings, out_folder: Path) -> Workset:
     if (folder := settings.embeddings) is not None:
         from wsiprof.record.embeddings_folder import check_folder  # It loads HDF5.
 
-        wanted = [*slides, *others] if claims else slides
-        check_folder(folder, wanted, settings, claims)
+        shared = claims if share else None
+        wanted = [*slides, *others] if shared else slides
+        check_folder(folder, wanted, settings, shared)
         if settings.resume:
-            finished, doubtful, resume = _find_finished(folder, wanted, settings, claims)
+            finished, doubtful, resume = _find_finished(folder, wanted, settings, shared)
             # Those in doubt go first, while no model is waiting for the next slide.
             slides = sorted(slides, key=lambda slide: slide.id not in doubtful)
             slides, others = (
@@ -80,7 +83,11 @@ def _claims(share: Share | None, settings: Settings, out_folder: Path) -> Claims
         return None
     home = str(Path(settings.embeddings or out_folder).absolute())
     deciding = settings_with(Role.MODEL | Role.TILES | Role.SPACING | Role.AMOUNT)
-    digest = hashlib.sha256(repr([getattr(settings, name) for name in deciding]).encode())
+    values = [getattr(settings, name) for name in deciding]
+    files = [path for path in settings.input_files if path != settings.manifest]
+    # Not the dates, as each machine may have its own copy.
+    sizes = [stamp and stamp[0] for stamp in map(file_stamp, files)]
+    digest = hashlib.sha256(repr([values, sizes]).encode())
     task = (share.launch, share.rank, share.count, uuid.uuid4().hex[:12])
     return Claims(home, *task, digest.hexdigest()[:16], share.launcher.startswith(ARRAY))
 

@@ -11,16 +11,15 @@ import msgspec
 from wsiprof.events import Event, codec
 from wsiprof.events.facts import Run
 from wsiprof.events.rollups import Sketch
-from wsiprof.store import format as layout
-from wsiprof.store import locks
+from wsiprof.store import format, locks
 from wsiprof.system.atomic import written_whole
 
 _SYNC_SECONDS = 1.0
 
 
-def _opening(format: str, generation: int) -> bytes:
+def _opening(name: str, generation: int) -> bytes:
     """The generation comes first, so that a follower can tell it from the first bytes."""
-    stamp = msgspec.json.encode(layout.Stamp(format, layout.VERSION))[:-1]
+    stamp = msgspec.json.encode(format.Stamp(name, format.VERSION))[:-1]
     return stamp + (b',"generation":%d,' % generation if generation else b",")
 
 
@@ -52,7 +51,7 @@ class Journal:
             raise
 
     def _first_line(self, generation: int) -> bytes:
-        opening = _opening(layout.JOURNAL_FORMAT, generation)
+        opening = _opening(format.JOURNAL_FORMAT, generation)
         return b'%b"run":%b}\n' % (opening, msgspec.json.encode(self._run))
 
     def _create(self, force: bool, run_id: str) -> int:
@@ -61,7 +60,7 @@ class Journal:
             if force and os.path.lexists(self.path):
                 aside = self.path.with_name(f"{self.path.name}.old-{run_id[:4]}")
                 self._set_aside = self.path.rename(
-                    layout.earlier_path(self.path) if self._run.resume else aside
+                    format.earlier_path(self.path) if self._run.resume else aside
                 )
             return os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         except OSError as error:
@@ -134,18 +133,18 @@ class Journal:
             os.fdopen(os.dup(self._fd), "rb") as journal,
             partial.open("wb") as document,
         ):
-            opening = _opening(layout.SESSION_FORMAT, self._generation)
+            opening = _opening(format.SESSION_FORMAT, self._generation)
             document.write(b'%b\n"run":%b,\n' % (opening, encode(run)))
             document.write(b'"rules":%d,"summary":%b,' % (rules, encode(summary)))
             document.write(b'"stages":%b,\n' % encode(stages) if stages else b"\n")
-            document.write(layout.EVENTS_OPEN)
+            document.write(format.EVENTS_OPEN)
             journal.seek(0)
             journal.readline()
             previous = journal.readline()
             for line in journal:
                 document.write(previous[:-1] + b",\n")
                 previous = line
-            document.write(previous + layout.EVENTS_CLOSE)
+            document.write(previous + format.EVENTS_CLOSE)
             document.flush()
             os.fsync(document.fileno())
 

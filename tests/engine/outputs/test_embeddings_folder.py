@@ -270,6 +270,8 @@ def test_the_first_releases_doubles_of_a_dicom_series_give_way_to_one_file():
         as_first_release(f"{part.stem}/2.25.1.h5", slide_fingerprint=named)
         Path("out").mkdir(exist_ok=True)
         Path(part.stem, "2.25.1.h5").rename(f"out/{part.stem}.h5")
+    embed("case", max_tiles=1)
+    assert "full.h5" in saved()
     assert embed("case", resume=True).statuses == {"2.25.1": "done"}
     assert saved() == ["2.25.1.h5", *(f"outdated/{n}.h5" for n in ("coarse", "full", "label"))]
 
@@ -333,6 +335,13 @@ def test_coordinates_of_another_scale_fail_their_slide():
     assert ran.statuses == {"b": "failed", "c": "done", "d": "done"}
     assert "tiles of 1 µm/px, and out/a.h5 has 0.5" in ran.summary.failures[0]
     assert any("d has coordinates for tiles of 0.25" in line for line in ran.summary.notices)
+
+    def save_meanwhile(event):
+        if isinstance(event, ev.SlideOpened):
+            shutil.copy("out/a.h5", "fresh")
+
+    ran = embed("slides/b.tiff", coords="coords", embeddings="fresh", watch=save_meanwhile)
+    assert ran.statuses == {"b": "failed"}
 
 
 def test_damage_in_a_small_level_puts_no_glass_into_a_file():

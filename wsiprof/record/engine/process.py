@@ -48,16 +48,16 @@ class LinePipe:
 class EngineProcess:
     """It has a process group of its own, so the terminal's Ctrl-C reaches only the recorder.
 
-    Given a pipe for `outcomes`, it takes no assignment but waits for orders.
+    Given a pipe for `results`, it takes no request but waits for trials.
     """
 
     def __init__(
-        self, clock: RunClock, outcomes: LinePipe | None = None, shared_fd: int | None = None
+        self, clock: RunClock, results: LinePipe | None = None, shared_fd: int | None = None
     ) -> None:
         self.events, self.output = LinePipe(), LinePipe()
-        extra = [outcomes.write_fd] if outcomes else []
+        extra = [results.write_fd] if results else []
         self._process = children.spawn(
-            "wsiprof.engine.trials" if outcomes else "wsiprof.engine",
+            "wsiprof.engine.trials" if results else "wsiprof.engine",
             *(self.events.write_fd, clock.origin, *extra),
             env={**_QUIET, **launchers_thread_limit(), TRACER_VARIABLE: str(os.getpid())},
             pass_fds=[self.events.write_fd, *extra, *filter(None, [shared_fd])],
@@ -70,8 +70,8 @@ class EngineProcess:
             os.close(fd)
         self.pid = self._process.pid
 
-    def assign(self, assignment: RunRequest) -> None:
-        self.send(msgspec.json.encode(assignment))
+    def assign(self, request: RunRequest) -> None:
+        self.send(msgspec.json.encode(request))
         self._close_input()
 
     def send(self, message: bytes) -> None:

@@ -91,7 +91,7 @@ class EngineRecording:
     def _join_launch(self) -> LaunchMember:
         try:
             return LaunchMember(self._workset)
-        except RunError:
+        except (InputError, RunError):
             self._journal.discard()
             raise
 

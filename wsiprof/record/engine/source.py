@@ -73,10 +73,10 @@ class EngineSource:
         with ExitStack() as stack:
             queue = os.memfd_create("wsiprof-queue")
             stack.callback(os.close, queue)
-            for assignment in _assignments(run, workset, paths, queue):
+            for request in _requests(run, workset, paths, queue):
                 process = stack.enter_context(closing(EngineProcess(clock, shared_fd=queue)))
-                self._lanes.append(_Lane(assignment.lane, process))
-                process.assign(assignment)
+                self._lanes.append(_Lane(request.lane, process))
+                process.assign(request)
             self.close = stack.pop_all().close
 
     @property
@@ -176,7 +176,7 @@ class EngineSource:
             yield LaneEnded(t=now, lane=lane.number, status=end.status, message=end.message)
 
 
-def _assignments(run: Run, workset: Workset, paths: list[str], queue: int) -> Iterator[RunRequest]:
+def _requests(run: Run, workset: Workset, paths: list[str], queue: int) -> Iterator[RunRequest]:
     settings = workset.settings
     slides = [replace(slide, path=path) for slide, path in zip(workset.slides, paths, strict=True)]
     devices: list[str | None] = [*run.devices] or [settings.device]
@@ -190,5 +190,5 @@ def _assignments(run: Run, workset: Workset, paths: list[str], queue: int) -> It
             share=run.share,
             resume=run.resume,
             others=workset.others,
-            claims=workset.claims,
+            claims=workset.claims if workset.share else None,
         )

@@ -7,15 +7,15 @@ from typing import Any
 from wsiprof import events as ev
 from wsiprof.record.script import messages
 from wsiprof.record.script.batches import Origin
-from wsiprof.record.script.slides import Catalogue
+from wsiprof.record.script.slides import SlidesSeen
 
 _MAX_UNDELIVERED = 256
 
 
-class Readers:
-    def __init__(self, lane: int, catalogue: Catalogue, emit: ev.Emit) -> None:
+class WorkerJobs:
+    def __init__(self, lane: int, slides_seen: SlidesSeen, emit: ev.Emit) -> None:
         self._lane = lane
-        self._catalogue = catalogue
+        self._slides_seen = slides_seen
         self._emit = emit
         self._jobs = self._delivered = 0
         self._loader_pids: list[int] = []
@@ -41,13 +41,13 @@ class Readers:
         self._opens[opened.pid].append(opened)
 
     def add(self, job: messages.Job) -> None:
-        for event in self._catalogue.note_reads(self._lane, job):
+        for event in self._slides_seen.note_reads(self._lane, job):
             self._emit(event)
         worker = job.worker or 0
         if job.place == "elsewhere":
             worker = self._number_of(job)
         if job.first:
-            self.latest = Origin(self._catalogue.number(job.first[0]), *job.first[2:])
+            self.latest = Origin(self._slides_seen.number(job.first[0]), *job.first[2:])
             for opened in self._opens.pop(job.pid, ()):
                 times = {"t": opened.t, "start": opened.start}
                 self._emit(

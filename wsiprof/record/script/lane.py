@@ -8,8 +8,8 @@ from wsiprof import events as ev
 from wsiprof.events.facts import UNSEEN, Engine
 from wsiprof.record.script import messages as m
 from wsiprof.record.script.batches import Origin, Turns
-from wsiprof.record.script.jobs import Readers
-from wsiprof.record.script.slides import Catalogue
+from wsiprof.record.script.jobs import WorkerJobs
+from wsiprof.record.script.slides import SlidesSeen
 from wsiprof.units import MS, SECOND
 
 # A loop may fetch ahead of its model. Past this many batches, it is taken to have no model.
@@ -22,11 +22,11 @@ _MAX_EARLY_JOBS = 200_000
 
 
 class Lane:
-    def __init__(self, number: int, catalogue: Catalogue, emit: ev.Emit) -> None:
+    def __init__(self, number: int, slides_seen: SlidesSeen, emit: ev.Emit) -> None:
         self.number = number
         self.forgotten = 0
         self._emit = emit
-        self._readers = Readers(number, catalogue, emit)
+        self._readers = WorkerJobs(number, slides_seen, emit)
         self._turns: Turns | None = None
         self._loader: m.Loader | None = None
         self._starting: m.Loader | None = None

@@ -9,7 +9,7 @@ from wsiprof.inputs.slide_names import slide_id
 from wsiprof.record.script import messages
 
 
-class Catalogue:
+class SlidesSeen:
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
         self._described: dict[tuple[str, int], messages.Slide] = {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from wsiprof import events as ev
 from wsiprof.record.script import messages as m
 from wsiprof.record.script.lane import Lane
-from wsiprof.record.script.slides import Catalogue
+from wsiprof.record.script.slides import SlidesSeen
 
 _MAX_ORPHANS = 200_000
 _NOTHING_SEEN = (
@@ -26,7 +26,7 @@ class Translator:
     def __init__(self, origin: int, root: int) -> None:
         self._origin, self._root = origin, root
         self._events: list[ev.Event] = []
-        self._catalogue = Catalogue()
+        self._slides_seen = SlidesSeen()
         self._lanes: dict[int, Lane] = {}
         self._lane_pids: dict[int, int] = {}
         self._by_pid: dict[int, Lane] = {}
@@ -81,7 +81,7 @@ class Translator:
                 if len(self._hellos) > self._forget_at:
                     self._forget_the_dead()
             case m.Slide():
-                self._catalogue.describe(message)
+                self._slides_seen.describe(message)
             case m.Dropped():
                 self._events.append(ev.Dropped(t=message.t, count=message.count, tiles=0))
             case m.HookFailed() if message.subject not in self._failed:
@@ -146,7 +146,7 @@ class Translator:
             or not Path(f"/proc/{self._lane_pids[number]}").exists()
         )
         if number not in self._lanes:
-            self._lanes[number] = Lane(number, self._catalogue, self._events.append)
+            self._lanes[number] = Lane(number, self._slides_seen, self._events.append)
         self._lane_pids[number], self._by_pid[pid] = pid, self._lanes[number]
         self._events.append(ev.LaneStarted(t=time, lane=number, pid=pid))
         return self._lanes[number]
