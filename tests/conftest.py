@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -21,6 +22,16 @@ os.environ[CEILING_VARIABLE] = "0"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Torch's threads spin while they wait for a busy core.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """The libraries' objects would otherwise be searched for garbage again and again."""
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

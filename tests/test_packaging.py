@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 import subprocess
@@ -31,6 +32,7 @@ def test_the_wheel_holds_the_whole_tree_and_runs_the_demo_outside_it(tmp_path):
         if path.is_file()
     }
 
+    compileall.compile_dir(site, quiet=1)  # As pip would, or each process compiles it anew.
     env = os.environ | {
         "PYTHONPATH": str(site),
         "XDG_CACHE_HOME": str(tmp_path),
@@ -40,7 +42,8 @@ def test_the_wheel_holds_the_whole_tree_and_runs_the_demo_outside_it(tmp_path):
         [sys.executable, "-c", "import wsiprof; print(wsiprof)"], env=env
     )
     assert bytes(site) in where
-    demo = [sys.executable, "-m", "wsiprof", "demo", "--duration", "2", "--out", "demo.json"]
+    demo = [sys.executable, "-m", "wsiprof", "demo", "--duration", "1", "--out", "demo.json"]
+    demo += ["--batch-size", "2"]
     done = subprocess.run(demo, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "synthetic slide, random weights" in done.stdout

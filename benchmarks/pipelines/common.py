@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import openslide
-import timm
 import torch
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -32,6 +31,8 @@ def build_model(name: str) -> torch.nn.Module:
     if name == "tiny":
         layers = (torch.nn.Conv2d(3, 8, 1, stride=32), torch.nn.Flatten())
         return torch.nn.Sequential(*layers).eval().to(DEVICE)
+    import timm  # Slow, and the tiny model needs none of it.
+
     return timm.create_model(name, num_classes=0).eval().to(DEVICE)
 
 

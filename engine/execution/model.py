@@ -1,5 +1,6 @@
 """The model side of a run, ready to use. Torch is imported only if there is a model."""
 
+import gc
 import os
 from dataclasses import dataclass
 
@@ -30,9 +31,21 @@ def load_model(
     settings: Settings, clock: RunClock, emit: Emit, sharing: int = 1, local_rank: int | None = None
 ) -> Model:
     """`sharing` engines use the same cores, and a launcher may have numbered them."""
-    decodes = settings.decode == "gpu"
-    if settings.model == "none" and settings.device in (None, "cpu") and not decodes:
+    if settings.model == "none" and settings.device in (None, "cpu") and settings.decode != "gpu":
         return Model(Runner(clock))
+    # Importing torch and timm makes so many objects that collecting meanwhile takes a second.
+    gc.disable()
+    try:
+        return _load_with_torch(settings, clock, emit, sharing, local_rank)
+    finally:
+        gc.enable()
+        gc.collect()
+
+
+def _load_with_torch(
+    settings: Settings, clock: RunClock, emit: Emit, sharing: int, local_rank: int | None
+) -> Model:
+    decodes = settings.decode == "gpu"
     # The compiler's helper processes would still be starting while the loop is timed.
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     import torch

@@ -1,6 +1,5 @@
 """A run's checks and its engine in the test's own process, which has torch imported already."""
 
-import gc
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +63,6 @@ def embed(*slides, watch=None, **settings):
         events += [*launch.closing_notices(end.t), end]
     finally:
         launch.close()
-        gc.unfreeze()
         for number, handler in handlers.items():
             signal.signal(number, handler)
     timeline = Timeline(run)

@@ -15,9 +15,11 @@ import harness
 from support import events_of, needs_gpu, run_cli, stained, write_slide
 
 PRELUDE = """
-import os, sys, time
+import gc, os, sys, time
+gc.disable()  # It would take a third of the time that these imports do, and of the exit.
 import openslide, torch
 from torch.utils.data import DataLoader
+gc.freeze(), gc.enable()
 
 def read(slide, index):
     tile = slide.read_region((index % 16 * 64, index // 16 * 64), 0, (64, 64)).convert("RGB")

@@ -39,7 +39,8 @@ def reference_features(model, tiles, size):
     images = [np.asarray(Image.fromarray(t).resize((size, size), Image.BILINEAR)) for t in tiles]
     inputs = (np.stack(images) / 255 - config["mean"]) / config["std"]
     with torch.no_grad():
-        return model.eval()(torch.from_numpy(inputs).permute(0, 3, 1, 2).float()).numpy()
+        batches = torch.from_numpy(inputs).permute(0, 3, 1, 2).float().split(4)
+        return torch.cat([model.eval()(batch) for batch in batches]).numpy()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -58,17 +59,20 @@ def pretrained():
     return timm.create_model("resnet18", pretrained=True, num_classes=0)
 
 
-@pytest.mark.parametrize(("reader", "workers"), [("blocks", 3), ("openslide", 0)])
-def test_cmu1_embeddings_match_an_independent_loop(tmp_path, pretrained, reader, workers):
-    path = shared_slide("CMU-1-Small-Region.svs")
-    flags = ["--model", "resnet18", "--precision", "fp32", "--reader", reader, "--workers", workers]
-    session = record(tmp_path / "s.json", "--slide", path, "--embeddings", tmp_path, *flags)
-    features, coords, _ = read_embeddings(tmp_path / "CMU-1-Small-Region.h5")
-    expected = reference_features(pretrained, openslide_tiles(path, coords, 224), 224)
-    assert len(features) == session.summary["tiles"] > 30
-    np.testing.assert_allclose(features, expected, rtol=0, atol=1e-4)
-    weights = session.run["engine"]["weights"]
-    assert (weights["kind"], len(weights["revision"])) == ("pretrained", 40)
+def test_cmu1_embeddings_match_an_independent_loop(pretrained):
+    path, expected = shared_slide("CMU-1-Small-Region.svs"), None
+    for reader, workers in (("blocks", 3), ("openslide", 0)):
+        model = {"model": "resnet18", "precision": "fp32", "device": None, "batch_size": 4}
+        ran = embed(
+            path, embeddings=reader, reader=reader, workers=workers, min_tissue=0.8, **model
+        )
+        features, coords, _ = read_embeddings(f"{reader}/CMU-1-Small-Region.h5")
+        if expected is None:
+            expected = reference_features(pretrained, openslide_tiles(path, coords, 224), 224)
+        assert len(features) == ran.summary.tiles > 30
+        np.testing.assert_allclose(features, expected, rtol=0, atol=1e-4)
+        weights = ran.run.engine.weights
+        assert (weights.kind, len(weights.revision)) == ("pretrained", 40)
 
 
 def test_clam_resnet50_with_its_real_weights_gives_clams_features():
@@ -104,7 +108,7 @@ def test_embeddings_of_several_slides_match_an_independent_loop(tmp_path, flags)
     (tmp_path / "slides").mkdir()
     sizes = {"a.1": 64, "a.2": 128, "b": 64}
     for seed, (name, size) in enumerate(sizes.items()):
-        write_slide(tmp_path / f"slides/{name}.tiff", stained(900, 700, seed), mpp=32 / size)
+        write_slide(tmp_path / f"slides/{name}.tiff", stained(500, 400, seed), mpp=32 / size)
     session = record(
         "s.json",
         *("--slide", "slides", "--model", "resnet18", "--weights", "weights.pt", "--tile-size", 64),
