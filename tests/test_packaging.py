@@ -43,7 +43,7 @@ def test_the_wheel_holds_the_whole_tree_and_runs_the_demo_outside_it(tmp_path):
     )
     assert bytes(site) in where
     demo = [sys.executable, "-m", "wsiprof", "demo", "--duration", "1", "--out", "demo.json"]
-    demo += ["--batch-size", "2"]
+    demo += ["--model", "test_resnet"]
     done = subprocess.run(demo, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "synthetic slide, random weights" in done.stdout
