@@ -14,3 +14,7 @@ def heat_colours(levels: NDArray[np.float64], palette: Palette) -> NDArray[np.fl
     stops = np.array([channels(colour) for colour in palette.heat])
     places = np.linspace(0, 1, len(stops))
     return np.stack([np.interp(levels, places, channel) for channel in stops.T], axis=-1)
+
+
+def hex_colour(rgb: NDArray[np.float64]) -> str:
+    return f"#{rgb.astype(np.uint8).tobytes().hex()}"

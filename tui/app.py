@@ -96,12 +96,12 @@ class ProfilerApp(ThemedApp[bool]):
             *(Overview(), SlideMapView(), WorkersView()),
             *(SystemView(), BatchesView(), self._alerts, StacksView()),
         ]
-        if follower.timeline.head.typed_settings.logged:
-            self._views.append(OutputView(log_path(follower.path)))
         run = follower.timeline.head
         may_have_many = len(run.slide_paths) > 1 or not run.origin.plans_slides
         if may_have_many or run.share or run.sample or run.resume:
             self._views.append(SlidesView())
+        if run.typed_settings.logged:  # Last, so that it changes no other view's number.
+            self._views.append(OutputView(log_path(follower.path)))
         self._tabs = TabBar([view.TITLE for view in self._views])
         self._header, self._keys = HeaderBar(), KeyBar()
 
@@ -148,7 +148,17 @@ class ProfilerApp(ThemedApp[bool]):
         self._last_tick = now
         self._draw()
 
+    def _follow_loops(self) -> None:
+        """Show the loop that was running at the playhead, and the main one once all are over."""
+        lane, timeline = self._lane, self._lane.timeline
+        if len(timeline.loops) > 1:
+            is_over = self._playhead.following and timeline.status != "running"
+            loop = None if is_over else timeline.command.loop_at(self._playhead.at)
+            lanes = timeline.loops.get(loop, timeline.lanes) if loop is not None else timeline.lanes
+            self._show_lane(lanes.get(lane.number, lanes[0]))
+
     def _draw(self) -> None:
+        self._follow_loops()
         lane, head = self._lane, self._playhead
         state = (head.axis, head.following, head.playing, head.speed, self._loading)
         wanted = (
@@ -197,7 +207,9 @@ class ProfilerApp(ThemedApp[bool]):
 
     def action_next_lane(self) -> None:
         lanes = self._lanes()
-        now = lanes.index(self._lane) if self._lane in lanes else -1
+        places = [(lane.timeline, lane.number) for lane in lanes]
+        here = self._lane.timeline, self._lane.number
+        now = places.index(here) if here in places else -1
         self._show_lane(lanes[(now + 1) % len(lanes)])
         self._draw()
 

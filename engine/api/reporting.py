@@ -54,7 +54,7 @@ class Report:
             places = np.clip(origins * MAP_CELLS // (level.width, level.height), 0, MAP_CELLS - 1)
             x, y = level.to_level0(origins)[0].tolist() if len(origins) else (0, 0)
             cells = np.unique(places @ (1, MAP_CELLS)).tolist()
-            self._hook.job_done(event, (self._source.path, level.index, x, y), cells)
+            self._hook.job_done(event, self._source, (x, y), cells)
 
     def waiting(self) -> None:
         if self._hook:

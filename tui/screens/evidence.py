@@ -6,7 +6,9 @@ from wsiprof.analysis.diagnosis.verdict import Verdict, suggestions
 from wsiprof.analysis.metrics.stacks import group_dumps
 from wsiprof.analysis.metrics.window import Window, measure, pressure_some
 from wsiprof.analysis.metrics.workers import job_split
+from wsiprof.analysis.report.job_rows import model_lines, part_cells
 from wsiprof.analysis.report.limits import limits
+from wsiprof.analysis.report.models import model_rows
 from wsiprof.analysis.report.snapshot import Snapshot
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import SCOPES
@@ -26,6 +28,7 @@ def verdict_dialog(snapshot: Snapshot) -> Dialog:
         f"Verdict: {verdict.cause}",
         [
             ("Evidence", failure + _reasoning(verdict, rate)),
+            ("The whole job", _job(snapshot)),
             _readings(lane, window),
             ("Other stages", _other_stages(snapshot)),
             ("Notices", [(clock(time / SECOND), text) for time, text in snapshot.notices[-200:]]),
@@ -33,6 +36,13 @@ def verdict_dialog(snapshot: Snapshot) -> Dialog:
             ("Printed by libraries", output),
         ],
     )
+
+
+def _job(snapshot: Snapshot) -> list[tuple[str, str]]:
+    rows = [
+        (name, ", ".join(filter(None, cells))) for name, *cells in part_cells(snapshot.job or [])
+    ]
+    return rows + model_lines(model_rows(snapshot.lane.timeline)) if rows else []
 
 
 def _other_stages(snapshot: Snapshot) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ from wsiprof.tui.views.alerts import alert_runs
 from wsiprof.tui.views.view import WIDE, View
 from wsiprof.tui.widgets import headline, stages
 from wsiprof.tui.widgets.history import draw_history
+from wsiprof.tui.widgets.job_bar import draw_job_bar, draw_job_parts
 from wsiprof.tui.widgets.lanes import draw_lanes
 from wsiprof.tui.widgets.slide_picture import draw_slide
 from wsiprof.tui.widgets.startup import draw_startup
@@ -18,7 +19,11 @@ class Overview(View):
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
         wide = canvas.width >= WIDE
         side = canvas.width // 3 if wide else 0
-        if frame.snapshot.window is None:
+        job = frame.snapshot.job
+        if frame.snapshot.window is None and job and frame.snapshot.verdict.steps:
+            parts = headline.draw_verdict(canvas, frame).panel("The whole job")
+            draw_job_parts(parts, job)
+        elif frame.snapshot.window is None:
             phases, picture = canvas.columns(None, side * 3 // 2)
             draw_startup(phases, frame)
             draw_slide(picture.panel("Slide"), frame, frame.snapshot.slide)
@@ -26,7 +31,7 @@ class Overview(View):
             self._lay_out_large(canvas, frame, side)
         else:
             table_rows = 7 if canvas.height >= 19 else 0
-            canvas = headline.draw_verdict(canvas, frame)
+            canvas = _draw_top(canvas, frame)
             figures, middle, tables, news = canvas.rows(1, None, table_rows, 1)
             history, picture = middle.columns(None, side)
             loop, workers = tables.columns(None, None)
@@ -41,7 +46,7 @@ class Overview(View):
         engine = frame.lane.engine
         lanes_wanted = 3 + max(1, engine.workers if engine else 0)
         lane_rows = min(lanes_wanted, canvas.height - 33) if canvas.height >= 39 else 0
-        cards, body, bottom = headline.draw_verdict(canvas, frame).rows(6, None, 7)
+        cards, body, bottom = _draw_top(canvas, frame).rows(6, None, 7)
         charts, picture = body.columns(None, side)
         history, lanes = charts.rows(None, lane_rows)
         loop, workers, news = bottom.columns(None, None, side)
@@ -53,6 +58,16 @@ class Overview(View):
         stages.draw_loop_stages(loop, frame)
         stages.draw_worker_stages(workers, frame)
         _draw_news(news.panel("Alerts", plural(len(frame.snapshot.stalls), "stall")), frame)
+
+
+def _draw_top(canvas: Canvas, frame: Frame) -> Canvas:
+    """The verdict and a watched command's bar. Returns the rest."""
+    canvas = headline.draw_verdict(canvas, frame)
+    if not (job := frame.snapshot.job):
+        return canvas
+    bar, rest = canvas.rows(1, None)
+    draw_job_bar(bar.area(2, 0, bar.width - 4), job)
+    return rest
 
 
 def _draw_picture(canvas: Canvas, frame: Frame) -> None:

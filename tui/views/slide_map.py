@@ -7,11 +7,11 @@ from textual.binding import BindingType
 
 from wsiprof.analysis.metrics.read_costs import is_rolled_up
 from wsiprof.events.facts import Slide
-from wsiprof.themes.heat import heat_colours
+from wsiprof.themes.heat import heat_colours, hex_colour
 from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View
-from wsiprof.tui.widgets.slide_picture import Legend, draw_slide, hex_colour
+from wsiprof.tui.widgets.slide_picture import Legend, draw_slide
 from wsiprof.units import NA, SECOND, number, size
 
 
@@ -36,9 +36,9 @@ class SlideMapView(View):
         opened = frame.snapshot.slide
         picture, side = canvas.columns(None, 34 if canvas.width >= WIDE else 28)
         has_map = frame.timeline.head.origin.plans_slides
-        facts, key = side.rows(None, 7 if has_map else 0)
+        facts, key = side.rows(None, 7 if has_map else 4)
         title = "Read cost" if self._heat else "Tiles encoded"
-        inside = picture.panel(title if has_map else "Parts read")
+        inside = picture.panel(title if has_map else "Read cost")
         legend = draw_slide(inside, frame, opened, heat=self._heat, grid=self._grid)
         self._draw_key(key.panel("Key"), frame, legend)
         inside = facts.panel("Slide")
@@ -52,7 +52,7 @@ class SlideMapView(View):
             inside.text(8, y, value)
 
     def _draw_key(self, canvas: Canvas, frame: Frame, legend: Legend) -> None:
-        if not self._heat:
+        if not self._heat and frame.timeline.head.origin.plans_slides:
             waiting = ("█", Ink(legend.to_do)) if frame.palette else ("·", PLAIN)
             canvas.runs(
                 0,

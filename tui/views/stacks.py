@@ -86,9 +86,9 @@ class StacksView(View):
         at = frame.snapshot.at
         start = 0 if frame.snapshot.is_final else at - RECENT_NS
         samples = stacks.samples_between(frame.lane, role, start, at)
-        key = [frame.lane.number, *(sample.t for sample in samples)]
+        key = [frame.lane.number, frame.lane.loop, *(sample.t for sample in samples)]
         if role not in self._trees or self._trees[role][0] != key:
-            self._trees[role] = key, stacks.call_tree(samples)
+            self._trees[role] = key, stacks.role_tree(frame.lane, role, samples)
         tree = self._trees[role][1]
         return stacks.tree_rows(tree, _LEAST_SHARE) if self._as_tree else stacks.flat_rows(tree)
 

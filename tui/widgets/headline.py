@@ -86,8 +86,8 @@ def _figures(frame: Frame) -> list[_Figure]:
     starved = has_model and (wait or 0) >= thresholds.STARVED_WAIT
     estimated = snapshot.slide is not None and snapshot.slide.facts.reader != "blocks"
     no_gpu = "no model" if not has_model else "model on the CPU" if not lane.gpu else "no samples"
-    never_alone = lane.shares_gpu or not lane.head.origin.warms_up
-    how_timed = "not run alone" if never_alone else "the model alone"
+    how_timed = "the model alone" if lane.head.origin.warms_up else "from its passes"
+    how_timed = "not run alone" if lane.shares_gpu else how_timed
     return [
         _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),
         _Figure("Ceiling", number(ceiling), "tiles/s", None, note=how_timed),

@@ -13,7 +13,7 @@ from wsiprof.analysis.timeline.series import Floats
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import SlideMap
 from wsiprof.themes import DARK, Palette
-from wsiprof.themes.heat import channels, heat_colours
+from wsiprof.themes.heat import channels, heat_colours, hex_colour
 from wsiprof.tui.canvas import PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.parts_read import draw_parts_read
@@ -86,9 +86,8 @@ def draw_slide(
         return Legend()
     if opened.map is None:
         if not frame.timeline.head.origin.plans_slides:
-            draw_parts_read(canvas, frame, opened)
-        else:
-            canvas.centre("A long run keeps the maps of its first, latest and slowest slides only.")
+            return Legend(draw_parts_read(canvas, frame, opened))
+        canvas.centre("A long run keeps the maps of its first, latest and slowest slides only.")
         return Legend()
     scale = min(canvas.width / opened.map.width, 2 * canvas.height / opened.map.height)
     width = max(1, round(opened.map.width * scale))
@@ -146,10 +145,6 @@ def draw_slide(
 def _row_inks(two_rows: bytes) -> list[Ink]:
     upper, lower = np.frombuffer(two_rows, np.uint32).reshape(2, -1).tolist()
     return [Ink(f"#{a:06x}", f"#{b:06x}") for a, b in zip(upper, lower, strict=True)]
-
-
-def hex_colour(rgb: Floats) -> str:
-    return f"#{rgb.astype(np.uint8).tobytes().hex()}"
 
 
 def _dimmed(pixels: Floats, tiled: NDArray[np.bool_], palette: Palette) -> Floats:

@@ -18,6 +18,11 @@ def _table(canvas: Canvas, title: str) -> Canvas:
     return inside
 
 
+def _short(ms: float | None) -> str:
+    """In five cells, so that a space is left between the columns."""
+    return number(ms) if ms is None or ms < 9999.5 else f"{number(ms / 1000)}s".replace(",", "")
+
+
 def _row(
     canvas: Canvas, y: int, label: str, stats: StageStats | None, share: float | None, key: str
 ) -> None:
@@ -25,8 +30,8 @@ def _row(
     if stats is None:
         canvas.right(_MEAN_END, y, NA, MUTED)
         return
-    canvas.right(_MEAN_END, y, number(stats.mean_ms), BOLD)
-    canvas.right(_P95_END, y, number(stats.p95_ms))
+    canvas.right(_MEAN_END, y, _short(stats.mean_ms), BOLD)
+    canvas.right(_P95_END, y, _short(stats.p95_ms))
     if share is not None:
         canvas.right(_SHARE_END, y, percent(share))
         meter(canvas.area(_SHARE_END + 1, y, None, 1), share, Ink(key), GLYPHS[key])

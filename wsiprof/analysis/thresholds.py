@@ -3,12 +3,14 @@
 from wsiprof.units import MIB, MS, SECOND
 
 #: Raise this whenever the same events could give another summary. Cached ones are then redone.
-RULES_VERSION = 6
+RULES_VERSION = 7
 
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5
 STALL_HISTORY = 31
 WATCHED_FIRST_BATCH_NS = 30 * SECOND
+#: A DataLoader's workers end their batches together, so a wait of a few jobs is no stall.
+STALL_JOBS = 3
 
 #: The live verdict and headline figures cover this much of the recent past.
 RECENT_NS = 10 * SECOND
@@ -17,6 +19,8 @@ VERDICT_MIN_NS = 250 * MS
 STARVED_WAIT = 0.10
 MODEL_FORWARD = 0.80
 MODEL_OF_CEILING = 0.60
+#: A watched loop whose workers can keep up is model-bound from this share.
+MODEL_WITH_FAST_WORKERS = 0.65
 #: A run this far over its ceiling shows that warm-up was disturbed.
 OVER_CEILING = 1.10
 
@@ -34,8 +38,24 @@ UNEXPLAINED_WAIT = 0.50
 #: A cause that does not lead is named if it costs this much.
 WORTH_NAMING = 0.05
 
+#: Time outside a watched loop leads above this share of the job's work, and is named from that.
+OUTSIDE_LEADS = 0.50
+OUTSIDE_NAMED = 0.25
+OUTSIDE_SECONDS = 1.0
+#: Work after the model is saving if it writes this much a tile. A progress bar writes less.
+SAVED_BYTES_PER_TILE = 32
+#: Work that runs on a core and writes more slowly than this is mostly something else.
+SAVED_BYTES_PER_S = 1e6
+#: Too many threads are this many for each core, and they queue for this share of their time.
+THREADS_PER_CORE = 1.5
+THREADS_QUEUEING = 0.30
+#: One account of slow storage is believed if it is this many times steadier than the other.
+STORAGE_STEADIER = 1.5
+
 SLOW_FIRST_PASS = 3
 WORKERS_BUSY = 0.70
+#: Workers that are this busy behind a slow loop are a second fault.
+HIDDEN_BUSY = 0.40
 AMPLIFICATION = 4.0
 FAULTS_PER_TILE = 1000
 
@@ -66,6 +86,10 @@ STRAGGLER_SHARE = 0.75
 STRAGGLER_SECONDS = 1.0
 
 WORKER_HEADROOM = 1.2
+#: A watched loop is advised the fewest workers that reach this share of the best rate.
+NEARLY_BEST = 0.98
+#: No rate is foretold from costs that miss the measured rate by more than these factors.
+PIPELINE_FIT = (0.5, 2.0)
 MAX_WAITING_WORKERS = 64
 MAX_BATCH_SIZE = 1024
 #: What a second hyperthread adds to a core that is decoding.
@@ -74,6 +98,14 @@ HYPERTHREAD_GAIN = 0.25
 #: the blocks that it decodes, and this many in all in the blocks reader.
 OPENSLIDE_PAINTING = 3.5
 BLOCKS_READER_COST = 1.3
+#: Resizing, normalising and stacking a tile cost at most this many times what reading it does.
+ORDINARY_TRANSFORM = 2.0
 #: Copies to an H100. A worker's batch arrives in shared memory that has yet to be mapped.
 PAGEABLE_BYTES_PER_S = 2e9
 PINNED_BYTES_PER_S = 35e9
+#: From `read_tiles` to the model's input: the copy of a tile's bytes, and resizing it there.
+READ_TILES_BYTES_PER_S = 6e9
+#: What autocast gains: over TensorFloat-32, and over plain fp32 on two kinds of card.
+AUTOCAST_OVER_TF32 = 1.6
+AUTOCAST_DATA_CENTRE = 6.5
+AUTOCAST_ELSEWHERE = 3.0

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from wsiprof.analysis.diagnosis.verdict import suggestion, suggestions
+from wsiprof.analysis.metrics.job import JobPart
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.cohort_rows import (
     SLIDE_HEADINGS,
@@ -18,6 +19,7 @@ from wsiprof.analysis.report.cohort_rows import (
     notable_slides,
     slide_cells,
 )
+from wsiprof.analysis.report.job_rows import bar_widths, look, part_cells
 from wsiprof.analysis.report.rows import figure_rows, words, work_rows
 from wsiprof.analysis.report.summary_types import AlertSummary, SlideSummary, Summary
 from wsiprof.bench.result import BenchResult
@@ -31,6 +33,7 @@ from wsiprof.units import NA, clock, number, percent, printable
 _MAX_LINES = 10
 _MAX_SLIDES = 20
 _HOTTEST_SHOWN = 5
+_JOB, _BAR_WIDTH = "The whole job  ", 64
 
 
 def run_report(paths: Sequence[Path], as_json: bool) -> int:
@@ -83,6 +86,8 @@ def print_report(session: Session, stderr: bool = False) -> None:
         out.print(f"  {printable(line)}")
     for warning in summary.warnings:
         out.print(f"Warning: {printable(warning.message)}", style="bold")
+    if summary.job:
+        _print_job(out, summary.job)
     out.print()
     print_pairs(out, figure_rows(run, summary))
     if summary.cohort and is_cohort(summary.cohort):
@@ -104,6 +109,20 @@ def print_report(session: Session, stderr: bool = False) -> None:
         + _listed("Notices", summary.notices)
         + _listed("Limits", limits),
     )
+
+
+def _print_job(out: Console, parts: list[JobPart]) -> None:
+    glyphs = [look(part)[1] for part in parts]
+    widths = bar_widths(parts, min(_BAR_WIDTH, out.width - len(_JOB)))
+    out.print(f"\n{_JOB}{''.join(map(str.__mul__, glyphs, widths))}")
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column(no_wrap=True, max_width=30)
+    for _ in range(2):
+        table.add_column(justify="right", no_wrap=True)
+    table.add_column(overflow="fold")
+    for glyph, (name, *cells) in zip(glyphs, part_cells(parts), strict=True):
+        table.add_row(*map(printable, (f"{glyph} {name}", *cells)))
+    print_table(out, table)
 
 
 def _listed(label: str, lines: list[str]) -> list[tuple[str, str]]:

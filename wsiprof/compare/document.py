@@ -12,7 +12,7 @@ from wsiprof.compare.gate import Gate
 
 _ENTRY_KEYS = (
     *("name", "files", "kind", "status", "model", "note", "labels", "problems"),
-    *("tiles_per_second", "floor", "cause", "us_per_tile", "loops_at_once"),
+    *("tiles_per_second", "floor", "cause", "us_per_tile", "loops_at_once", "seconds", "job"),
 )
 
 

@@ -1,5 +1,6 @@
 """Sessions and bench results, reduced to the one shape in which they are compared."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,9 +18,10 @@ from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio
 from wsiprof.bench.result import BenchResult, Ladder
 from wsiprof.bench.result_file import is_bench, load_bench
-from wsiprof.compare import estimates
+from wsiprof.compare import estimates, speeds
 from wsiprof.compare.differences import Facts, facts_of
 from wsiprof.compare.estimates import Spread
+from wsiprof.compare.speeds import Basis, Speed
 from wsiprof.events.facts import Engine
 from wsiprof.sessions.follower import Follower
 from wsiprof.sessions.session import load
@@ -38,7 +40,7 @@ Stages = dict[str, float | None]
 class Entry:
     """One model's speed in one file, or in a folder of repeated runs.
 
-    `spread` is None where there is too little to judge. `problems` are why a gate cannot trust it.
+    `problems` are why a gate cannot trust it. `job` has the seconds of a `watched` command's parts.
     `us_per_tile` is one loop's time. Where `queued`, a scheduler chose the `loops_at_once`.
     `resumed_in` is a folder with the embeddings of slides that the run skipped.
     """
@@ -53,7 +55,9 @@ class Entry:
     problems: list[str]
     note: str | None = None
     tiles_per_second: float | None = None
-    spread: Spread | None = None
+    speeds: dict[Basis, Speed] = field(default_factory=dict)
+    watched: bool = False
+    job: dict[str, float] | None = None
     floor: float | None = None
     cause: str | None = None
     us_per_tile: Stages = field(default_factory=lambda: dict.fromkeys(STAGES))
@@ -61,6 +65,12 @@ class Entry:
     resumed_in: str | None = None
     loops_at_once: float = 1
     queued: bool = False
+
+    @property
+    def seconds(self) -> float | None:
+        """From start to end."""
+        whole = self.speeds.get("whole command")
+        return whole.seconds if whole else None
 
 
 def read_entries(path: Path, name: str) -> list[Entry]:
@@ -95,7 +105,8 @@ def _of_session(path: Path, name: str) -> Entry:
     if flags := unlike_flags([timeline.head for timeline in timelines]):
         problems.append(f"has ranks that were not all given the same {', '.join(flags)}")
     resumed = summary.cohort and summary.cohort.skipped
-    if within is None:
+    watched = not run.origin.own_loop
+    if within is None and not watched:
         least = _LEAST_BLOCKS * _BATCHES_A_BLOCK + 1
         problems.append(f"is too short to judge, with under {least} batches")
     return Entry(
@@ -108,7 +119,9 @@ def _of_session(path: Path, name: str) -> Entry:
         facts=facts_of(run, run.engine, kind="session", lanes=len(lanes)) | _devices(lanes),
         problems=problems,
         tiles_per_second=rate,
-        spread=estimates.combined(within, estimates.assumed(floor)) if within else None,
+        speeds=speeds.of_session(summary, within, floor),
+        watched=watched,
+        job=_seconds_by_part(summary),
         floor=floor,
         cause=summary.verdict.cause,
         us_per_tile=_us_per_tile(summary.loop_fractions or {}, rate and rate / at_once),
@@ -117,6 +130,15 @@ def _of_session(path: Path, name: str) -> Entry:
         loops_at_once=at_once,
         queued=summary.ranks is not None and "job array" in summary.ranks.launcher,
     )
+
+
+def _seconds_by_part(summary: Summary) -> dict[str, float] | None:
+    seconds: dict[str, float] = defaultdict(float)
+    for part in summary.job or ():
+        seconds["other_loops" if part.name == "loop" and not part.main else part.name] += (
+            part.seconds
+        )
+    return dict(seconds) or None
 
 
 def _devices(lanes: Sequence[Lane]) -> Facts:
@@ -192,7 +214,7 @@ def _of_ladder(path: Path, name: str, result: BenchResult, ladder: Ladder | None
         problems=problems,
         note=result.note,
         tiles_per_second=rate,
-        spread=spread,
+        speeds={"loop": Speed(1, rate, spread)} if rate else {},
         floor=floor,
         cause=max(causes, key=causes.count, default=None),
         us_per_tile=_us_per_tile(mean_stages([one.loop_fractions for one in passes]), rate),

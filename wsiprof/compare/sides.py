@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from wsiprof.bench.result_file import is_bench
-from wsiprof.compare import estimates
+from wsiprof.compare import speeds
 from wsiprof.compare.differences import differences
 from wsiprof.compare.entries import Entry, mean_stages, read_entries
 from wsiprof.errors import InputError
@@ -76,10 +76,13 @@ def _pool(runs: list[Entry]) -> Entry:
     if len(used) == 1:
         return entry
     rates = [run.tiles_per_second for run in used if run.tiles_per_second]
+    jobs = [run.job for run in used if run.job]
     return replace(
         entry,
-        tiles_per_second=geometric_mean(rates),
-        spread=estimates.pooled(rates, [run.spread for run in used if run.spread]),
+        tiles_per_second=geometric_mean(rates) if rates else None,
+        speeds=speeds.pooled([run.speeds for run in used]),
+        job={name: fmean(job.get(name, 0) for job in jobs) for each in jobs for name in each}
+        or None,
         loops_at_once=geometric_mean(run.loops_at_once for run in used),
         us_per_tile=mean_stages([run.us_per_tile for run in used]),
     )

@@ -12,6 +12,7 @@ from wsiprof.units import NA, number, plural, size
 HEADINGS = ("Result", "tiles/s", "speed-up", "95% interval", "finding")
 DIFFERENT_WORK, UNTRUSTED = "*", "!"
 _MOST_LISTED = 3
+_WORTH_SAYING = 0.03
 _DIGEST = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{22,}\b")
 
 Pairs = list[tuple[str, str]]
@@ -34,6 +35,8 @@ def cells(row: Row) -> tuple[str, str, str, str, str]:
 
 def legend(rows: Sequence[Row]) -> str:
     keys = []
+    if any(row.comparison and row.comparison.basis == "whole command" for row in rows):
+        keys.append("speed-up is of the whole command")
     if any(row.comparison and row.comparison.different_work for row in rows):
         keys.append(f"{DIFFERENT_WORK} different work")
     if any(row.entry.problems for row in rows):
@@ -55,6 +58,7 @@ def details(row: Row) -> Pairs:
     if found.different_work:
         groups = (d.name if d.group == "settings" else d.group for d in _of_work(found))
         pairs.append(("Different work", _words(", ".join(dict.fromkeys(groups)))))
+    pairs += _beyond_the_loop(entry, found)
     if found.stage:
         pairs.append(("Explained by", _explanation(entry, found, found.stage)))
     elif found.finding in ("faster", "slower") and by_loops(
@@ -72,6 +76,24 @@ def details(row: Row) -> Pairs:
     if not found.differences:
         pairs.append(("Differences", "none in settings, work, code or machine"))
     return pairs + _listed("Note", notes)
+
+
+def _beyond_the_loop(entry: Entry, found: Comparison) -> Pairs:
+    """The times that were judged, where the loop's rate alone would tell another story."""
+    before, after = (side.speeds.get(found.basis) for side in (found.baseline, entry))
+    if not (before and after and found.speedup):
+        return []
+    apart = abs(found.speedup / (found.loop_speedup or found.speedup) - 1)
+    if found.basis != "whole command" and apart < _WORTH_SAYING:
+        return []
+    pairs = [(found.basis.capitalize(), f"{number(before.seconds)} → {number(after.seconds)} s")]
+    if found.loop_speedup:
+        rates = (number(side.tiles_per_second) for side in (found.baseline, entry))
+        pairs.append(("Loop alone", f"{' → '.join(rates)} tiles/s ({_ratio(found.loop_speedup)}x)"))
+    moved = sorted((found.change_seconds or {}).items(), key=lambda item: -abs(item[1]))
+    least = _WORTH_SAYING * max(before.seconds, after.seconds)
+    lines = [f"{_words(name)} {_signed(s)} s" for name, s in moved if abs(s) >= least]
+    return pairs + ([("Time moved", ", ".join(lines))] if lines else [])
 
 
 def _of_work(found: Comparison) -> list[Difference]:

@@ -10,9 +10,18 @@ from wsiprof.events.base import Emit as Emit
 from wsiprof.events.base import Event as Event
 from wsiprof.events.base import RunClock as RunClock
 from wsiprof.events.base import kind_name as kind_name
+from wsiprof.events.command import CommandPart as CommandPart
+from wsiprof.events.command import CommandStacks as CommandStacks
+from wsiprof.events.command import CommandTotals as CommandTotals
+from wsiprof.events.command import LoopEntered as LoopEntered
+from wsiprof.events.command import LoopLeft as LoopLeft
+from wsiprof.events.command import LoopThread as LoopThread
+from wsiprof.events.command import ModelTotals as ModelTotals
+from wsiprof.events.command import PythonStarted as PythonStarted
 from wsiprof.events.facts import Engine, Gpu
 from wsiprof.events.rollups import PackedRows as PackedRows
 from wsiprof.events.rollups import Rollup as Rollup
+from wsiprof.events.samples import FileSystem as FileSystem
 from wsiprof.events.samples import GpuBusy as GpuBusy
 from wsiprof.events.samples import GpuIdentified as GpuIdentified
 from wsiprof.events.samples import GpuProcesses as GpuProcesses
@@ -32,7 +41,9 @@ from wsiprof.events.slides import SlideSkipped as SlideSkipped
 from wsiprof.events.slides import SlideTaken as SlideTaken
 from wsiprof.events.slides import TilesFailed as TilesFailed
 from wsiprof.events.slides import TilesRead as TilesRead
+from wsiprof.events.slides import TilesShared as TilesShared
 from wsiprof.events.work import Batch as Batch
+from wsiprof.events.work import FileRead as FileRead
 from wsiprof.events.work import GilProbe as GilProbe
 from wsiprof.events.work import KernelTraced as KernelTraced
 from wsiprof.events.work import LoaderEnded as LoaderEnded
@@ -132,6 +143,17 @@ AnyEvent = (
     | DecodeChecked
     | SlideOpened
     | TilesRead
+    | TilesShared
+    | FileRead
+    | FileSystem
+    | CommandPart
+    | CommandStacks
+    | CommandTotals
+    | LoopEntered
+    | LoopLeft
+    | LoopThread
+    | ModelTotals
+    | PythonStarted
     | LaneStarted
     | LaneEnded
     | LoaderStarted

@@ -32,6 +32,8 @@ class Event(
 ):
     t: int
     lane: int = 0
+    #: A watched command may run several loops, such as one to find tissue and one to embed it.
+    loop: int = 0
 
 
 Emit = Callable[[Event], None]

@@ -88,7 +88,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
 
     `shm_queue_bytes` is what a full queue of batches takes in /dev/shm, where it is kept there.
     It and the next three are for a watched loop, whose `pin_memory` is None with no DataLoader.
-    Where `decode` is "gpu", the workers are threads.
+    Where `decode` is "gpu", the workers are threads. Of a watched model, `dense_share` is the part
+    of its weights that is in matrices, and `tf32` whether their products may use TensorFloat-32.
     """
 
     model: str
@@ -107,6 +108,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     libraries: dict[str, str | None] | None = None
     decode: Literal["cpu", "gpu"] = "cpu"
     compiled: bool = False
+    dense_share: float | None = None
+    tf32: bool | None = None
 
     @property
     def has_model(self) -> bool:

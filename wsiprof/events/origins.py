@@ -16,9 +16,8 @@ class Words:
     no_slides: str
     #: Why a run has no picture of a slide yet: "The slide appears once ...".
     slide_appears: str
-    #: What the loop's `write` stage, the workers' `decode` time and a wait at start-up consist of.
+    #: What the loop's `write` stage and a wait at start-up consist of.
     writing: str
-    decoding: str
     starting: str
     #: How to do what a verdict or a warning asks for.
     run_longer: str
@@ -73,7 +72,6 @@ ENGINE = Origin(
         no_slides="0 slides",
         slide_appears="its tissue has been found",
         writing="Saving embeddings",
-        decoding="Decoding takes",
         starting="waiting for a slide to be tiled",
         run_longer="as with --loop --duration 10",
         use_gpu=None,
@@ -95,16 +93,15 @@ SCRIPT = Origin(
         no_slides="A watched command",
         slide_appears="it is first read",
         writing="Work after the model, such as saving,",
-        decoding="Decoding and stacking take",
         starting="waiting for the workers to start",
         run_longer="on more tiles",
         use_gpu='move it and its batches with .to("cuda")',
         mark_model='Mark the model with wsiprof.stage("forward").',
     ),
     limits=Limits(
-        ceiling="a watched model is never run alone",
-        no_model="no torch module was called; wsiprof.stage can mark another kind",
-        no_reads="none was seen in OpenSlide, tiffslide or cuCIM",
+        ceiling="from the model's passes in the loop, since it is never run alone",
+        no_model="none ran in torch or ONNX Runtime; wsiprof.stage can mark another kind",
+        no_reads="none was seen in OpenSlide, tiffslide or cuCIM, so no slide is described",
         read_amplification="estimated from the block grid and the reader's cache",
     ),
 )

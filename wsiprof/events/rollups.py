@@ -71,6 +71,9 @@ class DetectorState(msgspec.Struct, frozen=True, kw_only=True):
     stopped: tuple[int, ...]
     dead: tuple[int, ...]
     pids: list[int]
+    jobs: list[int] = []
+    entered: int | None = None
+    away: bool = False
 
 
 class Rollup(Event, frozen=True, kw_only=True):

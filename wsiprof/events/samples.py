@@ -73,6 +73,13 @@ class StackSamples(Event, frozen=True, kw_only=True):
     stacks: list[tuple[list[int], int]]
 
 
+class FileSystem(Event, frozen=True, kw_only=True):
+    """The file system that the lane now reads from."""
+
+    type: str
+    mount: str
+
+
 class GpuIdentified(Event, frozen=True, kw_only=True):
     """The engine's GPU, with what NVML adds to its description."""
 

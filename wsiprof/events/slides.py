@@ -24,10 +24,23 @@ class SlideOpened(Event, frozen=True, kw_only=True):
 
 
 class TilesRead(Event, frozen=True, kw_only=True):
-    """Parts of a watched slide that were read for the first time, on a 96 x 96 grid, row by row."""
+    """Parts of a watched slide that were read for the first time, on a 96 x 96 grid, row by row.
+
+    `costs_us` has the time that a read took in each.
+    """
 
     slide: int
     cells: list[int]
+    costs_us: list[int] | None = None
+
+
+class TilesShared(Event, frozen=True, kw_only=True):
+    """A batch names one slide, but a script's batch may hold tiles of others.
+
+    Each of `shares` is the slide that was named, another slide, and how many tiles were its.
+    """
+
+    shares: list[tuple[int, int, int]]
 
 
 class SlideTaken(Event, frozen=True, kw_only=True):

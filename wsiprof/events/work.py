@@ -38,6 +38,13 @@ class ReaderOpen(Event, frozen=True, kw_only=True):
     start: int
 
 
+class FileRead(Event, frozen=True, kw_only=True):
+    """A watched loop reads through a library that knows files and not slides. `path` is one."""
+
+    library: str
+    path: str | None
+
+
 class WorkerBatch(Event, frozen=True, kw_only=True):
     """One job of one worker: a few blocks or regions, read and cut into tiles.
 
@@ -48,8 +55,9 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     is idle time, so `start` is put later by as much.
 
     In a watched run a job is one batch. `read_cpu_ns` is spent opening and reading, `collate_ns`
-    in torch stacking the batch, and `transform_ns` is the rest of its time. `pixels_if_cached`
-    would be decoded through a 1 GiB cache.
+    in the loader's collate function, and `transform_ns` is the rest of its time. `gc_ns` is the
+    garbage collector's part of those. `threads` of its process wanted a core meanwhile.
+    `pixels_if_cached` would be decoded through a 1 GiB cache.
     """
 
     worker: int
@@ -76,6 +84,8 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     collate_cpu_ns: int | None = None
     pixels_if_cached: int | None = None
     held_ns: int | None = None
+    gc_ns: int | None = None
+    threads: int | None = None
     merged: int | None = None
 
 
@@ -85,6 +95,8 @@ class Batch(Event, frozen=True, kw_only=True):
     Loader wait, ready wait, preprocess, forward and write never overlap, and leave a remainder.
     The copy overlaps earlier batches; the part that delays this one is the ready wait. `ready`
     counts the batches that were waiting behind this one. `x` and `y` place its first tile.
+    In a watched loop `gc_ns` is the garbage collector's part of the turn, and `written_bytes` is
+    what the loop's thread wrote.
     Where a long run was rolled up, one event has the sums of `merged` batches, and so for jobs.
     """
 
@@ -103,6 +115,8 @@ class Batch(Event, frozen=True, kw_only=True):
     preprocess_ns: int | None = None
     forward_ns: int | None = None
     write_ns: int | None = None
+    gc_ns: int | None = None
+    written_bytes: int | None = None
     merged: int | None = None
 
 

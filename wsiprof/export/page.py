@@ -8,6 +8,7 @@ import jinja2
 from wsiprof import units
 from wsiprof.analysis.diagnosis.verdict import suggestion, suggestions
 from wsiprof.analysis.report import cohort_rows, notices
+from wsiprof.analysis.report.job_rows import look, part_cells
 from wsiprof.analysis.report.rows import figure_rows, words, work_rows
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.timeline.timeline import Timeline
@@ -34,7 +35,7 @@ def html_page(timeline: Timeline) -> Iterator[str]:
     run, summary, axis = timeline.run, summarise(timeline), charts.Axis(timeline)
     work = work_rows(run, summary)
     longest = sorted(summary.alerts, key=lambda alert: -alert.duration_s)[:_MAX_ALERTS]
-    trace, cohort = summary.kernel_trace, summary.cohort
+    trace, cohort, parts = summary.kernel_trace, summary.cohort, summary.job or []
     return templates.get_template("page.html").generate(
         run=run,
         summary=summary,
@@ -47,6 +48,10 @@ def html_page(timeline: Timeline) -> Iterator[str]:
         suggestion=suggestion,
         zip=zip,
         work=[row for row in work if row[0] != "Note"],
+        job=[
+            (look(part)[0], part.seconds, cells)
+            for part, cells in zip(parts, part_cells(parts), strict=True)
+        ],
         figures=figure_rows(run, summary),
         kernel_rows=notices.kernel_trace_rows(trace) if trace else [],
         axis=axis,

@@ -95,6 +95,9 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (facts.Sample, "file_bytes"): lambda _: _COHORT_PARTS,
     # Even without the thumbnail, a map is the tissue's outline.
     (ev.SlideOpened, "map"): lambda _: None,
+    (ev.FileSystem, "type"): _only(r"[a-z0-9]+(\.(s3fs|sshfs|gcsfuse|rclone))?"),
+    (ev.FileRead, "library"): _only("tifffile|zarr|pyvips|h5py|Pillow"),
+    (ev.LoopThread, "name"): _only("MainThread"),
     (facts.ThreadStack, "name"): _only("MainThread"),
     (facts.ThreadStack, "frames"): _frames,
     (ev.Notice, "message"): _only(

@@ -9,8 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from wsiprof.analysis.metrics.read_costs import HEAT_QUANTILE, is_rolled_up, job_costs, unpack_grid
+from wsiprof.analysis.metrics.read_costs import (
+    HEAT_QUANTILE,
+    cell_costs,
+    is_rolled_up,
+    job_costs,
+    unpack_grid,
+)
 from wsiprof.analysis.timeline.lane import Lane
+from wsiprof.analysis.timeline.series import Floats
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events import SlideOpened
 from wsiprof.events.facts import Slide, SlideMap
@@ -44,7 +51,7 @@ def draw_slides(timeline: Timeline) -> list[Pictures]:
 
 def _draw(timeline: Timeline, opened: SlideOpened) -> Pictures:
     if opened.map is None:
-        return Pictures(opened.facts, parts_read=_parts_read(timeline, opened))
+        return _parts_read(timeline, opened)
     try:
         return _draw_map(timeline.lanes[opened.lane], opened, opened.map)
     except (OSError, ValueError, IndexError, zlib.error, Image.DecompressionBombError):
@@ -55,14 +62,11 @@ def _draw_map(lane: Lane, opened: SlideOpened, slide_map: SlideMap) -> Pictures:
     Image.open(io.BytesIO(slide_map.thumbnail), formats=["JPEG"]).load()  # Raises if damaged.
     jobs = unpack_grid(slide_map, slide_map.job_grid)
     costs = job_costs(lane, opened, jobs, lane.now)
-    pixels, top = np.zeros((*jobs.shape, 4), np.uint8), None
+    pixels = np.zeros((*jobs.shape, 4), np.uint8)
     left_out = _left_out(slide_map, jobs.shape)
     pixels[left_out] = (*channels(_LEFT_OUT_COLOUR), 255)
     pixels[jobs >= 0] = _UNREAD
-    if (read := np.isfinite(costs)).any():
-        top = float(np.quantile(costs[read], HEAT_QUANTILE))
-        pixels[read, :3] = heat_colours(np.clip(costs[read] / (top or 1), 0, 1), HEAT_PALETTE)
-        pixels[read, 3] = 255
+    top = _paint_heat(pixels, costs)
     thumbnail, heat = _uri("jpeg", slide_map.thumbnail), _png(Image.fromarray(pixels))
     rolled_up, key = is_rolled_up(lane, opened), _LEFT_OUT_COLOUR if left_out.any() else None
     return Pictures(opened.facts, thumbnail, heat, top, rolled_up=rolled_up, left_out_colour=key)
@@ -74,20 +78,24 @@ def _left_out(slide_map: SlideMap, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     return np.frombuffer(zlib.decompress(slide_map.left_out), np.uint8).reshape(shape) > 0
 
 
-def _parts_read(timeline: Timeline, opened: SlideOpened) -> str | None:
-    lanes, facts = timeline.lanes.values(), opened.facts
+def _parts_read(timeline: Timeline, opened: SlideOpened) -> Pictures:
+    lanes = timeline.lanes.values()
     reads = [event for lane in lanes for event in lane.tiles_read.get(opened.slide, [])]
     if not reads:
-        return None
-    # A cell marks a tile's corner, and on a small slide a tile covers several.
-    across, down = (
-        max(1, int(np.ceil(MAP_CELLS * facts.read_size * facts.downsample / max(1, side))))
-        for side in (facts.width, facts.height)
-    )
+        return Pictures(opened.facts)
     pixels = np.zeros((MAP_CELLS, MAP_CELLS, 4), np.uint8)
-    for row, column in {divmod(cell, MAP_CELLS) for event in reads for cell in event.cells}:
-        pixels[row : row + down, column : column + across] = (*channels(DARK.decode), 255)
-    return _png(Image.fromarray(pixels))
+    top = _paint_heat(pixels, cell_costs(opened.facts, reads, MAP_CELLS, MAP_CELLS))
+    return Pictures(opened.facts, heat_top=top or None, parts_read=_png(Image.fromarray(pixels)))
+
+
+def _paint_heat(pixels: NDArray[np.uint8], costs: Floats) -> float | None:
+    """Returns the top of the scale."""
+    if not (read := np.isfinite(costs)).any():
+        return None
+    top = float(np.quantile(costs[read], HEAT_QUANTILE))
+    pixels[read, :3] = heat_colours(np.clip(costs[read] / (top or 1), 0, 1), HEAT_PALETTE)
+    pixels[read, 3] = 255
+    return top
 
 
 def _png(image: Image.Image) -> str:

@@ -2,17 +2,15 @@
 
 The pipe is opened for each write, so a script that closes or reuses descriptors is safe. It is
 opened for reading too, so that a recorder that has died causes no SIGPIPE.
-"""
 
-from __future__ import annotations
+This is used from Python's start, so it imports nothing that Python has not already loaded.
+"""
 
 import marshal
 import os
 import time
-from collections import deque
-from typing import Any
 
-from .shared.meter import raise_if_scripts
+from .shared.signals import raise_if_scripts
 
 CHANNEL_VARIABLE = "WSIPROF_CHANNEL"
 #: Writes up to this size are atomic, so processes can share the pipe.
@@ -32,11 +30,11 @@ class _Channel:
 
     def restart(self) -> None:
         self.pid = os.getpid()
-        self._backlog: deque[bytes] = deque()
+        self._backlog: list[bytes] = []
         self._greeted = False
-        self._dropped = 0
+        self._dropped = self.written = 0
 
-    def queue(self, kind: str, **fields: Any) -> None:
+    def queue(self, kind: str, **fields: object) -> None:
         if not self._greeted:
             self._greeted = True
             rank = os.environ.get("LOCAL_RANK", "")
@@ -47,7 +45,7 @@ class _Channel:
         else:
             self._dropped += 1
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, kind: str, **fields: object) -> None:
         if self.path is None:
             return
         if self._dropped and len(self._backlog) < _MAX_BACKLOG:
@@ -73,19 +71,23 @@ class _Channel:
         try:
             while True:
                 try:
-                    message = backlog.popleft()
+                    message = backlog.pop(0)
                 except IndexError:
-                    os.write(fd, chunk)
+                    self.written += os.write(fd, chunk)
                     return
                 if len(chunk) + len(message) > MAX_WRITE:
-                    backlog.appendleft(message)
-                    os.write(fd, chunk)
+                    backlog.insert(0, message)
+                    self.written += os.write(fd, chunk)
                     chunk = b""
                 else:
                     chunk += message
         except BlockingIOError:
-            backlog.appendleft(chunk)
+            backlog.insert(0, chunk)
 
 
 _channel = _Channel()
 queue, send = _channel.queue, _channel.send
+
+
+def bytes_sent() -> int:
+    return _channel.written

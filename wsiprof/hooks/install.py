@@ -2,31 +2,61 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 from types import ModuleType
 
 _had_resource = "resource" in sys.modules
 
-from . import loaders, models, slides  # noqa: E402
-from .guard import Hook  # noqa: E402
-from .shared.ptrace import allow_stack_dumps  # noqa: E402
+from . import (  # noqa: E402
+    channel,
+    collector,
+    files,
+    loaders,
+    model_load,
+    models,
+    onnx_models,
+    slides,
+)
 
 # The libraries have already imported everything else that the hooks use.
 if not _had_resource:
     del sys.modules["resource"]
 
 _INSTALLERS = {
-    "torch": ((loaders.HOOK, loaders.install), (models.HOOK, models.install)),
+    "torch": (
+        (loaders.HOOK, loaders.install),
+        (models.HOOK, models.install),
+        (model_load.HOOK, model_load.install_torch),
+    ),
     "torch._dynamo": ((models.HOOK, models.hide_from_dynamo),),
+    "timm": ((model_load.HOOK, model_load.install_timm),),
+    "transformers.modeling_utils": ((model_load.HOOK, model_load.install_transformers),),
+    "safetensors.torch": ((model_load.HOOK, model_load.install_safetensors),),
+    "onnxruntime": (
+        (onnx_models.HOOK, onnx_models.install),
+        (model_load.HOOK, model_load.install_onnxruntime),
+    ),
     "openslide": ((slides.HOOK, slides.install_openslide),),
     "tiffslide": ((slides.HOOK, slides.install_tiffslide),),
     "cucim.clara": ((slides.HOOK, slides.install_cucim),),
+    "tifffile": ((files.HOOK, files.install_tifffile),),
+    "zarr": ((files.HOOK, files.install_zarr),),
+    "pyvips": ((files.HOOK, files.install_pyvips),),
+    "h5py": ((files.HOOK, files.install_h5py),),
+    "PIL.ImageFile": ((files.HOOK, files.install_pillow),),
 }
-_STACKS = Hook("stack dumps")
 
 
 def hook(module: ModuleType) -> None:
     for guard, install in _INSTALLERS[module.__name__]:
         guard.call(install, module)
-    if "ctypes" in sys.modules:
-        _STACKS.call(allow_stack_dumps)
+
+
+def _say_exiting() -> None:
+    channel.send("exiting", t=channel.now())
+
+
+collector.install()
+# Handlers run in reverse, so those that the script adds from now on count as its work.
+atexit.register(_say_exiting)

@@ -8,17 +8,37 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import channel
+from . import channel, collector
 from .loop import LOOP
 from .shared import meter
 
 # Reads in the loop are reported at least this often, so that a slow loop shows while it runs.
 _MAX_LOOSE_NS = 250_000_000
-MAX_CELLS = 256
+_CELLS_A_MESSAGE = 256
+#: The libraries in use that decode in threads of their own.
+POOLED: set[str] = set()
 
 
 class _Current(threading.local):
     job: Job | None = None
+    in_library = False
+
+
+class SlideReads:
+    """A job's reads of one level of one slide. `cells` has what a read cost in each map cell."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.count = 0
+        self.cells: dict[int, int] = {}
+
+    def queue(self, path: str, level: int) -> None:
+        cells, costs = list(self.cells), [min(ns // 1000, 2**31 - 1) for ns in self.cells.values()]
+        for first in range(0, max(1, len(cells)), _CELLS_A_MESSAGE):
+            some = slice(first, first + _CELLS_A_MESSAGE)
+            place = {"thread": threading.get_native_id(), "path": path, "level": level}
+            amounts = {"count": 0 if first else self.count, "cells": cells[some]}
+            channel.queue("reads", size=self.size, costs_us=costs[some], **place, **amounts)
 
 
 _current = _Current()
@@ -36,17 +56,20 @@ class Job:
         self._worker = worker
         self._whole_process = whole_process
         self.cpu_clock = time.process_time_ns if whole_process else time.thread_time_ns
-        self.start = LOOP.begin_wait() if place == "loop" else channel.now()
+        self.start = LOOP.begin_wait(loose=True) if place == "loop" else channel.now()
         self._usage, self._bytes = meter.read(whole_process), meter.bytes_read(whole_process)
         self._cpu_start = self.cpu_clock()
         self._last_read = self.start, self._cpu_start
         self.reads = self.read_ns = self.open_ns = self.read_cpu_ns = self.pixels_covered = 0
-        self.collating = False
         self.collate_ns = self.collate_cpu_ns = 0
         self.pixels_decoded: int | None = None
         self.pixels_if_cached: int | None = None
-        self.first: tuple[str, int, int, int] | None = None
-        self.cells: set[int] = set()
+        self.first: tuple[int, int] | None = None
+        self.slides: dict[tuple[str, int], SlideReads] = {}
+        #: The library and the path of its first read of a file that is not known as a slide.
+        self.file: tuple[str, str | None] | None = None
+        #: What it reads from, if it is no loader's.
+        self.source: object = None
         #: Reads like the last one, and what will count them. Straight after a decode the
         #: processor's caches are cold, so counting them together costs a fraction.
         self.series: tuple[Any, ...] | None = None
@@ -60,13 +83,14 @@ class Job:
         if count and places:
             count(places)
 
-    def add_time(self, began: int, cpu_began: int, opening: bool = False) -> None:
+    def add_time(self, began: int, cpu_began: int, opening: bool = False) -> int:
         self._last_read = ended, cpu = channel.now(), self.cpu_clock()
         self.read_cpu_ns += cpu - cpu_began
         if opening:
             self.open_ns += ended - began
         else:
             self.read_ns += ended - began
+        return ended - began
 
     def end_if_due(self) -> None:
         overdue = self._last_read[0] - self.start > _MAX_LOOSE_NS
@@ -76,10 +100,13 @@ class Job:
     def end(self, tiles: int | None) -> None:
         _current.job = None
         self.end_series()
-        usage: dict[str, Any] = meter.since(self._usage, self._whole_process)
+        used = meter.read(self._whole_process)
+        usage = meter.since(self._usage, used)
         ended, read = channel.now(), meter.bytes_read(self._whole_process)
         if self.place == "loop":  # What follows the last read is the loop's own work.
             ended, usage["cpu_ns"] = self._last_read[0], self._last_read[1] - self._cpu_start
+        for (path, level), reads in self.slides.items():
+            reads.queue(path, level)
         channel.send(
             "job",
             t=ended,
@@ -100,7 +127,9 @@ class Job:
             pixels_decoded=self.pixels_decoded,
             pixels_if_cached=self.pixels_if_cached,
             first=self.first,
-            cells=list(self.cells)[:MAX_CELLS],
+            file=self.file,
+            gc_ns=collector.take_ns() if self.place == "loader" else None,
+            threads=meter.busy_threads(self._usage, used) if self._whole_process else None,
         )
 
 
@@ -115,3 +144,28 @@ def in_loader() -> bool:
 def end_loose_reads() -> None:
     if (job := _current.job) and job.place != "loader":
         job.end(job.reads)
+
+
+def reading(source: object) -> Job:
+    """The job that a read belongs to. Outside a loader, each slide has jobs of its own."""
+    if (job := _current.job) and job.place != "loader" and job.source != source:
+        job.end(job.reads)
+    job = _current.job or Job("loop" if LOOP.is_here() else "elsewhere", bool(POOLED))
+    job.source = source
+    return job
+
+
+def enter_library() -> bool:
+    """False inside another library's call, as when tiffslide reads through zarr."""
+    was_inside, _current.in_library = _current.in_library, True
+    return not was_inside
+
+
+def leave_library() -> None:
+    _current.in_library = False
+
+
+def path_text(path: Any) -> str:
+    text = os.fsdecode(path)
+    text = text if "://" in text else os.path.abspath(text)
+    return text.encode(errors="backslashreplace").decode()

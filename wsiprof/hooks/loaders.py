@@ -8,13 +8,14 @@ import weakref
 from types import ModuleType
 from typing import Any
 
-from . import channel, jobs, slides
+from . import channel, jobs
 from .batches import count_bytes, count_images
 from .guard import Hook
 from .loop import LOOP
 from .shared.ptrace import allow_stack_dumps
 
 HOOK = Hook("the DataLoader")
+_TIMED = "_wsiprof_times_collate"
 _iterators: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -24,8 +25,11 @@ def install(torch: ModuleType) -> None:
     def begin_fetch(args: tuple[Any, ...], _: object) -> jobs.Job | None:
         if jobs.in_loader():
             return None
-        worker = data.get_worker_info()
-        return jobs.Job("loader", bool(worker or slides.POOLED), worker.id if worker else None)
+        fetcher, worker = args[0], data.get_worker_info()
+        if not vars(fetcher).get(_TIMED):
+            vars(fetcher)[_TIMED] = True
+            HOOK.patch(fetcher, "collate_fn", _begin_collate, _end_collate)
+        return jobs.Job("loader", bool(worker or jobs.POOLED), worker.id if worker else None)
 
     HOOK.patch(data.DataLoader, "__iter__", _begin_start, _end_start)
     HOOK.patch(data.dataloader._BaseDataLoaderIter, "__next__", _begin_next, _end_next)
@@ -35,8 +39,6 @@ def install(torch: ModuleType) -> None:
         data._utils.fetch._IterableDatasetFetcher,
     ):
         HOOK.patch(fetcher, "fetch", begin_fetch, _end_fetch)
-    if hasattr(data._utils.collate, "collate"):
-        HOOK.patch(data._utils.collate, "collate", _begin_collate, _end_collate)
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(HOOK.call, _dismiss_all)
 
@@ -50,19 +52,20 @@ def _end_fetch(job: jobs.Job, batch: Any, error: BaseException | None) -> None:
     job.end(None if error else count_images(batch))
 
 
-def _begin_collate(*_: object) -> tuple[jobs.Job, int, int] | None:
-    job = jobs.current()
-    if job is None or job.place != "loader" or job.collating:  # It calls itself for each field.
-        return None
-    job.collating = True
-    return job, channel.now(), job.cpu_clock()
+def _outside_reads(job: jobs.Job) -> tuple[int, int]:
+    """Two clocks that stand still during reads, since some collate functions do the reading."""
+    return channel.now() - job.read_ns - job.open_ns, job.cpu_clock() - job.read_cpu_ns
 
 
-def _end_collate(token: tuple[jobs.Job, int, int], *_: object) -> None:
-    job, began, cpu_began = token
-    job.collating = False
-    job.collate_ns += channel.now() - began
-    job.collate_cpu_ns += job.cpu_clock() - cpu_began
+def _begin_collate(*_: object) -> tuple[jobs.Job, tuple[int, int]] | None:
+    return (job, _outside_reads(job)) if (job := jobs.current()) else None
+
+
+def _end_collate(token: tuple[jobs.Job, tuple[int, int]], *_: object) -> None:
+    job, began = token
+    job.collate_ns, job.collate_cpu_ns = (
+        now - then for now, then in zip(_outside_reads(job), began)
+    )
 
 
 def _begin_start(args: tuple[Any, ...], _: object) -> tuple[Any, int] | None:
@@ -77,12 +80,9 @@ def _end_start(token: tuple[Any, int], iterator: Any, error: BaseException | Non
     loader, began = token
     if error:
         return
-    LOOP.new_loader()
     _iterators.add(iterator)
-    channel.send(
-        "loader",
-        t=channel.now(),
-        start=began,
+    LOOP.start_loader(
+        began,
         workers=[worker.pid for worker in getattr(iterator, "_workers", ())],
         prefetch=int(loader.prefetch_factor or 0),
         pin_memory=bool(loader.pin_memory),

@@ -7,10 +7,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-from . import channel
-from .shared.meter import GilMeter
+from . import channel, collector
+from .shared.meter import GilMeter, bytes_written
 
 # Older batches that no pass has taken are counted together.
 _MAX_UNCLAIMED = 256
@@ -34,6 +35,15 @@ class Loop:
         self.fed = False
         #: Inside `stage("forward")`, which times the models in it.
         self.in_named_pass = False
+        #: Inside the outermost torch module.
+        self.in_module = False
+        #: How many loaders have been started, and passes begun.
+        self.loaders = self.passes = 0
+        self._written: tuple[int, int] | None = None
+
+    @property
+    def in_pass(self) -> bool:
+        return self.in_named_pass or self.in_module
 
     def is_here(self) -> bool:
         """Whether this thread is the loop's, and not a reader's."""
@@ -46,16 +56,31 @@ class Loop:
     def report(self) -> int:
         return sum([reporter() for reporter in self.reporters])
 
-    def begin_wait(self) -> int:
-        if self.is_here() and (probed := self._gil.probe_if_due()):
-            channel.queue("gil", t=channel.now(), wait_ns=probed[0], holder=probed[1])
+    def begin_wait(self, loose: bool = False) -> int:
+        """It is `loose` if the loop reads for itself, with no loader."""
+        since_last: dict[str, int | None] = {}
+        if self.is_here():
+            if probed := self._gil.probe_if_due():
+                channel.queue("gil", t=channel.now(), wait_ns=probed[0], holder=probed[1])
+            since_last = {"gc_ns": collector.take_ns(), "written_bytes": self._newly_written()}
         in_flight, began = self.report(), channel.now()
-        channel.send("wait", t=began, in_flight=in_flight)
+        channel.send("wait", t=began, in_flight=in_flight, loose=loose, **since_last)
         return began
 
-    def new_loader(self) -> None:
+    def _newly_written(self) -> int | None:
+        before, counts = self._written, bytes_written()
+        self._written = counts and (counts[0] - channel.bytes_sent(), counts[1])
+        if not (before and self._written):
+            return None
+        return max(0, *(new - old for new, old in zip(self._written, before)))
+
+    def start_loader(self, began: int, **facts: object) -> None:
         self._unclaimed.clear()
         self.fed = True
+        self.loaders += 1
+        thread = threading.current_thread()
+        place = {"site": call_site(), "thread": (thread.native_id, thread.name)}
+        channel.send("loader", t=channel.now(), start=began, **place, **facts)
 
     def end_wait(self, began: int, tiles: int | None, nbytes: int = 0) -> None:
         """A loader gave a batch, which may hold only coordinates."""
@@ -78,12 +103,21 @@ class Loop:
         self.fed = self._fresh = True
         self._loader_counts = False
 
-    def claim(self, model: int, images: int | None, rows: int | None) -> tuple[int, int | None]:
+    def claim(self, model: int | None, images: int | None, rows: int | None) -> dict[str, Any]:
+        """What the recorder is told of a pass that begins."""
+        self._thread = threading.get_ident()
+        self.passes += 1
+        tiles, serial = self._take_tiles(model, images, rows)
+        given = {"images": images, "fed": self.fed, "launched": channel.now()}
+        return {"model": model, "tiles": tiles, "serial": serial, **given}
+
+    def _take_tiles(
+        self, model: int | None, images: int | None, rows: int | None
+    ) -> tuple[int, int | None]:
         """The tiles that a pass is the first to take, and the serial number of their batch.
 
         A second model, a flipped copy or a padded batch must not count a tile again.
         """
-        self._thread = threading.get_ident()
         if self._unclaimed:
             serial = self._unclaimed[0][0]
             wanted, tiles = images or self._unclaimed[0][1], 0
@@ -99,6 +133,16 @@ class Loop:
             return 0, None
         self._opener = model
         return images or rows or 0, None
+
+
+def call_site() -> int:
+    """A number for the whole chain of calls that led here, which is the same in every process."""
+    frame: FrameType | None = sys._getframe(1)
+    places = []
+    while frame:
+        places += [frame.f_code.co_firstlineno, frame.f_lasti]
+        frame = frame.f_back
+    return hash(tuple(places))
 
 
 LOOP = Loop()

@@ -9,7 +9,7 @@ from typing import Any
 
 _TRANSFORMS = ("torchvision.transforms", "kornia.", "timm.data.")
 _PRECISIONS = {"torch.float32": "fp32", "torch.float16": "fp16", "torch.bfloat16": "bf16"}
-_LIBRARIES = ("torch", "timm", "numpy", "openslide", "tiffslide", "cucim")
+_LIBRARIES = ("torch", "timm", "numpy", "openslide", "tiffslide", "cucim", "onnxruntime")
 _owners: dict[CodeType, type | None] = {}
 
 
@@ -44,9 +44,27 @@ def _defines(owner: type, code: CodeType) -> bool:
     return inspect.isfunction(method) and getattr(inspect.unwrap(method), "__code__", None) is code
 
 
-def describe(torch: Any, owner: Any, model: Any, tensor: Any, device: Any) -> dict[str, Any]:
-    named = getattr(model, "_orig_mod", owner or model)  # torch.compile keeps the model there.
+def identify(torch: Any, model: Any) -> tuple[str, int | None]:
+    """Its name, and its number of parameters unless it hides them."""
+    named = getattr(model, "_orig_mod", model)  # torch.compile keeps the model there.
     name = getattr(named, "original_name", None) or getattr(named, "__name__", type(named).__name__)
+    count = sum(weights.numel() for weights in _parameters(torch, model))
+    return str(name), count or (None if has_weights(torch, model) else 0)
+
+
+def _parameters(torch: Any, model: Any) -> list[Any]:
+    """A lazy module's have no size until it has run."""
+    found = model.parameters() if isinstance(model, torch.nn.Module) else ()
+    return [weights for weights in found if not torch.nn.parameter.is_lazy(weights)]
+
+
+def library_versions() -> dict[str, str]:
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    known = {name: str(version) for name, version in versions.items() if version}
+    return {"python": sys.version.split()[0], **known}
+
+
+def describe(torch: Any, model: Any, tensor: Any, device: Any) -> dict[str, Any]:
     dtype = tensor.dtype if tensor is not None else None
     if isinstance(model, torch.nn.Module):
         dtype = next((parameter.dtype for parameter in model.parameters()), dtype)
@@ -58,14 +76,21 @@ def describe(torch: Any, owner: Any, model: Any, tensor: Any, device: Any) -> di
         card = torch.cuda.get_device_properties(device)
         gpu = {"name": card.name, "memory_bytes": card.total_memory, "cuda": torch.version.cuda}
         gpu["uuid"] = str(getattr(card, "uuid", "unknown"))
-    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    sizes = [(weights.numel(), weights.ndim == 2) for weights in _parameters(torch, model)]
+    dense = sum(size for size, is_matrix in sizes if is_matrix)
     return {
-        "name": str(name),
         "device": str(device),
         "precision": _PRECISIONS.get(str(dtype)),
         "tile_size": int(tensor.shape[-1]) if tensor is not None and tensor.ndim >= 3 else None,
         "threads": torch.get_num_threads(),
+        "dense_share": dense / max(1, sum(size for size, _ in sizes)) if sizes else None,
+        "tf32": _uses_tf32(torch) if gpu else None,
         "gpu": gpu,
-        "libraries": {"python": sys.version.split()[0]}
-        | {name: str(version) for name, version in versions.items() if version},
+        "libraries": library_versions(),
     }
+
+
+def _uses_tf32(torch: Any) -> bool:
+    """For products of matrices. Newer torch raises if it is asked the old way after the new."""
+    matmul = torch.backends.cuda.matmul
+    return getattr(matmul, "fp32_precision", None) == "tf32" or bool(matmul.allow_tf32)

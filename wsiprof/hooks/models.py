@@ -11,15 +11,17 @@ import functools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, cast
 
-from . import channel, jobs
+from . import jobs
 from .batches import arrays_in, count_images
 from .guard import Hook, hide_frame
 from .loop import LOOP
-from .model_facts import describe, has_weights, is_transform, owner_of
+from .model_facts import describe, has_weights, identify, is_transform, owner_of
+from .model_names import MODELS
 from .passes import Pass, PassQueue
 
 HOOK = Hook("the model")
@@ -36,38 +38,51 @@ class _Watcher:
         atexit.register(HOOK.call, self._finish)
 
     def restart(self) -> None:
-        self.inside = False
         self._open: Pass | None = None
         self._opened_by = self._thread = 0
         self._weights_seen = False
-        self._described: set[tuple[str, Any, bool]] = set()
+        self._wholes: dict[int, weakref.ref[Any]] = {}
 
-    def begin(self, model: Any, inputs: Any, caller: FrameType) -> bool | None:
+    def begin(self, called: Any, inputs: Any, caller: FrameType) -> bool | None:
         """Whether more calls may belong to this pass, or None if the call is no part of one."""
-        if jobs.in_loader() or LOOP.in_named_pass or is_transform(self._torch, model):
+        torch = self._torch
+        if jobs.in_loader() or LOOP.in_named_pass or is_transform(torch, called):
             return None
-        owner = owner_of(self._torch, caller)
-        if owner and self._open and self._opened_by != id(model):
+        is_part = owner_of(torch, caller) is not None
+        if is_part and self._open and self._opened_by != id(called):
             return True
         self._close()
-        weighted = bool(owner) or has_weights(self._torch, model)
-        tensor = next((a for a in arrays_in(inputs) if isinstance(a, self._torch.Tensor)), None)
+        weighted = is_part or has_weights(torch, called)
+        tensor = next((a for a in arrays_in(inputs) if isinstance(a, torch.Tensor)), None)
         # Beside a real model, a module with no weights is a loss or a normalisation.
         if (self._weights_seen and not weighted) or not self._is_real(tensor):
             return None
         self._weights_seen |= weighted
         jobs.end_loose_reads()
+        model = self._whole(called, caller) if is_part else called
+        number, device = (
+            MODELS.number(model, lambda: identify(torch, model)),
+            self._device(called, tensor),
+        )
         rows = int(tensor.shape[0]) if tensor is not None and tensor.ndim else None
-        tiles, serial = LOOP.claim(id(model), count_images(inputs), rows)
-        device = self._device(model, tensor)
-        if (kind := (type(model).__name__, device, LOOP.fed)) not in self._described:
-            self._described.add(kind)
-            facts = describe(self._torch, owner, model, tensor, device)
-            channel.send("model", t=channel.now(), weighted=weighted, fed=LOOP.fed, **facts)
-        stream = self._torch.cuda.current_stream(device) if device.type == "cuda" else None
-        self._open = Pass(self._torch, stream, {"tiles": tiles, "serial": serial, "fed": LOOP.fed})
-        self._opened_by, self._thread = id(model), threading.get_ident()
-        return bool(owner)
+        facts = LOOP.claim(number, count_images(inputs), rows)
+        MODELS.announce(number, device, lambda: describe(torch, model, tensor, device))
+        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._open = Pass(torch, stream, facts)
+        self._opened_by, self._thread = id(called), threading.get_ident()
+        return is_part
+
+    def _whole(self, part: Any, method: FrameType) -> Any:
+        """The module whose method called `part`.
+
+        It is looked up once, since reading a frame's locals keeps their tensors alive.
+        """
+        known = self._wholes.get(id(part))
+        if known is None or (whole := known()) is None:
+            whole = method.f_locals.get(next(iter(method.f_code.co_varnames), ""))
+            whole = whole if isinstance(whole, self._torch.nn.Module) else part
+            self._wholes[id(part)] = weakref.ref(whole)
+        return whole
 
     def end(self, goes_on: bool, failed: bool) -> None:
         if self._open:
@@ -104,8 +119,8 @@ class _Watcher:
 
     def _report(self) -> int:
         if self._thread == threading.get_ident():
-            if self.inside:  # A module that fetches its own input is the pipeline, not the model.
-                self._open, self.inside = None, False
+            if LOOP.in_module:  # One that fetches its own input is the pipeline, not the model.
+                self._open, LOOP.in_module = None, False
             self._close()
         return self._queue.report() + bool(self._open)
 
@@ -125,12 +140,12 @@ def install(torch: Any) -> None:
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
-            outermost, goes_on, failed = not watcher.inside, None, False
+            outermost, goes_on, failed = not LOOP.in_module, None, False
             try:
                 if outermost:
                     model, inputs = (args[0], args[1:]) if is_method else (original, args)
                     goes_on = HOOK.call(watcher.begin, model, (inputs, kwargs), sys._getframe(1))
-                    watcher.inside = goes_on is not None
+                    LOOP.in_module = goes_on is not None
                 return original(*args, **kwargs)
             except BaseException as error:
                 failed = True
@@ -138,7 +153,7 @@ def install(torch: Any) -> None:
                 raise
             finally:
                 if goes_on is not None:
-                    watcher.inside = False
+                    LOOP.in_module = False
                     HOOK.call(watcher.end, goes_on, failed)
 
         if hasattr(call, "_torchdynamo_wrapper_id"):  # Or torch could not unwrap it again.

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import channel, jobs, slides
+from . import channel, files, jobs, slides
 from .loop import LOOP
 from .shared import meter
 
 
 @contextmanager
 def unwatched() -> Iterator[None]:
-    """Its own use of OpenSlide is not the script's."""
-    was_on, slides.HOOK.on = slides.HOOK.on, False
+    """Its own use of the slide libraries is not the script's."""
+    hooks = [hook for hook in (slides.HOOK, files.HOOK) if hook.on]
+    for hook in hooks:
+        hook.on = False
     try:
         yield
     finally:
-        slides.HOOK.on = was_on
+        for hook in hooks:
+            hook.on = True
 
 
 def started(began: int, workers: list[int], slide: dict[str, Any]) -> None:
-    LOOP.new_loader()
     channel.queue("slide", t=began, **slide)
-    channel.send(
-        "loader", t=channel.now(), start=began, workers=workers, prefetch=0, pin_memory=None
-    )
+    LOOP.start_loader(began, workers=workers, prefetch=0, pin_memory=None)
 
 
-def job_done(job: Any, first: tuple[str, int, int, int], cells: list[int]) -> None:
-    """`job` is a `WorkerBatch` on the monotonic clock."""
+def job_done(job: Any, source: Any, first: tuple[int, int], cells: list[int]) -> None:
+    """`job` is a `WorkerBatch` on the monotonic clock, and `source` what it read from."""
+    reads = jobs.SlideReads(source.size)
+    reads.count = job.tiles
+    reads.cells = dict.fromkeys(cells, (job.t - job.start) // max(1, job.tiles))
+    reads.queue(source.path, source.level.index)
     channel.send(
         "job",
         t=job.t,
@@ -45,7 +50,7 @@ def job_done(job: Any, first: tuple[str, int, int, int], cells: list[int]) -> No
         pixels_covered=job.pixels_covered,
         pixels_decoded=job.pixels_decoded,
         first=first,
-        cells=cells[: jobs.MAX_CELLS],
+        thread=threading.get_native_id(),
     )
 
 

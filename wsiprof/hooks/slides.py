@@ -18,8 +18,6 @@ from .loop import LOOP
 from .shared.decode_model import LARGE_CACHE, MAP_CELLS, OPENSLIDE_DEFAULT_CACHE, BlockCache
 
 HOOK = Hook("slide reads")
-#: The libraries in use that decode in threads of their own.
-POOLED: set[str] = set()
 # A read of this much of a level is a thumbnail or a tissue mask, not a tile.
 _OVERVIEW = 0.5
 _MAX_LAYOUTS = 1000
@@ -90,18 +88,21 @@ def _cucim_region(
 
 
 def _begin_open(library: str, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    if not jobs.enter_library():
+        return None
     source = next(iter([*args[1:], *kwargs.values()]), None)
     named = isinstance(source, (str, bytes, os.PathLike))
-    path = os.fsdecode(source) if named else "an open file"  # type: ignore[arg-type]
-    path = os.path.abspath(path) if named and "://" not in path else path
     if library != "openslide":
-        POOLED.add(library)
-    job = jobs.current()
-    handle = _Handle(path.encode(errors="backslashreplace").decode(), library)
+        jobs.POOLED.add(library)
+    job, handle = (
+        jobs.current(),
+        _Handle(jobs.path_text(source) if named else "an open file", library),
+    )
     return args[0], handle, job, channel.now(), job.cpu_clock() if job else 0
 
 
 def _end_open(token: Any, _: object, error: BaseException | None) -> None:
+    jobs.leave_library()
     slide, handle, job, began, cpu_began = token
     if error:
         return
@@ -118,26 +119,28 @@ def _set_cache(args: Arguments, kwargs: dict[str, Any]) -> None:
 
 
 def _begin_read(args: Arguments, kwargs: dict[str, Any]) -> Any:
-    job = jobs.current() or jobs.Job("loop" if LOOP.is_here() else "elsewhere", bool(POOLED))
+    if not jobs.enter_library():
+        return None
+    handle = _handles.get(args[0]) if hasattr(args[0], "read_region") else None
+    job = jobs.reading(handle and handle.path)
     return args, kwargs, job, channel.now(), job.cpu_clock()
 
 
 def _end_read(library: str, region: Any, token: Any, _: object, error: Any) -> None:
+    jobs.leave_library()
     args, kwargs, job, began, cpu_began = token
     # The arguments are looked at only once the library has accepted them.
     if error is None and (wanted := region(*args[1:], **kwargs)):
         slide, (places, level, size) = args[0], wanted
         series = slide, int(level), int(size[0]), int(size[1])
         if series == job.series:
-            job.places.extend(places)
-            job.add_time(began, cpu_began)
+            job.places.append((places, job.add_time(began, cpu_began)))
             return
         job.end_series()
         handle = _handles.get(slide) or _handles.setdefault(slide, _Handle("unnamed", library))
         if layout := _tile_layout(job, handle, *series):
-            job.add_time(began, cpu_began)
             count = partial(_count, job, handle, layout, *series[1:])
-            count(places)
+            count([(places, job.add_time(began, cpu_began))])
             if job.place == "loader":
                 job.series, job.count_places = series, partial(HOOK.call, count)
             else:
@@ -149,6 +152,7 @@ def _end_read(library: str, region: Any, token: Any, _: object, error: Any) -> N
 
 
 def _end_more(token: Any, *_: object) -> None:
+    jobs.leave_library()
     job, began, cpu_began = token[2:]
     job.add_time(began, cpu_began)
     job.end_if_due()
@@ -174,14 +178,13 @@ def _tile_layout(
         layout = _layout(slide, handle, level)
     except IndexError:  # OpenSlide answers for a level that does not exist, with a blank.
         return None
-    if job.place != "loader" and width * height >= _OVERVIEW * layout.size[0] * layout.size[1]:
-        return None
     if (handle.path, level) not in _told:
         _told.add((handle.path, level))
         reading = {"level": level, "read_size": width, "cache_bytes": handle.cache_bytes}
         facts = {"path": handle.path, "library": handle.library, **reading, **layout._asdict()}
         channel.queue("slide", t=channel.now(), **facts)
-    return layout
+    is_overview = width * height >= _OVERVIEW * layout.size[0] * layout.size[1]
+    return None if is_overview and job.place != "loader" else layout
 
 
 def _count(
@@ -191,20 +194,22 @@ def _count(
     level: int,
     width: int,
     height: int,
-    places: Any,
+    calls: list[tuple[Any, int]],
 ) -> None:
+    """Each call is the places that it read, and the time that it took."""
     if layout.block and level not in handle.caches:
         sizes = (handle.cache_bytes or 0, LARGE_CACHE)
         handle.caches[level] = [BlockCache(layout.size, layout.block, each) for each in sizes]
-    for place in places:
+    reads = job.slides.setdefault((handle.path, level), jobs.SlideReads(width))
+    for place, cost in ((place, ns // len(places)) for places, ns in calls for place in places):
         x, y = int(place[0]), int(place[1])
-        job.first = job.first or (handle.path, level, x, y)
+        job.first = job.first or (x, y)
         job.reads += 1
+        reads.count += 1
         job.pixels_covered += width * height
-        if job.first[0] == handle.path and 0 <= x < layout.width and 0 <= y < layout.height:
-            job.cells.add(
-                y * MAP_CELLS // layout.height * MAP_CELLS + x * MAP_CELLS // layout.width
-            )
+        if 0 <= x < layout.width and 0 <= y < layout.height:
+            row, column = y * MAP_CELLS // layout.height, x * MAP_CELLS // layout.width
+            reads.cells[row * MAP_CELLS + column] = cost
         if layout.block:
             area = int(x / layout.downsample), int(y / layout.downsample), width, height
             with _lock:  # Threads may share a slide.

@@ -30,9 +30,9 @@ def _begin(name: str, tiles: int | None) -> tuple[str, int, dict[str, object]]:
     jobs.end_loose_reads()
     if name == "loader_wait":
         return "waited", LOOP.begin_wait(), {}
-    count, serial = LOOP.claim(0, None if tiles is None else int(tiles), None)
+    facts = LOOP.claim(None, None if tiles is None else int(tiles), None)
     LOOP.in_named_pass = True
-    return "pass", channel.now(), {"tiles": count, "serial": serial, "fed": True, "named": True}
+    return "pass", channel.now(), facts | {"fed": True}
 
 
 def _end(kind: str, began: int, facts: dict[str, object]) -> None:

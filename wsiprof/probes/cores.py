@@ -58,8 +58,14 @@ class ThreadsProbe:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
+        self._loop = str(pid)
+        self._loop_cpu_ns = self._loop_queue_ns = 0
         self._last: dict[str, tuple[int, int]] = {}
         self._cpu_ns = self._queue_ns = 0
+
+    def follow(self, thread: int) -> None:
+        """The loop is now run by this thread. Its totals go on from those of the one before."""
+        self._loop = str(thread)
 
     def read(self) -> dict[str, int] | None:
         """Fields of a `LoopSample`."""
@@ -73,12 +79,15 @@ class ThreadsProbe:
             last_cpu, last_queue = self._last.get(tid, (0, 0))
             self._cpu_ns += cpu - last_cpu
             self._queue_ns += queue - last_queue
+            if tid == self._loop:
+                self._loop_cpu_ns += cpu - last_cpu
+                self._loop_queue_ns += queue - last_queue
         self._last = threads
-        if not (loop := threads.get(str(self._pid))):
+        if self._loop not in threads:
             return None
         return {
-            "cpu_ns": loop[0],
-            "run_queue_ns": loop[1],
+            "cpu_ns": self._loop_cpu_ns,
+            "run_queue_ns": self._loop_queue_ns,
             "threads_cpu_ns": self._cpu_ns,
             "threads_run_queue_ns": self._queue_ns,
         }

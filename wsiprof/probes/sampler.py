@@ -5,9 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from wsiprof import events as ev
 from wsiprof.events.facts import Gpu
+from wsiprof.probes.command_stacks import CommandStackProbe
 from wsiprof.probes.cores import CoreProbe, ThreadsProbe
+from wsiprof.probes.file_systems import file_system
 from wsiprof.probes.nvml import GpuProbe, Nvml
 from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
@@ -29,12 +33,16 @@ class _Lane:
     workers: list[int] = field(default_factory=list)
     gpu_uuid: str | None = None
     gpu: GpuProbe | None = None
+    described: Gpu | None = None
+    #: The loop that it is in, or was in last.
+    loop: int = 0
 
 
 class Sampler:
     """With `stacks`, the whole steady phase is sampled with py-spy.
 
     A `watched` command's workers end when they please, so only its hooks can say that one died.
+    Its stacks are always sampled, at a low rate.
     """
 
     def __init__(
@@ -57,10 +65,14 @@ class Sampler:
         self._lanes = {0: _Lane(engine_pid, ThreadsProbe(engine_pid))}
         self._roles = {engine_pid: Role(0)}
         self.stacks = StackProbe(clock, self._roles)
+        self._command = CommandStackProbe(clock, self.stacks.py_spy)
+        self._file_systems: dict[tuple[int, int], tuple[str, str] | None] = {}
+        self._identified: set[tuple[int, int, str]] = set()
         self._samples_stacks, self._watched = stacks, watched
         self._pids: set[int] = set()
         self._steady: set[int] = set()
         self._begun: set[int] = set()
+        self._lanes_started: set[int] = set()
         self._ticks = 0
         self._reported: set[str] = set()
         self._news: list[ev.Event] = []
@@ -104,6 +116,20 @@ class Sampler:
         elif isinstance(event, ev.LaneStarted):
             self._lanes[event.lane] = _Lane(event.pid, ThreadsProbe(event.pid))
             self._list_roles()
+            if event.lane == min(self._lanes_started | {event.lane}):
+                self._command.lane_pid = event.pid
+            self._lanes_started.add(event.lane)
+        elif isinstance(event, ev.PythonStarted):
+            self._command.add_python(event.pid, event.traceable)
+        elif isinstance(event, ev.LoopEntered):
+            self._lanes[event.lane].loop = event.loop
+        elif isinstance(event, ev.LoopThread):
+            self._lanes[event.lane].threads.follow(event.thread)
+            if self._lanes[event.lane].pid == self._command.lane_pid:
+                self._command.loop_thread = event.thread
+        elif isinstance(event, ev.SlideOpened | ev.FileRead):
+            with self.guarding("file system"):
+                self._note_file(event)
         elif isinstance(event, ev.WorkersStarted):
             self._lanes[event.lane].workers = event.pids
             self._list_roles()
@@ -113,17 +139,38 @@ class Sampler:
             with self.guarding("GPU samples"):
                 self._note_device(event)
 
+    def _note_file(self, read: ev.SlideOpened | ev.FileRead) -> None:
+        found = file_system(
+            read.facts.path if isinstance(read, ev.SlideOpened) else read.path or ""
+        )
+        if found and found != self._file_systems.get((read.lane, read.loop)):
+            self._file_systems[read.lane, read.loop] = found
+            self._news.append(
+                ev.FileSystem(
+                    t=read.t, lane=read.lane, loop=read.loop, type=found[0], mount=found[1]
+                )
+            )
+
     def _note_device(self, ready: ev.EngineReady) -> None:
+        lane, whose = self._lanes[ready.lane], {"lane": ready.lane, "loop": ready.loop}
         if ready.gpu:
-            if self._lanes[ready.lane].gpu_uuid != ready.gpu.uuid:
+            if lane.gpu_uuid != ready.gpu.uuid:
                 self._watch_gpu(ready.lane, ready.gpu)
+            if (
+                lane.described
+                and (key := (ready.lane, ready.loop, ready.gpu.uuid)) not in self._identified
+            ):
+                self._identified.add(key)
+                self._news.append(
+                    ev.GpuIdentified(t=self._clock.now(), gpu=lane.described, **whose)
+                )
         elif ready.engine.model == "none":
             self._gpu_limits["GPU"] = "no model runs"
         elif ready.engine.torch_threads and "GPU" not in self._gpu_limits:
             self._gpu_limits["GPU"] = "the model runs on the CPU"
             for handle in self._nvml.handles()[:1]:
                 name = self._nvml.call("GPU name", "nvmlDeviceGetName", handle) or "a GPU"
-                self._news.append(ev.GpuUnused(t=self._clock.now(), lane=ready.lane, name=name))
+                self._news.append(ev.GpuUnused(t=self._clock.now(), name=name, **whose))
 
     def _list_roles(self) -> None:
         self._roles.clear()
@@ -134,17 +181,16 @@ class Sampler:
     def _watch_gpu(self, number: int, gpu: Gpu) -> None:
         self._gpu_limits = self._nvml.limits
         lane = self._lanes[number]
-        lane.gpu_uuid = gpu.uuid
+        lane.gpu_uuid, lane.described = gpu.uuid, None
         if (handle := self._nvml.find(gpu.uuid)) is not None:
             lane.gpu = GpuProbe(self._nvml, handle, self._clock, number)
-            described = lane.gpu.describe(gpu)
-            self._news.append(ev.GpuIdentified(t=self._clock.now(), lane=number, gpu=described))
+            lane.described = lane.gpu.describe(gpu)
 
     def tick(self, everything: bool = False) -> list[ev.Event]:
         """`everything` also reads the probes whose turn it is not."""
         if everything:
             self._ticks = 0
-        events, self._news = self._news, []
+        news, self._news, events = self._news, [], list[ev.Event]()
         for lane in self._lanes.values():
             if lane.gpu:
                 with self.guarding("GPU samples"):
@@ -162,14 +208,19 @@ class Sampler:
             events += self.stacks.collect()
             if self._samples_stacks and self._steady and (self._watched or 0 in self._steady):
                 self.stacks.keep_sampling(self._root)
-        return events + self._new_limits()
+            events += self._command.tick()
+        return news + self._in_their_loops(events) + self._new_limits()
 
     def close(self) -> list[ev.Event]:
         """The readings that were still being taken."""
         events: list[ev.Event] = []
         with self.guarding("stacks"):
-            events += self.stacks.close()
-        return events + self._new_limits()
+            events += self.stacks.close() + self._command.close()
+        return self._in_their_loops(events) + self._new_limits()
+
+    def _in_their_loops(self, events: list[ev.Event]) -> list[ev.Event]:
+        loops = {number: lane.loop for number, lane in self._lanes.items() if lane.loop}
+        return [replace(e, loop=loops[e.lane]) if e.lane in loops else e for e in events]
 
     def _new_limits(self) -> list[ev.Event]:
         limits = {"host PSI": self._host.reason, "cgroup PSI": self._cgroup.reason}

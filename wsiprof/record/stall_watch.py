@@ -19,7 +19,8 @@ class StallWatch:
     def add(self, event: Event) -> None:
         if not isinstance(event, SystemSample):
             return
-        for number, lane in self._timeline.lanes.items():
+        for lane in self._timeline.all_lanes:
+            number = lane.number
             stall = lane.detector.stalls[-1] if lane.detector.stalls else None
             is_new = stall and stall.end is None and stall.noticed != self._dumped.get(number)
             if stall and is_new and event.t >= self._not_before:

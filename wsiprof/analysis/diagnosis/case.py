@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.blame import Blame, Part, Surroundings, apportion
 from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.metrics.storage import Shortage, storage_shortage
 from wsiprof.analysis.metrics.waits import Wait, explain_wait, slide_changes
 from wsiprof.analysis.metrics.window import Window
 from wsiprof.analysis.metrics.workers import TimeSplit
@@ -64,6 +65,15 @@ class Case:
         """This loop's share of them."""
         ranks = max(1, share.sharing) if (share := self.lane.head.share) else 1
         return max(1, self.machine.usable_cores // len(self.lane.timeline.running_lanes) // ranks)
+
+    @cached_property
+    def free_cores(self) -> int:
+        """Its share of those that other processes and the hypervisor leave."""
+        around = self.surroundings
+        # Under a quota, others may run on the host's further cores and take none of ours.
+        allowed = (self.machine.cpu_quota and self.machine.host_cores) or self.machine.usable_cores
+        free = allowed - (around.other_cores or 0) - (around.stolen_cores or 0)
+        return max(1, min(self.cores, round(free / len(self.lane.timeline.running_lanes))))
 
     @property
     def origin(self) -> Origin:
@@ -136,6 +146,32 @@ class Case:
             staged = np.nansum(list(spans.stage_ns(self.lane, edges).values()), axis=0)
             spent += (np.diff(edges) - staged)[::2].sum()
         return float(spent) / (self.window.end - self.window.start)
+
+    @cached_property
+    def loop_gc(self) -> float:
+        """The share of time in the garbage collector, in the loop's process."""
+        batches = self.lane.batches
+        rows = batches.around(self.window.start, self.window.end)
+        spent = np.nan_to_num(batches["gc_ns"][rows])
+        inside = spans.spread(batches["start"][rows], batches["t"][rows], spent, self._edges)
+        return float(inside[0]) / (self.window.end - self.window.start)
+
+    @cached_property
+    def loop_work(self) -> tuple[float, float]:
+        """The shares of time before the model and after it, less the garbage collector's."""
+        before, after = self.share("preprocess"), self.share("write")
+        return max(0, before - max(0, self.loop_gc - after)), max(0, after - self.loop_gc)
+
+    @cached_property
+    def sees_reads(self) -> bool:
+        return bool(self.slide or self.lane.file_reads)
+
+    @cached_property
+    def shortage(self) -> Shortage | None:
+        """What the storage is short of, if the workers wait for it and the run can tell."""
+        if min(self.in_workers.blocked, self.waited.in_storage) < limit.WORKER_SHARE:
+            return None
+        return storage_shortage(self.lane, self.window.start, self.window.end)
 
     @property
     def blocked_elsewhere(self) -> float:

@@ -14,14 +14,14 @@ from wsiprof.analysis.diagnosis import remedies as either
 from wsiprof.analysis.diagnosis import script_remedies as script
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.remedies import FindRemedy, Remedy, plainly
-from wsiprof.analysis.diagnosis.rules import gpu, loop, machine, workers
+from wsiprof.analysis.diagnosis.rules import gpu, loop, machine, threads, workers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
     key: str
     title: str
-    #: None for the cause that is left when no rule holds.
+    #: None for the cause that is left when no rule holds, and for the one that is no loop's.
     rule: Callable[[Case], Finding | None] | None
     #: What to do in wsiprof's own engine, and in somebody's script.
     engine: FindRemedy
@@ -91,6 +91,20 @@ class Cause(Enum):
         engine=either.gil,
         script=either.gil,
     )
+    THREAD_OVERSUBSCRIPTION = Row(
+        key="thread-oversubscription",
+        title="TOO MANY THREADS",
+        rule=threads.oversubscription,
+        engine=either.one_thread_each,
+        script=either.one_thread_each,
+    )
+    GC = Row(
+        key="gc",
+        title="GARBAGE COLLECTION",
+        rule=loop.garbage,
+        engine=script.gc,
+        script=script.gc,
+    )
     READ_AMPLIFICATION = Row(
         key="read-amplification",
         title="READ AMPLIFICATION",
@@ -109,8 +123,15 @@ class Cause(Enum):
         key="transform",
         title="TRANSFORM-BOUND",
         rule=workers.transform,
-        engine=either.lighter_transform,
+        engine=script.transform,
         script=script.transform,
+    )
+    COLLATE = Row(
+        key="collate",
+        title="COLLATE-BOUND",
+        rule=workers.collate,
+        engine=script.collate,
+        script=script.collate,
     )
     GPU_SHARED = Row(
         key="gpu-shared",
@@ -146,7 +167,14 @@ class Cause(Enum):
         title="WRITE-BOUND",
         rule=loop.write,
         engine=plainly("Put --embeddings on faster storage."),
-        script=plainly("Do that work once a slide, or in another thread."),
+        script=script.write,
+    )
+    POST_PROCESS = Row(
+        key="post-process",
+        title="POST-PROCESS",
+        rule=loop.post_process,
+        engine=script.post_process,
+        script=script.post_process,
     )
     STARTUP = Row(
         key="startup",
@@ -154,6 +182,13 @@ class Cause(Enum):
         rule=loop.startup,
         engine=engine.startup,
         script=script.startup,
+    )
+    OUTSIDE_LOOP = Row(
+        key="outside-loop",
+        title="OUTSIDE THE LOOP",
+        rule=None,
+        engine=either.outside_loop,
+        script=either.outside_loop,
     )
     UNKNOWN = Row(
         key="unknown",

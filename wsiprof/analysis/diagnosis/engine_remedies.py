@@ -5,6 +5,7 @@ from wsiprof.analysis.diagnosis import forecast
 from wsiprof.analysis.diagnosis.amplification import block_bytes
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.remedies import (
+    UNSURE_OF_STORAGE,
     Remedy,
     faster_model,
     larger_batch,
@@ -30,10 +31,16 @@ def _overlap_waits(case: Case) -> tuple[int, float] | None:
 
 
 def storage(case: Case, finding: Finding) -> Remedy:
-    if case.engine.decode == "cpu" and (more := _overlap_waits(case)):
-        advice = "Copy the slides to local storage, as --stage DIR does, or overlap the waits."
-        return Remedy(advice, more[1], ("--workers", more[0]))
-    return Remedy("Copy the slides to local storage, as --stage DIR does.", regained(case, finding))
+    local = Remedy(
+        "Copy the slides to local storage, as --stage DIR does.", regained(case, finding)
+    )
+    more = _overlap_waits(case) if case.engine.decode == "cpu" else None
+    if more is None or case.shortage == "bandwidth":
+        return local
+    if case.shortage is None:
+        flags = ("--workers", min(more[0], 2 * max(1, case.engine.workers)))
+        return local._replace(alternatives=(Remedy(UNSURE_OF_STORAGE, None, flags),))
+    return Remedy("Overlap the waits with more workers.", more[1], ("--workers", more[0]), (local,))
 
 
 def _use_blocks(case: Case, cost: float) -> Remedy:
@@ -93,7 +100,8 @@ def decode(case: Case, finding: Finding) -> Remedy:
 
 def launch_bound(case: Case, finding: Finding) -> Remedy:
     if larger := larger_batch(case):
-        return Remedy("Give each launch more work.", larger[1], ("--batch-size", larger[0]))
+        flags = ("--batch-size", larger[0])
+        return Remedy("Give each launch more work.", larger[1], flags, changes_results=True)
     return Remedy("Only a faster core would launch kernels sooner.", regained(case, finding))
 
 
@@ -102,7 +110,8 @@ def preprocess(case: Case, finding: Finding) -> Remedy:
     if case.settings.serial_copy:
         return Remedy("Drop --serial-copy, so that copies overlap the model.", rate)
     if case.slide and case.slide.read_size != case.engine.tile_size:
-        return Remedy("Choose an --mpp that the slide stores, so that no tile is resized.", rate)
+        advice = "Choose an --mpp that the slide stores, so that no tile is resized."
+        return Remedy(advice, rate, changes_results=True)
     return Remedy("The model is so light that moving its input costs as much as running it.")
 
 

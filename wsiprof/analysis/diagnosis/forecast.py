@@ -9,9 +9,9 @@ from wsiprof.analysis.diagnosis.case import Case
 from wsiprof.units import SECOND
 
 
-def _core_speeds(case: Case, busy: float) -> float:
+def core_speeds(case: Case, busy: float) -> float:
     """What this many busy threads get done, in lone cores."""
-    busy = min(busy, case.cores)
+    busy = min(busy, case.free_cores)
     first = next(iter(case.lane.slides.values()), None)
     if first and (crowding := first.facts.crowding) and case.cores > 1:
         return busy / (1 + (crowding - 1) * max(0, busy - 1) / (case.cores - 1))
@@ -22,8 +22,8 @@ def _core_speeds(case: Case, busy: float) -> float:
 def _alone(case: Case, cpu_ns: float) -> float:
     """What work that took this long in the run would take with the other cores idle."""
     used = (case.window.cores_used or 1) / len(case.lane.timeline.running_lanes)
-    busy = max(1, min(case.cores, used))
-    return cpu_ns * _core_speeds(case, busy) / busy
+    busy = max(1, min(case.free_cores, used))
+    return cpu_ns * core_speeds(case, busy) / busy
 
 
 def lone_tile_ns(case: Case) -> float | None:
@@ -55,13 +55,13 @@ def appetite(case: Case) -> float | None:
 
 def useful_workers(case: Case, cpu_ns: float, blocked_ns: float = 0) -> int | None:
     """The number of workers worth having, if that is more than there are."""
-    cores = max(1, case.cores - case.on_gpu)
+    cores = max(1, case.free_cores - case.on_gpu)
     if most := appetite(case):
         needed = most * cpu_ns / SECOND * limit.WORKER_HEADROOM
-        cores = next((n for n in range(1, cores) if _core_speeds(case, n) >= needed), cores)
+        cores = next((n for n in range(1, cores) if core_speeds(case, n) >= needed), cores)
         if blocked_ns and needed < cores:
             return _if_more(case, math.ceil(needed * (1 + blocked_ns / cpu_ns)))
-    if case.cores == 1 and not blocked_ns:
+    if case.free_cores == 1 and not blocked_ns:
         return None
     return _if_more(case, math.ceil(cores * (1 + blocked_ns / cpu_ns)))
 
@@ -73,7 +73,7 @@ def _if_more(case: Case, workers: int) -> int | None:
 
 def supply(case: Case, workers: int, cpu_ns: float, blocked_ns: float = 0) -> float:
     busy = max(1, workers) * cpu_ns / (cpu_ns + blocked_ns)
-    return _core_speeds(case, busy) * SECOND / cpu_ns
+    return core_speeds(case, busy) * SECOND / cpu_ns
 
 
 def rate_with(
@@ -83,14 +83,14 @@ def rate_with(
     rate = supply(case, workers, cpu_ns, blocked_ns)
     if most := appetite(case):
         # On a CPU the workers take their cores from the model.
-        shared = 0 if case.on_gpu else cpu_ns / SECOND / _core_speeds(case, case.cores)
+        shared = 0 if case.on_gpu else cpu_ns / SECOND / core_speeds(case, case.cores)
         rate = min(rate, 1 / (1 / most + shared))
     settings, tiles = case.settings, case.slide.tiles if case.slide else None
     if not (jobs and tiles and case.slide) or settings.loop or len(case.lane.head.slide_paths) > 1:
         return rate
     # A short run feels its first job, and a last round of jobs that leaves workers idle.
-    at_once = min(max(1, workers), case.cores, jobs)
-    job_seconds = tiles / jobs * cpu_ns / SECOND * at_once / _core_speeds(case, at_once)
+    at_once = min(max(1, workers), case.free_cores, jobs)
+    job_seconds = tiles / jobs * cpu_ns / SECOND * at_once / core_speeds(case, at_once)
     reading = math.ceil(jobs / at_once) * job_seconds
     first = (case.slide.blocks_first_job_ns or 0) / SECOND
     if most:  # The model starts after the first job, and ends after the last.

@@ -7,17 +7,25 @@ from typing import NamedTuple
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis import forecast
 from wsiprof.analysis.diagnosis.case import Case, Finding
+from wsiprof.analysis.diagnosis.pipeline import Pipeline
+from wsiprof.analysis.diagnosis.rules.threads import worker_threads
 from wsiprof.analysis.diagnosis.rules.workers import interruptions
 from wsiprof.analysis.metrics.window import rate_before
 
 UNKNOWN_ADVICE = "Record with --stacks to see where the time goes."
+OUTSIDE_ADVICE = "Speed that work up, or run it beside the loop, as for the next slide."
+UNSURE_OF_STORAGE = "Double the workers, which helps only if the storage is slow to answer."
 
 
 class Remedy(NamedTuple):
+    """`after` is a watched loop as the remedy would leave it."""
+
     advice: str
     predicted: float | None = None
     flags: tuple[object, ...] = ()
     alternatives: tuple["Remedy", ...] = ()
+    after: Pipeline | None = None
+    changes_results: bool = False
 
 
 FindRemedy = Callable[[Case, Finding], Remedy]
@@ -49,6 +57,19 @@ def unknown(case: Case, finding: Finding) -> Remedy:
     return Remedy(UNKNOWN_ADVICE)
 
 
+def outside_loop(case: Case, finding: Finding) -> Remedy:
+    return Remedy(OUTSIDE_ADVICE)
+
+
+def one_thread_each(case: Case, finding: Finding) -> Remedy:
+    """No rate is foretold, since the time that threads spend spinning looks like work."""
+    if worker_threads(case):
+        advice = "Give each worker one thread, with torch.set_num_threads(1) in it, and for OpenMP."
+        return Remedy(advice, None, ("OMP_NUM_THREADS=1",))
+    setting = f"torch.set_num_threads({case.free_cores})"
+    return Remedy("Give the model no more threads than it has cores.", None, (setting,))
+
+
 def uninterrupted_rate(case: Case, finding: Finding, *, dead: bool) -> float | None:
     first = interruptions(case, dead)[0]
     return rate_before(case.lane, first.start) or regained(case, finding)
@@ -60,17 +81,11 @@ def frozen(case: Case, finding: Finding) -> Remedy:
     return Remedy(advice, uninterrupted_rate(case, finding, dead=False))
 
 
-def lighter_transform(case: Case, finding: Finding) -> Remedy:
-    share = case.in_workers.work * case.waited.cpu_in_transform + case.blocked_elsewhere
-    advice = "Lighten the transform, or move it to the GPU. At best."
-    return Remedy(advice, forecast.rate_without(case, share, 0))
-
-
 def faster_model(case: Case, half_precision: tuple[str, ...]) -> Remedy:
     """`half_precision` is how this pipeline asks for it."""
     if case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
-        return Remedy(advice, None, half_precision)
+        return Remedy(advice, None, half_precision, changes_results=True)
     device, ceiling = "faster GPU" if case.on_gpu else "GPU", case.lane.model_alone
     advice = f"Reading keeps up; only a smaller model or a {device} would go faster."
     return Remedy(advice, ceiling and max(case.rate, ceiling))

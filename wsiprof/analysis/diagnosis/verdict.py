@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.causes import Cause, find_causes
+from wsiprof.analysis.diagnosis.pipeline import measure_pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
+from wsiprof.analysis.diagnosis.steps import Step, binding_cause, plan_steps
 from wsiprof.analysis.metrics.window import Window
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.units import MS, number, percent
+
+_OF_WORKERS = (Cause.DECODE, Cause.TRANSFORM, Cause.COLLATE, Cause.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -30,14 +34,18 @@ class Verdict:
     flags: list[str] = field(default_factory=list)
     predicted_tiles_per_second: float | None = None
     alternatives: list[Alternative] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
 
     @property
     def rate_if_followed(self) -> float | None:
         """A healthy run's prediction is its ceiling, which no advice leads to."""
-        return None if self.cause == Cause.MODEL.key else self.predicted_tiles_per_second
+        is_ceiling = self.cause == Cause.MODEL.key and not self.flags
+        return None if is_ceiling else self.predicted_tiles_per_second
 
 
-def judge(lane: Lane, window: Window | None, leading: Cause | None = None) -> Verdict:
+def judge(
+    lane: Lane, window: Window | None, leading: Cause | None = None, *, with_steps: bool = False
+) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
     opened = lane.slide_at(window.end) if window else None
     if window is None or lane.engine is None:
@@ -57,14 +65,18 @@ def judge(lane: Lane, window: Window | None, leading: Cause | None = None) -> Ve
         for cause in ranked
         if not cause.value.interrupts or cause is leading or found[cause].cost >= limit.LOOP_COST
     ]
-    first, finding = (weighty[0], found[weighty[0]]) if weighty else _without_fault(case)
+    if waits_for_starts := _workers_keep_up(case):
+        weighty = [cause for cause in weighty if cause not in _OF_WORKERS]
+    first, finding = (
+        (weighty[0], found[weighty[0]]) if weighty else _without_fault(case, waits_for_starts)
+    )
     cure = first.remedy(case, finding)
     if not weighty and (marking := _how_to_mark_model(case)):
         cure = Remedy(marking)
-    others = {
+    others: dict[Cause, Finding] = {
         cause: found[cause]
         for cause in ranked
-        if cause not in (first, Cause.UNKNOWN)
+        if cause not in (first, Cause.UNKNOWN, *(_OF_WORKERS if waits_for_starts else ()))
         and (cause.value.interrupts or found[cause].cost >= limit.WORTH_NAMING)
     }
     also = [
@@ -75,13 +87,37 @@ def judge(lane: Lane, window: Window | None, leading: Cause | None = None) -> Ve
         # What flags can mend may gain far more, though no rate can be foretold meanwhile.
         cures = (cause.remedy(case, each) for cause, each in others.items())
         alternatives += [_as_alternative(c._replace(predicted=None)) for c in cures if c.flags]
+    steps = plan_steps(case, first, cure) if with_steps and first is not Cause.UNKNOWN else []
+    if steps and cure.predicted is None and not cure.flags:  # It had nothing to offer.
+        cure = Remedy(steps[0].advice, steps[0].predicted_tiles_per_second, (*steps[0].flags,))
+    if hidden := _hidden_cause(case, first, cure):
+        others.setdefault(hidden, finding)
     return Verdict(
+        steps=steps,
         cause=first.key,
         evidence=list(dict.fromkeys(finding.evidence + also + _named_stages(case))),
         other_causes=[cause.key for cause in others],
         alternatives=alternatives,
         **vars(_as_alternative(cure)),
     )
+
+
+def _workers_keep_up(case: Case) -> bool:
+    """Whether a watched loop waits only for its loaders' first batches, and for chance delays."""
+    if case.origin.own_loop or not (case.starved and case.engine.workers):
+        return False
+    if case.share("forward") < limit.MODEL_WITH_FAST_WORKERS:
+        return False
+    return (pipeline := measure_pipeline(case)) is not None and pipeline.workers_share < 0.5
+
+
+def _hidden_cause(case: Case, first: Cause, cure: Remedy) -> Cause | None:
+    """Slow workers keep nobody waiting while the loop is slower still."""
+    after, busy = cure.after, case.window.workers.busy or 0
+    if after is None or case.starved or first is Cause.MODEL or busy < limit.HIDDEN_BUSY:
+        return None
+    hidden = binding_cause(case, after)
+    return hidden if after.workers_share > 0.5 and hidden is not first else None
 
 
 def _named_stages(case: Case) -> list[str]:
@@ -108,13 +144,18 @@ def _how_to_mark_model(case: Case) -> str | None:
     return case.origin.words.mark_model if case.rate and not case.engine.has_model else None
 
 
-def _without_fault(case: Case) -> tuple[Cause, Finding]:
+def _without_fault(case: Case, waits_for_starts: bool) -> tuple[Cause, Finding]:
     forward, rate, ceiling = case.share("forward"), case.rate, case.lane.model_alone
+    if not case.origin.warms_up:  # Its ceiling comes from the same passes, and proves nothing.
+        ceiling = None
     if _how_to_mark_model(case):
         return _unknown(
             f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
         )
     share = f"The model takes {percent(forward)} of the loop's time"
+    if waits_for_starts:
+        waiting = f"It waits {percent(case.wait)} of the time, though the workers can keep up."
+        return Cause.MODEL, Finding(forward, [f"{share}.", waiting])
     if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
         stage = max((name for name in case.window.shares if name != "forward"), key=case.share)
         if stage == "other" and not rate:
@@ -142,11 +183,19 @@ def _unknown(*evidence: str) -> tuple[Cause, Finding]:
 
 
 def suggestions(verdict: Verdict, rate: float | None) -> list[str]:
-    """A line for the advice, and one for each alternative."""
-    first = suggestion(verdict.flags, verdict.advice, verdict.rate_if_followed, rate)
-    return [first] + [
+    """A line for the advice, one for each later step, and one for each other alternative."""
+    lines = [suggestion(verdict.flags, verdict.advice, verdict.rate_if_followed, rate)]
+    for position, step in enumerate(verdict.steps):
+        if position:
+            advice = f"Then: {step.advice}"
+            lines.append(suggestion(step.flags, advice, step.predicted_tiles_per_second, rate))
+        notes = ["may change the results a little"] if step.changes_results else []
+        notes += [f"the limit is then {step.binds_next}"] if step.binds_next else []
+        lines[-1] = "; ".join([lines[-1].removesuffix("."), *notes]) + "." if notes else lines[-1]
+    return lines + [
         suggestion(other.flags, f"Or: {other.advice}", other.predicted_tiles_per_second, rate)
         for other in verdict.alternatives
+        if other.advice not in (step.advice for step in verdict.steps)
     ]
 
 

@@ -51,9 +51,11 @@ def slides_given(timeline: Timeline) -> int:
     return len(timeline.head.slide_paths) - left
 
 
-def run_progress(timeline: Timeline, at: int, recent_rate: float | None = None) -> Progress:
+def run_progress(
+    timeline: Timeline, at: int, recent_rate: float | None = None, loop: int | None = None
+) -> Progress:
     """Of all the lanes. Slides differ, so a cohort's ETA goes by the rate since the start."""
-    lanes = timeline.lanes.values()
+    lanes = (timeline.lanes if loop is None else timeline.loops[loop]).values()
     planned = [
         opened.facts.tiles
         for lane in lanes

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from wsiprof.analysis.timeline.lane import Lane
+from wsiprof.analysis.timeline.lane import MAIN_THREAD, Lane
 from wsiprof.events import StackDump, StackSamples
 
 _HOTTEST = 10
@@ -44,8 +44,12 @@ def samples_between(lane: Lane, role: str, start: int, end: int) -> list[StackSa
     return [s for s in lane.stack_samples if s.role == role and s.t > start and s.start < end]
 
 
-def call_tree(samples: Iterable[StackSamples]) -> CallTree:
-    """The root's callees are the threads."""
+def role_tree(lane: Lane, role: str, samples: Iterable[StackSamples]) -> CallTree:
+    return call_tree(samples, lane.thread_name if role == "loop" else MAIN_THREAD)
+
+
+def call_tree(samples: Iterable[StackSamples], first: str = MAIN_THREAD) -> CallTree:
+    """The root's callees are the threads, beginning with `first`."""
     counts: dict[tuple[str, ...], int] = defaultdict(int)
     for sample in samples:
         frames = dict(enumerate(sample.frames))
@@ -58,11 +62,12 @@ def call_tree(samples: Iterable[StackSamples]) -> CallTree:
             node = node.callees[frame]
             node.total += count
         node.own += count
+    root.callees = dict(sorted(root.callees.items(), key=lambda item: (item[0] != first, item[0])))
     return root
 
 
 def _threads(root: CallTree) -> list[tuple[str, CallTree]]:
-    return sorted(root.callees.items(), key=lambda item: (item[0] != "MainThread", item[0]))
+    return list(root.callees.items())
 
 
 def tree_rows(root: CallTree, least: float) -> list[StackRow]:
@@ -106,7 +111,7 @@ def flat_rows(root: CallTree) -> list[StackRow]:
 
 
 def hottest(root: CallTree) -> dict[str, float]:
-    """The main thread's share of time in each of the functions in which it was seen most."""
+    """The first thread's share of time in each of the functions in which it was seen most."""
     return {row.frame: row.own for _, thread in _threads(root)[:1] for row in _hottest(thread)}
 
 
@@ -132,7 +137,7 @@ def group_dumps(dumps: Iterable[StackDump]) -> list[DumpedStack]:
     for (is_loop, thread_name, state, frames), numbers in places.items():
         noun = "workers" if len(numbers) > 1 else "worker"
         who = "loop" if is_loop else f"{noun} {', '.join(numbers)}"
-        if thread_name != "MainThread":
+        if thread_name != MAIN_THREAD:
             who += f", thread {thread_name}"
         stacks.append(DumpedStack(who, state, list(frames)))
     return stacks

@@ -19,8 +19,9 @@ class Wait:
 
     `split` weighs each job by how much of the wait it covers, so that a healthy hour does not
     dilute a bad minute. `in_storage` is the share of job time in calls that may wait for storage,
-    and `in_opens` the part that opens slides. The `cpu_in` shares are of their CPU time; the rest
-    stacks a script's batches. `busy` is the mean share of workers that were in a job.
+    and `in_opens` the part that opens slides. The `cpu_in` shares are of their CPU time.
+    `in_collate` is the share of job time in a collate function but off a core.
+    `busy` is the mean share of workers that were in a job.
     """
 
     on_jobs: float
@@ -33,6 +34,9 @@ class Wait:
     in_opens: float = 0
     cpu_in_reads: float = 1
     cpu_in_transform: float = 0
+    cpu_in_collate: float = 0
+    cpu_in_gc: float = 0
+    in_collate: float = 0
     busy: float = 0
 
 
@@ -45,6 +49,8 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
     dead = _stall_spans([stall for stall in stalls if stall.dead], end)
     frozen = _stall_spans([stall for stall in stalls if not stall.dead], end)
     starting = slide_changes(lane, start, end)
+    if lane.head.origin.times_loaders and lane.engine and not lane.engine.workers:
+        starting = starting[:, :0]  # With no workers to start, a wait is for the loop's own reads.
     # Jobs that are still running are unknown, so the last job's length is given the benefit.
     recent = np.array([[end - lengths[np.isnan(jobs["merged"][rows])].max(initial=0)], [end]])
 
@@ -80,13 +86,14 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
     weights, wall = covered / lengths, float(covered.sum())
     storage, read_cpu = jobs["storage_ns"][rows], np.nan_to_num(jobs["read_cpu_ns"][rows])
     storage = np.where(np.isnan(storage), jobs["read_ns"][rows] - read_cpu, storage)
-    in_reads, in_collate = (
+    in_reads, in_collate, in_gc = (
         min(
             1.0,
             ratio(total(weights * jobs[name][rows]), total(weights * jobs["cpu_ns"][rows])) or 0,
         )
-        for name in ("read_cpu_ns", "collate_cpu_ns")
+        for name in ("read_cpu_ns", "collate_cpu_ns", "gc_ns")
     )
+    collating = jobs["collate_ns"][rows] - jobs["collate_cpu_ns"][rows]
     opens = lane.opens
     opened = opens.between(start, end)
     opening = ratio(total(opens["t"][opened] - opens["start"][opened]), total(lengths)) or 0
@@ -113,7 +120,10 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
         in_storage=in_storage,
         in_opens=opening,
         cpu_in_reads=in_reads if times_dataset else 1,
-        cpu_in_transform=max(0.0, 1 - in_reads - in_collate) if times_dataset else 0,
+        cpu_in_transform=max(0.0, 1 - in_reads - in_collate - in_gc) if times_dataset else 0,
+        cpu_in_collate=in_collate,
+        cpu_in_gc=in_gc,
+        in_collate=ratio(total(weights * collating), wall) or 0,
         busy=ratio(wall, workers * so_far[-1]) or 0,
     )
 

@@ -154,4 +154,5 @@ def describe_cohort(timeline: Timeline, rows: Sequence[SlideSummary]) -> Cohort:
         gpu_hours_left=gpus and eta and gpus * eta / HOUR_SECONDS,
         projection=project(timeline, gpus),
         empty=sum(row.status == "done" and row.tiles_planned == 0 for row in rows),
+        listed=head.origin.plans_slides,
     )

@@ -18,6 +18,9 @@ def is_cohort(cohort: Cohort) -> bool:
 def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
     counts = {"failed": cohort.failed, "skipped as finished": cohort.skipped, "left": cohort.left}
     progress = [f"{cohort.done:,} of {plural(cohort.slides, 'slide')} done"]
+    if not cohort.listed:
+        progress = [f"{plural(cohort.done, 'slide')} done"]
+        counts["running"] = counts.pop("left")
     if cohort.empty:
         progress[0] += f" ({cohort.empty:,} with no tiles)"
     progress += [f"{count:,} {state}" for state, count in counts.items() if count]

@@ -14,6 +14,8 @@ ONE_GPU_LIMITS = {
 def limits(lane: Lane, window: Window | None) -> dict[str, str]:
     """The recorded limits, and those that show only in the figures."""
     recorded = dict(lane.timeline.limits)
+    if lane.gpu:  # An earlier loop may have run on the CPU.
+        recorded.pop("GPU", None)
     explained = recorded.keys() & {"NVML", "GPU samples", "GPU busy"}
     if lane.gpu and window and window.gpu_busy is None and not explained:
         recorded["GPU busy"] = "the loop ran for less than one of NVML's samples, about 0.2 s"
@@ -31,7 +33,7 @@ def limits(lane: Lane, window: Window | None) -> dict[str, str]:
         why, has_reads = lane.head.origin.limits, bool(lane.slides)
         is_estimated = has_reads and window and window.workers.read_amplification is not None
         reasons = {
-            "ceiling": why.ceiling,
+            "ceiling": why.ceiling if lane.model_alone else None,
             "model": None if lane.engine.has_model else why.no_model,
             "slide reads": None if has_reads else why.no_reads,
             "read amplification": why.read_amplification if is_estimated else None,

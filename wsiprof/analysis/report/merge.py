@@ -8,6 +8,7 @@ from typing import Any, Literal
 from wsiprof.analysis.diagnosis.verdict import Verdict
 from wsiprof.analysis.report.lanes import loop_seconds, mark_stragglers
 from wsiprof.analysis.report.limits import ONE_GPU_LIMITS
+from wsiprof.analysis.report.models import add_up
 from wsiprof.analysis.report.summary_types import LaneSummary, Summary
 from wsiprof.analysis.timeline.series import ratio
 
@@ -89,6 +90,7 @@ def merge(parts: Mapping[int, Part], noun: Noun, *, rates_add: bool = False) -> 
             for number, summary in each.items()
             for worker in summary.workers
         ],
+        models=add_up(model for summary in each.values() for model in summary.models),
         lanes=mark_stragglers([lane for part in parts.values() for lane in part.lanes]),
     )
 
@@ -128,6 +130,10 @@ def _verdict_for_all(slowest: Summary, rate: float | None, which: str) -> Verdic
         alternatives=[
             replace(other, predicted_tiles_per_second=for_all(other.predicted_tiles_per_second))
             for other in verdict.alternatives
+        ],
+        steps=[
+            replace(step, predicted_tiles_per_second=for_all(step.predicted_tiles_per_second))
+            for step in verdict.steps
         ],
     )
 

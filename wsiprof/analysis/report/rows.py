@@ -3,6 +3,7 @@
 from wsiprof.analysis.metrics.workers import WorkerTime
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.cohort_rows import lane_name
+from wsiprof.analysis.report.job_rows import model_lines
 from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.thresholds import OVER_CEILING
 from wsiprof.events.facts import Run
@@ -52,6 +53,7 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
                 model += ", compiled"
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
+    rows += model_lines(summary.models)
     if summary.ranks:
         found = summary.ranks.count - len(summary.ranks.missing)
         rows.append(("Ranks", f"{found} of {summary.ranks.count}, from {summary.ranks.launcher}"))
@@ -96,7 +98,7 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         ("Loop time", ", ".join(loop) or NA),
         ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
         ("Amplification", amplification),
-        ("Seconds", f"{whole}: {', '.join(phases)}"),
+        ("Seconds", whole if summary.job else f"{whole}: {', '.join(phases)}"),
         ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),
     ]
     for scope, resources in summary.pressure.items():

@@ -9,6 +9,8 @@ from wsiprof import events as ev
 from wsiprof.analysis.diagnosis.alerts import Alert, explain
 from wsiprof.analysis.diagnosis.verdict import Verdict, judge
 from wsiprof.analysis.diagnosis.warnings import run_warnings
+from wsiprof.analysis.diagnosis.whole_job import judge_job
+from wsiprof.analysis.metrics.job import JobPart, job_parts
 from wsiprof.analysis.metrics.progress import Progress, run_progress
 from wsiprof.analysis.metrics.stages import stage_stats
 from wsiprof.analysis.metrics.stats import StageStats
@@ -64,7 +66,12 @@ class Snapshot:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge(self.lane, self.window)
+        verdict = judge(self.lane, self.window, with_steps=True)
+        return judge_job(self.lane.timeline, self.job, verdict, live=not self.is_final)
+
+    @cached_property
+    def job(self) -> list[JobPart] | None:
+        return job_parts(self.lane.timeline, self.at, self.lane.loop)
 
     @cached_property
     def stages(self) -> dict[str, StageStats | None]:
@@ -82,12 +89,13 @@ class Snapshot:
     @cached_property
     def ceiling(self) -> float | None:
         ceiling = self.lane.ceiling
-        return self.lane.model_alone if ceiling and ceiling.t <= self.at else None
+        is_known = ceiling.t <= self.at if ceiling else self.batches_done
+        return self.lane.model_alone if is_known else None
 
     @cached_property
     def progress(self) -> Progress:
         rate = self.window.tiles_per_second if self.window else None
-        return run_progress(self.lane.timeline, self.at, rate)
+        return run_progress(self.lane.timeline, self.at, rate, self.lane.loop)
 
     @cached_property
     def stalls(self) -> list[Stall]:

@@ -8,10 +8,12 @@ from wsiprof import events as ev
 from wsiprof.analysis.diagnosis.alerts import Alert, alerts_until
 from wsiprof.analysis.diagnosis.verdict import judge
 from wsiprof.analysis.diagnosis.warnings import run_warnings
+from wsiprof.analysis.diagnosis.whole_job import judge_job
 from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.metrics.job import job_parts
 from wsiprof.analysis.metrics.progress import phase_seconds
-from wsiprof.analysis.metrics.stacks import call_tree, group_dumps, hottest, samples_between
-from wsiprof.analysis.metrics.stages import whole_run_stats
+from wsiprof.analysis.metrics.stacks import group_dumps, hottest, role_tree, samples_between
+from wsiprof.analysis.metrics.stages import OWN_STAGES, whole_run_stats
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.metrics.workers import worker_times
 from wsiprof.analysis.report import notices
@@ -19,6 +21,7 @@ from wsiprof.analysis.report.cohort import describe_cohort, slide_rows
 from wsiprof.analysis.report.lanes import describe_lane
 from wsiprof.analysis.report.limits import limits
 from wsiprof.analysis.report.merge import Part, merge, on_shared_gpus
+from wsiprof.analysis.report.models import model_rows
 from wsiprof.analysis.report.summary_types import AlertSummary, Summary
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio, total
@@ -30,8 +33,22 @@ def summarise(timeline: Timeline) -> Summary:
     running = timeline.running_lanes
     whole = _merge_lanes(running) if len(running) > 1 else _summarise_lane(running[0])
     stages, rows = whole_run_stats(running), slide_rows(timeline)
+    parts = job_parts(timeline, timeline.now, timeline.command.main_loop)
+    elsewhere = [lane for lane in timeline.all_lanes if lane.loop != running[0].loop]
+    # A script's own stages and its stalls are of interest in whichever loop they fall.
+    named = whole_run_stats([*running, *elsewhere]) if elsewhere else {}
+    stages |= {name: stats for name, stats in named.items() if name not in OWN_STAGES}
+    alerts = [
+        replace(_summarise_alert(alert), message=f"in another loop: {alert.message}")
+        for lane in elsewhere
+        for alert in alerts_until(lane, timeline.now)
+    ]
     return replace(
         whole,
+        job=parts,
+        models=model_rows(timeline),
+        verdict=judge_job(timeline, parts, whole.verdict),
+        alerts=sorted([*whole.alerts, *alerts], key=lambda alert: alert.start_s),
         # The ranks of a watched script may all read one slide.
         slides=len({row.number for row in rows if row.status != "skipped"}),
         stages=stages,
@@ -105,7 +122,7 @@ def _summarise_lane(lane: Lane) -> Summary:
         exit_code=timeline.end.exit_code if timeline.end else None,
         pressure={scope: _pressure(timeline, scope) for scope in SCOPES},
         alerts=[_summarise_alert(alert) for alert in alerts_until(lane, now)],
-        verdict=judge(lane, window),
+        verdict=judge(lane, window, with_steps=True),
         embeddings=[event.path for event in told if isinstance(event, ev.EmbeddingsSaved)],
         failures=[line for line, failed in lines if line and failed],
         notices=[line for line, failed in lines if line and not failed],
@@ -131,14 +148,16 @@ def _summarise_alert(alert: Alert) -> AlertSummary:
         message=alert.message,
         open=alert.open,
         stacks=group_dumps(alert.dumps),
-        **vars(alert.verdict),
+        **{name: value for name, value in vars(alert.verdict).items() if name != "steps"},
     )
 
 
 def _hottest_functions(lane: Lane) -> dict[str, dict[str, float]] | None:
     sampled = {role: samples_between(lane, role, 0, lane.now) for role in ("loop", "workers")}
     return {
-        role: hottest(call_tree(samples)) for role, samples in sampled.items() if samples
+        role: hottest(role_tree(lane, role, samples))
+        for role, samples in sampled.items()
+        if samples
     } or None
 
 

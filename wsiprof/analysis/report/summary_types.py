@@ -6,6 +6,7 @@ from typing import Literal
 from wsiprof import events as ev
 from wsiprof.analysis.diagnosis.verdict import Alternative, Verdict
 from wsiprof.analysis.diagnosis.warnings import RunWarning
+from wsiprof.analysis.metrics.job import JobPart
 from wsiprof.analysis.metrics.stacks import DumpedStack
 from wsiprof.analysis.metrics.stats import StageStats
 from wsiprof.analysis.metrics.workers import WorkerTime
@@ -48,6 +49,18 @@ class LaneSummary:
     straggler: str | None = None
     rank: int | None = None
     host: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """`tiles` are all the images that it was given, and the rate is over its own time."""
+
+    name: str
+    tiles: int
+    forward_seconds: float
+    tiles_per_second: float | None
+    parameters: int | None
+    loop: int
 
 
 SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
@@ -101,7 +114,8 @@ class Projection:
 class Cohort:
     """`gpu_hours` counts each GPU from the run's start to its end, busy or not.
 
-    Of the slides that are `done`, `empty` had no tiles.
+    Of the slides that are `done`, `empty` had no tiles. Unless they are `listed`, as a watched
+    command's are not, `slides` are only those that have been seen so far.
     """
 
     slides: int
@@ -116,6 +130,7 @@ class Cohort:
     gpu_hours_left: float | None
     projection: Projection | None
     empty: int = 0
+    listed: bool = True
 
 
 @dataclass(frozen=True)
@@ -173,3 +188,5 @@ class Summary:
     per_slide: list[SlideSummary] = field(default_factory=list)
     cohort: Cohort | None = None
     ranks: Ranks | None = None
+    job: list[JobPart] | None = None
+    models: list[ModelSummary] = field(default_factory=list)

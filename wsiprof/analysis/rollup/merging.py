@@ -82,7 +82,7 @@ _Rules = dict[str, Callable[[Groups, Floats], Floats]]
 _TIMED: _Rules = {
     "*": Groups.sum,
     **dict.fromkeys(("worker", "slide", "job"), Groups.last),
-    "reference_ns": Groups.mean,
+    **dict.fromkeys(("reference_ns", "threads"), Groups.mean),
 }
 _LAST: _Rules = {"*": Groups.last}
 # Running totals lose nothing by being thinned. So are readings whose rare values matter, since a

@@ -24,15 +24,17 @@ def pack(timeline: Timeline) -> Iterator[ev.Event]:
     yield from timeline.messages
     for subject, reason in timeline.limits.items():
         yield ev.Limit(t=0, subject=subject, reason=reason)
-    for lane in timeline.lanes.values():
+    yield from timeline.command.as_events()
+    for lane in timeline.all_lanes:
         yield from _facts(lane)
-        tables = lane.tables
-        if lane is timeline.first_lane:  # As with its events, the run's own rows name lane 0.
+        tables, whose = lane.tables, {"lane": lane.number, "loop": lane.loop}
+        if not any(whose.values()):  # As with its events, the run's own rows name lane 0.
             tables |= {SYSTEM_TABLE: timeline.system}
         for name, table in tables.items():
             if len(table):
+                columns = table.pack()
                 yield ev.PackedRows(
-                    t=lane.now, lane=lane.number, table=name, rows=len(table), columns=table.pack()
+                    t=lane.now, table=name, rows=len(table), columns=columns, **whose
                 )
         yield _rollup(lane)
 
@@ -41,6 +43,7 @@ def _rollup(lane: Lane) -> ev.Rollup:
     return ev.Rollup(
         t=lane.now,
         lane=lane.number,
+        loop=lane.loop,
         rules=RULES_VERSION,
         bucket_ns=lane.bucket_ns,
         stages=lane.merged_stages,
@@ -75,7 +78,8 @@ def _facts(lane: Lane) -> Iterator[ev.Event]:
     yield from lane.phases[1:]
     yield from filter(None, (lane.ready, lane.ceiling, lane.gpu_unused, lane.kernel_trace))
     if lane.gpu and lane.ready:
-        yield ev.GpuIdentified(t=lane.ready.t, lane=lane.number, gpu=lane.gpu)
+        yield ev.GpuIdentified(t=lane.ready.t, lane=lane.number, loop=lane.loop, gpu=lane.gpu)
+    yield from filter(None, (lane.thread, lane.file_system, *lane.file_reads))
     yield from lane.slides.values()
     yield from (read for reads in lane.tiles_read.values() for read in reads)
     yield from lane.dumps
@@ -98,7 +102,8 @@ def as_events(packed: ev.PackedRows) -> Iterator[ev.Event]:
             for name, value in zip(columns, values, strict=True)
             if math.isfinite(value)
         }
-        row |= {"name": packed.table.removeprefix(NAMED_STAGE), "lane": packed.lane}
+        row |= {"name": packed.table.removeprefix(NAMED_STAGE)}
+        row |= {"lane": packed.lane, "loop": packed.loop}
         for scope in SCOPES if kind is ev.SystemSample else ():
             totals = [row.get(f"{scope}_{name}") for name in ev.Pressure.__struct_fields__]
             row[scope] = None if totals.count(None) == len(totals) else ev.Pressure(*totals)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.alerts import explain, forget_evidence, known_verdict
+from wsiprof.analysis.metrics.job import part_totals
 from wsiprof.analysis.metrics.stages import stage_rows
 from wsiprof.analysis.metrics.stats import combine, sketch_of
 from wsiprof.analysis.metrics.waits import wait_causes
@@ -25,6 +26,9 @@ _MARGINS_NS = (2 * SECOND, SECOND, SECOND // 2, SECOND // 4)
 _STALL_DETAIL_NS = 20 * SECOND
 _MAX_BUCKETS = 2048
 _STACK_SPANS = 16
+_WEIGHTS = {ev.SlideOpened: 200, ev.StackSamples: 100, ev.CommandStacks: 100, ev.TilesRead: 5}
+_COMMAND_DETAIL_NS = 300 * SECOND
+_MAX_STACKS = 500
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,11 @@ class Budget:
 
 def weight(event: ev.Event) -> int:
     """What an event costs a reader, in batches. A slide has a map, and must be judged."""
-    return {ev.SlideOpened: 200, ev.StackSamples: 100, ev.TilesRead: 5}.get(type(event), 1)
+    return _WEIGHTS.get(type(event), 1)
 
 
 def roll_up(timeline: Timeline, budget: Budget) -> None:
-    lanes = list(timeline.lanes.values())
+    lanes = timeline.all_lanes
     # Verdicts are reached, and kept, while all their readings are still there.
     for lane in lanes:
         for stall in lane.detector.stalls:
@@ -76,6 +80,15 @@ def roll_up(timeline: Timeline, budget: Budget) -> None:
         _drop_pictures(lane, budget)
         _drop_evidence(lane, budget.verdicts // len(lanes))
     timeline.drop_messages(ev.WorkersStarted)
+    _fold_command(timeline)
+
+
+def _fold_command(timeline: Timeline) -> None:
+    """A part is reported when it ends, so the latest minutes may yet change."""
+    log, until = timeline.command, timeline.now - _COMMAND_DETAIL_NS
+    if log.start is not None and until > (log.totals.t if log.totals else log.start):
+        parts = [replace(p, stacks=p.stacks[:_MAX_STACKS]) for p in part_totals(log, until)]
+        log.fold(ev.CommandTotals(t=until, parts=parts))
 
 
 def _spans_to_keep(lanes: list[Lane], times: Floats, rows: int) -> tuple[Floats, set[int]]:
@@ -105,11 +118,11 @@ def _bucket_ns(timeline: Timeline, until: float, rows: int) -> int:
     """It only ever doubles, so that a merged row never has to be split."""
     each = sum(
         sum(max(1, len(np.unique(t["worker"]))) if "worker" in t.names else 1 for t in tables)
-        for lane in timeline.lanes.values()
+        for lane in timeline.all_lanes
         if (tables := [table for table in (*lane.tables.values(), timeline.system) if len(table)])
     )
     buckets = min(_MAX_BUCKETS, max(16, rows // max(1, each)))
-    bucket = max(lane.bucket_ns for lane in timeline.lanes.values()) or SECOND
+    bucket = max(lane.bucket_ns for lane in timeline.all_lanes) or SECOND
     while until > buckets * bucket:
         bucket *= 2
     return bucket

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from wsiprof import events as ev
 from wsiprof.analysis.thresholds import RULES_VERSION
 from wsiprof.analysis.timeline.readings import Readings
+from wsiprof.analysis.timeline.series import ratio
 from wsiprof.analysis.timeline.stalls import Stall, StallDetector
 from wsiprof.events.facts import Engine, Gpu, Run
 from wsiprof.units import SECOND
@@ -19,18 +20,22 @@ from wsiprof.units import SECOND
 if TYPE_CHECKING:
     from wsiprof.analysis.timeline.timeline import Timeline
 
+MAIN_THREAD = "MainThread"
 _LULL_NS = 30 * SECOND
 _TIME = attrgetter("t")
 # Of the readings, the detector needs only these.
-_SHOW_STALLS = frozenset({ev.Batch, ev.Waiting})
+_SHOW_STALLS: frozenset[type[ev.Event]] = frozenset({ev.Batch, ev.Waiting})
 
 
 class Lane(Readings):
     """Its `timeline` gives it its events. Only its own methods change it."""
 
-    def __init__(self, timeline: "Timeline", number: int) -> None:
+    def __init__(self, timeline: "Timeline", number: int, loop: int = 0) -> None:
         self.timeline = timeline
-        self.number = number
+        self.number, self.loop = number, loop
+        self._show_stalls = _SHOW_STALLS
+        if timeline.head.origin.times_dataset:
+            self._show_stalls |= {ev.WorkerBatch}
         super().__init__()
 
     def clear(self) -> None:
@@ -40,6 +45,10 @@ class Lane(Readings):
         self.ceiling: ev.Ceiling | None = None
         self.gpu: Gpu | None = None
         self.gpu_unused: ev.GpuUnused | None = None
+        self.thread: ev.LoopThread | None = None
+        self.file_system: ev.FileSystem | None = None
+        self.file_reads: list[ev.FileRead] = []
+        self._own_pace: tuple[int, float | None] = 0, None
         self.slides: dict[int, ev.SlideOpened] = {}
         self.overviews: list[ev.OverviewProgress] = []
         self.tiles_read: dict[int, list[ev.TilesRead]] = defaultdict(list)
@@ -55,7 +64,7 @@ class Lane(Readings):
     def add(self, event: ev.Event) -> bool:
         """Returns False for an event that is the run's to keep, and not a lane's."""
         if self._add_reading(event):
-            if type(event) in _SHOW_STALLS:
+            if type(event) in self._show_stalls:
                 self.detector.add(event)
             return True
         self.detector.add(event)
@@ -65,7 +74,7 @@ class Lane(Readings):
         match event:
             case ev.StackDump():
                 if event.threads:
-                    insort(self.dumps, event, key=_TIME)
+                    insort(self.dumps, self._loop_first(event), key=_TIME)
             case ev.StackSamples():
                 self.stack_samples.append(event)
             case ev.KernelTraced():
@@ -74,6 +83,12 @@ class Lane(Readings):
                 self.tiles_read[event.slide].append(event)
             case ev.GpuUnused():
                 self.gpu_unused = event
+            case ev.LoopThread():
+                self.thread = event
+            case ev.FileSystem():
+                self.file_system = event
+            case ev.FileRead():
+                self.file_reads.append(event)
             case ev.Phase():
                 self.phases.append(event)
             case ev.EngineReady():
@@ -93,6 +108,15 @@ class Lane(Readings):
             case _:
                 return False
         return True
+
+    def _loop_first(self, dump: ev.StackDump) -> ev.StackDump:
+        """Whatever reads a dump takes its first thread for the one that does the work."""
+        name = self.thread_name if dump.worker is None else MAIN_THREAD
+        return replace(dump, threads=sorted(dump.threads, key=lambda thread: thread.name != name))
+
+    @property
+    def thread_name(self) -> str:
+        return self.thread.name if self.thread else MAIN_THREAD
 
     def _restore_stalls(self, rollup: ev.Rollup) -> None:
         names, stalls = [field.name for field in fields(Stall)], []
@@ -118,13 +142,26 @@ class Lane(Readings):
 
     @property
     def shares_gpu(self) -> bool:
-        uuids = [lane.gpu.uuid for lane in self.timeline.lanes.values() if lane.gpu]
+        uuids = [lane.gpu.uuid for lane in self.timeline.loops[self.loop].values() if lane.gpu]
         return self.gpu is not None and uuids.count(self.gpu.uuid) > 1
 
     @property
     def model_alone(self) -> float | None:
         """The ceiling's rate, unless another lane's model was on the GPU while it was timed."""
-        return self.ceiling.tiles_per_second if self.ceiling and not self.shares_gpu else None
+        if self.shares_gpu:
+            return None
+        if self.head.origin.warms_up:
+            return self.ceiling.tiles_per_second if self.ceiling else None
+        if self._own_pace[0] != len(self.batches):
+            self._own_pace = len(self.batches), self._pace_of_passes()
+        return self._own_pace[1]
+
+    def _pace_of_passes(self) -> float | None:
+        """A watched model's rate while it runs. Its first pass is left out if that was slower."""
+        tiles, spent = self.batches["tiles"], self.batches["forward_ns"]
+        tiles, spent = tiles[spent > 0], spent[spent > 0]
+        rates = (ratio(tiles[n:].sum() * SECOND, spent[n:].sum()) for n in (0, 1))
+        return max(map(float, filter(None, rates)), default=None)
 
     @property
     def is_going(self) -> bool:
@@ -177,7 +214,12 @@ class Lane(Readings):
                 if tally.since < time <= tally.end:
                     return self.slides.get(number)
         if done := self.batches.count_until(time):
-            return self.slides.get(int(self.batches["slide"][done - 1]))
+            latest = self.slides.get(int(self.batches["slide"][done - 1]))
+            if self.head.origin.plans_slides:
+                return latest
+            # A watched loop is on its next slide once that is read, long before a batch may end.
+            since = self.batches["t"][done - 1]
+            return next((each for each in self.slides.values() if since <= each.t <= time), latest)
         opened = [slide for slide in self.slides.values() if slide.t <= time]
         with_tiles = (slide for slide in opened if slide.facts.tiles != 0)
         return next(with_tiles, opened[0] if opened else None)
@@ -200,7 +242,8 @@ class Lane(Readings):
                 del self.tiles_read[number]
             elif len(reads) > 1:
                 cells = [cell for read in reads for cell in read.cells]
-                self.tiles_read[number] = [replace(reads[-1], cells=cells)]
+                costs = [cost for read in reads for cost in read.costs_us or ()] or None
+                self.tiles_read[number] = [replace(reads[-1], cells=cells, costs_us=costs)]
 
     def keep_dumps(self, count: int) -> None:
         """Only the first and the latest."""

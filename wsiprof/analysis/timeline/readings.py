@@ -16,6 +16,7 @@ from wsiprof.events.rollups import Sketch
 NAMED_STAGE = "stage:"
 #: What `waits.wait_causes` works out for batches that are about to be merged.
 _WAIT_CAUSES = ("idle_wait_ns", "startup_wait_ns", "between_ns")
+_NOT_READINGS = ("t", "lane", "loop", "merged")
 # A script may put a slide's id in the name.
 _MAX_NAMED_STAGES, _OTHER_STAGES = 100, "further stages"
 
@@ -28,7 +29,7 @@ class MergedRows(NamedTuple):
 
 
 def _numeric_fields(kind: type[ev.Event]) -> tuple[str, ...]:
-    others = (name for name in kind.__struct_fields__ if name not in ("t", "lane", "merged"))
+    others = (name for name in kind.__struct_fields__ if name not in _NOT_READINGS)
     return ("t", *others)
 
 
@@ -90,6 +91,8 @@ class Readings:
             case ev.GilProbe():
                 self.gil.append((event.t, event.wait_ns))
                 self.gil_holders.append(event.holder)
+            case ev.TilesShared():
+                self.tallies.share_out(event.shares)
             case ev.StageTimed():
                 fits = event.name in self.named_stages or len(self.named_stages) < _MAX_NAMED_STAGES
                 self.named_stages[event.name if fits else _OTHER_STAGES].append(

@@ -6,6 +6,7 @@ from statistics import median
 
 from wsiprof.analysis.thresholds import (
     STALL_HISTORY,
+    STALL_JOBS,
     STALL_MEDIANS,
     STALL_MIN_NS,
     WATCHED_FIRST_BATCH_NS,
@@ -17,9 +18,12 @@ from wsiprof.events import (
     End,
     Event,
     LaneStarted,
+    LoopEntered,
+    LoopLeft,
     Phase,
     SystemSample,
     Waiting,
+    WorkerBatch,
     WorkerDied,
     WorkersStarted,
 )
@@ -78,6 +82,11 @@ class StallDetector:
         self._stopped: tuple[int, ...] = ()
         self._dead: tuple[int, ...] = ()
         self._pids: list[int] = []
+        # Of a watched loop: how long its jobs take, when it was entered if no batch has come
+        # since, and whether the script is doing something else.
+        self._jobs: deque[int] = deque(maxlen=STALL_HISTORY)
+        self._entered: int | None = None
+        self._away = False
 
     @property
     def interruptions(self) -> list[Stall]:
@@ -90,19 +99,25 @@ class StallDetector:
     @property
     def state(self) -> DetectorState:
         fields = {name: getattr(self, f"_{name}") for name in DetectorState.__struct_fields__}
-        fields["intervals"] = list(self._intervals)
+        fields |= {"intervals": list(self._intervals), "jobs": list(self._jobs)}
         return DetectorState(**fields)
 
     def restore(self, state: DetectorState, stalls: list[Stall]) -> None:
         for name in DetectorState.__struct_fields__:
             setattr(self, f"_{name}", getattr(state, name))
         self._intervals = deque(state.intervals, STALL_HISTORY)
+        self._jobs = deque(state.jobs, STALL_HISTORY)
         self.stalls, self._interruptions, self._searched = stalls, [], 0
         self._gap_open &= bool(stalls)
 
     def add(self, event: Event) -> None:
         if isinstance(event, Batch):
             self._on_batch(event)
+        elif isinstance(event, WorkerBatch):
+            self._jobs.append(event.t - event.start)
+        elif isinstance(event, LoopEntered):
+            self._last_batch = self._entered = event.t
+            self._away, self._first_batch_ns = False, WATCHED_FIRST_BATCH_NS
         elif isinstance(event, Ceiling):
             self._expected = event.batch_ns
         elif isinstance(event, LaneStarted):
@@ -115,11 +130,13 @@ class StallDetector:
             self._update(event.t)
         elif self._last_batch is None:
             return
-        elif isinstance(event, Phase | End):
+        elif isinstance(event, Phase | End | LoopLeft):
             last = self.stalls[-1] if self._gap_open else None
             if last and event.t <= last.start and not (last.stopped or last.dead):
                 self.stalls.pop()  # A watched loop turns out to have been over already.
-            self._last_batch, self._gap_open, self._stopped, self._dead = None, False, (), ()
+            self._gap_open, self._stopped, self._dead = False, (), ()
+            self._away = isinstance(event, LoopLeft)
+            self._last_batch = self._last_batch if self._away else None
             self._update(event.t)
         elif isinstance(event, Dropped):
             self._last_batch = max(self._last_batch, event.t)
@@ -135,17 +152,20 @@ class StallDetector:
             self._update(event.t)
 
     def _on_batch(self, batch: Batch) -> None:
-        interval, ran = batch.t - batch.start, batch.forward_ns is not None
+        start = max(batch.start, self._entered or 0)
+        interval, ran = batch.t - start, batch.forward_ns is not None
         if ran != self._model_ran:  # A watched loop may fetch many batches before its model starts.
             self._model_ran = ran
             self._intervals.clear()
         if self._is_stall(interval):
-            self._last_batch, self._gap_open = batch.start, True
+            self._last_batch, self._gap_open = start, True
             self._update(batch.t)
         elif self._gap_open and not (self.stalls[-1].stopped or self.stalls[-1].dead):
             self.stalls.pop()  # The batches came on time; only the news of them was late.
-        self._last_batch, self._gap_open = batch.t, False
-        self._intervals.append(interval)
+        self._last_batch, self._gap_open = max(batch.t, start), False
+        if interval >= 0:  # Or it is from before the loop was entered again.
+            self._entered = None
+            self._intervals.append(interval)
         self._update(batch.t)
 
     def _workers_among(self, pids: tuple[int, ...]) -> tuple[int, ...]:
@@ -155,8 +175,11 @@ class StallDetector:
         return int(median(self._intervals)) if self._intervals else self._expected
 
     def _is_stall(self, gap: int) -> bool:
-        least = STALL_MIN_NS if self._intervals else self._first_batch_ns
-        return gap > least and gap > STALL_MEDIANS * (self._usual_interval() or 0)
+        least = STALL_MIN_NS if self._intervals and self._entered is None else self._first_batch_ns
+        if self._away or gap <= least:
+            return False
+        job = median(self._jobs) if self._jobs else 0
+        return gap > max(STALL_MEDIANS * (self._usual_interval() or 0), STALL_JOBS * job)
 
     def _worker_began_the_gap(self) -> bool:
         """Workers may be back just before the gap that they left is long enough to count."""

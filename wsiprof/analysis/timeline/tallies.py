@@ -1,6 +1,6 @@
 """The sums of each slide's batches and jobs, kept up as rows arrive."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -32,6 +32,16 @@ class SlideTallies:
             self._count_jobs(slice(self._jobs_counted, None))
         self._batches_counted, self._jobs_counted = len(self._batches), len(self._jobs)
         return self._tallies
+
+    def share_out(self, shares: Iterable[tuple[int, int, int]]) -> None:
+        """Move tiles from the slide that their batches named to their own, with their time."""
+        for named, own, tiles in shares:
+            giver, taker = (self.by_slide.get(slide, _NOTHING) for slide in (named, own))
+            part = tiles / giver.tiles if giver.tiles > tiles else 1
+            moved = {name: round(getattr(giver, name) * part) for name in ("loop_ns", "wait_ns")}
+            for slide, tally, sign in ((named, giver, -1), (own, taker, 1)):
+                sums = {name: getattr(tally, name) + sign * n for name, n in moved.items()}
+                self._tallies[slide] = replace(tally, tiles=tally.tiles + sign * tiles, **sums)
 
     def _count_batches(self, rows: slice) -> None:
         slides, starts, ends, tiles, waits = (

@@ -3,6 +3,7 @@
 import msgspec
 
 from wsiprof import events as ev
+from wsiprof.analysis.timeline.command import CommandLog
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.readings import MergedRows
 from wsiprof.analysis.timeline.series import Series, unpack
@@ -26,6 +27,8 @@ class Timeline:
     """A run: what its loops have in common, and a `Lane` for each. Only its own methods change it.
 
     `head` is what was known when the run began, and `revision` counts the events added.
+    A watched command may run several `loops`, each with lanes of its own. `lanes` are those of
+    its main loop, which is what everything else here describes.
     """
 
     def __init__(self, run: Run) -> None:
@@ -37,8 +40,8 @@ class Timeline:
             slides=[],
             limits={},
         )
-        # Events name lane 0 unless they say otherwise, so every run has it.
-        self.lanes = {0: Lane(self, 0)}
+        self.loops: dict[int, dict[int, Lane]] = {}
+        self.lanes = self._lanes_of(0)
         self.now = self.revision = 0
         self._recording = False
         self._clear()
@@ -46,11 +49,19 @@ class Timeline:
     def restart(self) -> None:
         """Forget every event, since the session has been written anew."""
         self._clear()
-        for lane in self.lanes.values():
+        self.lanes = self.loops[0]
+        for lane in self.all_lanes:
             lane.clear()
+
+    def _lanes_of(self, loop: int) -> dict[int, Lane]:
+        if loop not in self.loops:
+            # Events name lane 0 unless they say otherwise, so every loop has it.
+            self.loops[loop] = {0: Lane(self, 0, loop)}
+        return self.loops[loop]
 
     def _clear(self) -> None:
         self.end: ev.End | None = None
+        self.command = CommandLog()
         self.limits: dict[str, str] = {}
         self.messages: list[ev.Event] = []
         #: By lane and slide.
@@ -68,12 +79,16 @@ class Timeline:
         self.revision += 1
         if event.t > self.now:
             self.now = event.t
-        if event.lane not in self.lanes:
-            self.lanes[event.lane] = Lane(self, event.lane)
+        lanes = self._lanes_of(event.loop)
+        if event.lane not in lanes:
+            lanes[event.lane] = Lane(self, event.lane, event.loop)
         if type(event) in _FOR_EVERY_LANE:
-            for lane in self.lanes.values():
+            for lane in self.all_lanes:
                 lane.add(event)
-        elif self.lanes[event.lane].add(event):
+        elif lanes[event.lane].add(event):
+            return
+        elif self.command.add(event):
+            self.lanes = self._lanes_of(self.command.main_loop)
             return
         self._add_own(event)
 
@@ -138,6 +153,11 @@ class Timeline:
         """Every lane's, each once."""
         slides = {n: opened for lane in self.lanes.values() for n, opened in lane.slides.items()}
         return [slides[number] for number in sorted(slides)]
+
+    @property
+    def all_lanes(self) -> list[Lane]:
+        """Of every loop."""
+        return [lane for lanes in self.loops.values() for lane in lanes.values()]
 
     @property
     def first_lane(self) -> Lane:

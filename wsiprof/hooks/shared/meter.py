@@ -8,19 +8,16 @@ import threading
 import time
 from typing import Any
 
+from .signals import raise_if_scripts
+
 FIELDS = ("cpu_ns", "run_queue_ns", "kernel_ns", "minor_faults", "major_faults", "disk_bytes")
 _PROBE_EVERY_SECONDS = 0.25
 # Long enough for a thread that wants the GIL to wake up and take it.
 _PROBE_SLEEP_NS = 100_000
 _CONTENDED_NS = 2_000_000
+_BUSY_SHARE = 0.25
 
 Usage = tuple[Any, ...]
-
-
-def raise_if_scripts(error: OSError) -> None:
-    """A script's alarm handler may raise TimeoutError anywhere. The kernel's have a number."""
-    if error.errno is None:
-        raise error
 
 
 def schedstat(task: str = "/proc/thread-self") -> tuple[int, int] | None:
@@ -37,42 +34,55 @@ def schedstat(task: str = "/proc/thread-self") -> tuple[int, int] | None:
         return None
 
 
-def bytes_read(whole_process: bool = False) -> int | None:
+def _io_counts(whole_process: bool) -> list[bytes] | None:
     try:
         with open("/proc/self/io" if whole_process else "/proc/thread-self/io", "rb", 0) as file:
-            return int(file.read(100).split()[1])
+            return file.read(300).split()[1::2]
     except OSError as error:
         raise_if_scripts(error)
         return None
 
 
-def _run_queue_ns(whole_process: bool) -> int | None:
-    tasks = ["/proc/thread-self"]
-    if whole_process:
-        tasks = [f"/proc/self/task/{thread}" for thread in os.listdir("/proc/self/task")]
-    waits = [scheduled[1] for task in tasks if (scheduled := schedstat(task))]
-    return sum(waits) if waits else None
+def bytes_read(whole_process: bool = False) -> int | None:
+    return int(counts[0]) if (counts := _io_counts(whole_process)) else None
+
+
+def bytes_written() -> tuple[int, int] | None:
+    """By this thread: through system calls, and towards a disk, which counts mapped files too."""
+    return (int(counts[1]), int(counts[5])) if (counts := _io_counts(False)) else None
 
 
 def read(whole_process: bool = False) -> Usage:
+    """A value for each of `FIELDS`, and then each thread's `schedstat`."""
+    tasks = ["/proc/thread-self"]
+    if whole_process:
+        tasks = [f"/proc/self/task/{thread}" for thread in os.listdir("/proc/self/task")]
+    threads = {task: scheduled for task in tasks if (scheduled := schedstat(task))}
     usage = resource.getrusage(resource.RUSAGE_SELF if whole_process else resource.RUSAGE_THREAD)
     return (
         time.process_time_ns() if whole_process else time.thread_time_ns(),
-        _run_queue_ns(whole_process),
+        sum(waited for _, waited in threads.values()) if threads else None,
         round(usage.ru_stime * 1e9),
         usage.ru_minflt,
         usage.ru_majflt,
         usage.ru_inblock * 512,
+        threads,
     )
 
 
-def since(before: Usage, whole_process: bool = False) -> dict[str, Any]:
+def since(before: Usage, after: Usage | None = None) -> dict[str, Any]:
     """What has been used since a `read`, named as in a `WorkerBatch`."""
     # A thread that has ended takes its run-queue time with it, so a total can fall.
     return {
         name: None if old is None or new is None else max(0, new - old)
-        for name, old, new in zip(FIELDS, before, read(whole_process))
+        for name, old, new in zip(FIELDS, before, after or read())
     }
+
+
+def busy_threads(before: Usage, after: Usage) -> int | None:
+    """How many threads wanted a core for a fair part of the time between two readings."""
+    wanted = [sum(now) - sum(before[-1].get(task, ())) for task, now in after[-1].items()]
+    return sum(each >= _BUSY_SHARE * max(wanted) for each in wanted) or None
 
 
 class GilMeter:

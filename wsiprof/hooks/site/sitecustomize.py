@@ -1,6 +1,6 @@
 """Python runs this at start-up. It waits for the script's own imports, and hooks those.
 
-Nothing is imported until then, so the annotations are quoted.
+No module of Python's is imported until then, so the annotations are quoted.
 """
 
 import os
@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 # The hooks are loaded under a name of their own, since the script may import another wsiprof.
 _PACKAGE = "_wsiprof_hooks"
-_WATCHED = ("torch", "torch._dynamo", "openslide", "tiffslide", "cucim.clara")
+_LIBRARIES = (
+    *("torch", "torch._dynamo", "timm", "transformers.modeling_utils", "safetensors.torch"),
+    *("onnxruntime", "openslide", "tiffslide", "cucim.clara"),
+    *("tifffile", "zarr", "pyvips", "h5py", "PIL.ImageFile"),
+)
+# For each module, the one of ours that hooks it.
+_WATCHED = {"ctypes": "startup", **dict.fromkeys(_LIBRARIES, "install")}
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -36,12 +42,16 @@ def _hook_after_loading(loader: "Any") -> None:
     def exec_module(module: "ModuleType") -> None:
         del loader.exec_module
         loader.exec_module(module)
-        try:
-            __import__(f"{_PACKAGE}.install", fromlist=["hook"]).hook(module)
-        except Exception:  # Even a Python too old to read the hooks must run its script.
-            return
+        _call(_WATCHED[loader.name], "hook", module)
 
     loader.exec_module = exec_module
+
+
+def _call(module: str, function: str, *arguments: object) -> None:
+    try:
+        getattr(__import__(f"{_PACKAGE}.{module}", fromlist=[function]), function)(*arguments)
+    except Exception:  # Even a Python too old to read the hooks must run its script.
+        return
 
 
 def _start() -> None:
@@ -49,6 +59,7 @@ def _start() -> None:
     package = sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
     package.__path__ = [os.path.dirname(_HERE)]
     sys.meta_path.insert(0, _ImportWatcher())
+    _call("startup", "begin")
     # Python now finds the sitecustomize that it would have run, or as usual that there is none.
     del sys.modules[__name__]
     __import__(__name__)

@@ -11,13 +11,17 @@ from wsiprof.events import Batch
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a batch came from. `since` is when its loader was started, if it is the first."""
+    """Where a batch came from. `since` is when its loop was entered, if it is the first.
+
+    `others` are further slides that it has tiles of, each with its share.
+    """
 
     slide: int = 0
     x: int = 0
     y: int = 0
     ready: int = 0
     since: int | None = None
+    others: tuple[tuple[int, float], ...] = ()
 
 
 @dataclass
@@ -30,16 +34,33 @@ class _Turn:
 
 
 class Turns:
-    def __init__(self, lane: int, start: int) -> None:
-        self._lane = lane
+    def __init__(self, start: int) -> None:
         self.end = start
+        #: When input last arrived.
+        self.last_wait = -1
         self._waits: list[tuple[int, int]] = []
         self._waits_seen = False
         self._open: _Turn | None = None
         self._index, self._slide = 0, -1
+        self._gc_ns: int | None = None
+        self._written: int | None = None
 
-    def note_wait(self, start: int, end: int) -> None:
+    @property
+    def reached(self) -> int:
+        """The end of the latest pass or turn."""
+        return self._open.end if self._open else self.end
+
+    def note_aside(self, gc_ns: int | None, written: int | None, outside: bool) -> None:
+        """These go with the next batch to be settled, unless they came from `outside` the loop."""
+        if gc_ns is not None:
+            self._gc_ns = (self._gc_ns or 0) + (0 if outside else gc_ns)
+        if written is not None:
+            self._written = (self._written or 0) + (0 if outside else written)
+
+    def note_wait(self, start: int, end: int, is_input: bool = True) -> None:
         self._waits_seen = True
+        if is_input:
+            self.last_wait = end
         # Many readers' spans overlap, and merging them keeps the list short.
         while self._waits and start < self._waits[-1][1] and self._waits[-1][0] < end:
             first, last = self._waits.pop()
@@ -77,7 +98,6 @@ class Turns:
         ran = turn.forward_ns is not None
         batch = Batch(
             t=end,
-            lane=self._lane,
             slide=turn.origin.slide,
             index=self._index,
             start=self.end,
@@ -90,7 +110,10 @@ class Turns:
             preprocess_ns=turn.end - since - waited - (turn.forward_ns or 0) if ran else None,
             forward_ns=turn.forward_ns,
             write_ns=end - turn.end if ran and self._waits_seen else None,
+            gc_ns=self._gc_ns,
+            written_bytes=self._written,
         )
+        self._gc_ns = self._written = None
         self.end, self._index = end, self._index + 1
         self._waits = [wait for wait in self._waits if wait[1] > end]
         return [batch]

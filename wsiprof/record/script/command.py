@@ -94,6 +94,7 @@ class Command:
         self.interrupted_at: int | None = None
         self._witness = _Witness(numbers)
         self._handlers = {number: signal.signal(number, self._note) for number in numbers}
+        self.began_at = time.monotonic_ns()
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -124,6 +125,11 @@ class Command:
                     if number not in shared or os.getpgid(self.pid) != os.getpgrp():
                         self._process.send_signal(number)
         return self._process.poll()
+
+    def wait(self, seconds: float) -> None:
+        """Or less, if it ends meanwhile."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
 
     def close(self) -> None:
         self._witness.close()

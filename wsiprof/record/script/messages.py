@@ -31,7 +31,27 @@ class Hello(Message, kw_only=True):
     rank: int | None
 
 
+class PythonStarted(Message, kw_only=True):
+    pass
+
+
+class Traceable(Message, kw_only=True):
+    pass
+
+
+class Part(Span, kw_only=True):
+    name: Literal["imports", "model_load"]
+
+
+class Exiting(Message, kw_only=True):
+    pass
+
+
 class Loader(Span, kw_only=True):
+    """`site` stands for the chain of calls that started it."""
+
+    site: int
+    thread: tuple[int, str]
     workers: list[int]
     prefetch: int
     pin_memory: bool | None
@@ -47,9 +67,15 @@ class WorkerDied(Message, kw_only=True):
 
 
 class Wait(Message, kw_only=True):
-    """The loop begins to wait for input, with `in_flight` passes not yet reported."""
+    """The loop begins to wait for input, with `in_flight` passes not yet reported.
+
+    It is `loose` if the loop reads for itself. The amounts are since the wait before.
+    """
 
     in_flight: int
+    loose: bool = False
+    gc_ns: int | None = None
+    written_bytes: int | None = None
 
 
 class Waited(Span, kw_only=True):
@@ -62,28 +88,57 @@ class Waited(Span, kw_only=True):
 
 
 class Model(Message, kw_only=True):
+    """A model begins its first pass, or its first since a loader was started."""
+
+    number: int
     name: str
-    weighted: bool
+    parameters: int | None
+    twin: int
     fed: bool
+    thread: tuple[int, str]
     device: str
     precision: str | None
-    tile_size: int | None
-    threads: int
-    gpu: Gpu | None
     libraries: dict[str, str]
+    tile_size: int | None = None
+    threads: int | None = None
+    dense_share: float | None = None
+    tf32: bool | None = None
+    gpu: Gpu | None = None
+
+    @property
+    def weighted(self) -> bool:
+        return self.parameters != 0
 
 
 class Pass(Span, kw_only=True):
-    """`tiles` are those that no earlier pass took. Unless it was `fed`, it may be a warm-up."""
+    """Of its `images`, `tiles` are those that no earlier pass took.
 
+    Unless it was `fed`, it may be a warm-up. With no `model`, it is a named stage. On a GPU it
+    may start some time after it was `launched`.
+    """
+
+    model: int | None
+    images: int | None
     tiles: int
     serial: int | None
     fed: bool
-    named: bool = False
+    launched: int
+
+
+class Reads(Message, kw_only=True):
+    """Reads of one level of a slide, in the job that this thread reports next."""
+
+    thread: int
+    path: str
+    level: int
+    size: int
+    count: int
+    cells: list[int]
+    costs_us: list[int]
 
 
 class Job(Span, kw_only=True):
-    """`first` is the first read's path, level, x and y."""
+    """`first` places its first read of a slide. `file` is a library and a path, for other reads."""
 
     place: Literal["loader", "loop", "elsewhere"]
     worker: int | None
@@ -100,8 +155,20 @@ class Job(Span, kw_only=True):
     pixels_covered: int
     pixels_decoded: int | None
     pixels_if_cached: int | None = None
-    first: tuple[str, int, int, int] | None
-    cells: list[int]
+    first: tuple[int, int] | None
+    file: tuple[str, str | None] | None = None
+    gc_ns: int | None = None
+    threads: int | None = None
+    slides: list[Reads] = []
+
+    @property
+    def source(self) -> tuple[object, ...]:
+        """What it read and how. Another source may mean another loop, or the next slide."""
+        if self.slides:
+            return self.slides[0].path, self.slides[0].level, self.slides[0].size
+        library, path = self.file or (None, None)
+        # Tiles in files of their own have a folder for each slide.
+        return library, path and (path.rpartition("/")[0] if library == "Pillow" else path)
 
 
 class Open(Span, kw_only=True):
@@ -142,6 +209,11 @@ class Dropped(Message, kw_only=True):
 
 _AnyMessage = (
     Hello
+    | PythonStarted
+    | Traceable
+    | Part
+    | Exiting
+    | Reads
     | Loader
     | LoaderEnded
     | WorkerDied

@@ -1,4 +1,4 @@
-"""The slides that a watched command reads, numbered as they first appear."""
+"""The slides that a watched command reads, numbered in each loop as they first appear."""
 
 from collections import defaultdict
 
@@ -11,32 +11,48 @@ from wsiprof.record.script import messages
 
 class SlidesSeen:
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[int, dict[str, int]] = defaultdict(dict)
         self._described: dict[tuple[str, int], messages.Slide] = {}
         # A bit for each cell: as sets, those of a cohort would take gigabytes.
-        self._cells: dict[tuple[int, str], int] = defaultdict(int)
+        self._cells: dict[tuple[int, int, str], int] = defaultdict(int)
 
     def describe(self, slide: messages.Slide) -> None:
         self._described[slide.path, slide.level] = slide
 
-    def number(self, path: str) -> int:
-        return self._numbers.setdefault(path, len(self._numbers))
+    def number(self, loop: int, path: str) -> int:
+        return self._numbers[loop].setdefault(path, len(self._numbers[loop]))
 
-    def note_reads(self, lane: int, job: messages.Job) -> list[ev.Event]:
-        """The slide, if it is new to the lane, and the parts of it that are."""
-        if job.first is None or not (slide := self._described.get(job.first[:2])):
-            return []
-        number, events = self.number(slide.path), list[ev.Event]()
-        if (lane, slide.path) not in self._cells:
-            events.append(ev.SlideOpened(t=job.start, lane=lane, slide=number, facts=_facts(slide)))
-        seen = self._cells[lane, slide.path]
-        if new := {cell for cell in job.cells if 0 <= cell < MAP_CELLS**2 and not seen >> cell & 1}:
-            self._cells[lane, slide.path] = seen | sum(1 << cell for cell in new)
-            events.append(ev.TilesRead(t=job.t, lane=lane, slide=number, cells=sorted(new)))
+    def note_reads(self, lane: int, loop: int, job: messages.Job) -> list[ev.Event]:
+        """The slides that are new to the lane's loop, and the parts of them that are."""
+        events: list[ev.Event] = []
+        for reads in job.slides:
+            if not (slide := self._described.get((reads.path, reads.level))):
+                continue
+            number, key = self.number(loop, slide.path), (lane, loop, slide.path)
+            if key not in self._cells:
+                facts = _facts(slide, reads.size)
+                events.append(ev.SlideOpened(t=job.start, slide=number, facts=facts))
+            seen = self._cells[key]
+            if new := {
+                cell: cost
+                for cell, cost in zip(reads.cells, reads.costs_us, strict=True)
+                if 0 <= cell < MAP_CELLS**2 and not seen >> cell & 1
+            }:
+                self._cells[key] = seen | sum(1 << cell for cell in new)
+                cells, costs = list(new), list(new.values())
+                events.append(ev.TilesRead(t=job.t, slide=number, cells=cells, costs_us=costs))
         return events
 
+    def overviews(self) -> list[ev.Event]:
+        """For a command that read no tile: the slides of which it read a thumbnail."""
+        slides = {slide.path: slide for slide in self._described.values()}.values()
+        return [
+            ev.SlideOpened(t=slide.t, slide=number, facts=_facts(slide, slide.read_size))
+            for number, slide in enumerate(slides)
+        ]
 
-def _facts(slide: messages.Slide) -> Slide:
+
+def _facts(slide: messages.Slide, read_size: int) -> Slide:
     """The recorder never opens the file, which would change what is in the page cache."""
     unknown = ("file_bytes", "fingerprint", "tiles", "batches", "coords_sha256")
     return Slide(
@@ -52,7 +68,7 @@ def _facts(slide: messages.Slide) -> Slide:
         level=slide.level,
         downsample=slide.downsample,
         block=slide.block,
-        read_size=slide.read_size,
+        read_size=read_size,
         reader=slide.library,
         supertile=1,
         openslide_cache_bytes=slide.cache_bytes,

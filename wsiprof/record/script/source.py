@@ -1,9 +1,8 @@
 """A user's command as a source of events, which are made from what its hooks send."""
 
-import time
 from pathlib import Path
 
-from wsiprof.events import End, Ending, Event, Notice, RunClock
+from wsiprof.events import CommandPart, End, Ending, Event, Notice, RunClock
 from wsiprof.record.script.command import Command
 from wsiprof.record.script.messages import Mailbox
 from wsiprof.record.script.translator import Translator
@@ -26,7 +25,8 @@ class ScriptSource:
         self._translator = Translator(clock.origin, command.pid)
         self._code: int | None = None
         self._polled_at = 0
-        self._notices: list[Event] = []
+        self._began = command.began_at - clock.origin
+        self._news: list[Event] = [CommandPart(t=self._began, start=self._began, name="whole")]
         self.pids = [command.pid]
 
     def exited(self) -> bool:
@@ -34,21 +34,22 @@ class ScriptSource:
         return self._code is not None
 
     def events(self) -> list[Event]:
-        events, self._notices = self._notices, []
+        events, self._news = self._news, []
         events += self._translator.translate(self._mailbox.read(), self._polled_at)
         if self._code is not None:
             stopped = self._command.interrupted_at
             since_origin = stopped and stopped - self._clock.origin
             events += self._translator.finish(self._polled_at, not self._code, since_origin)
+            events.append(CommandPart(t=self._polled_at, start=self._began, name="whole"))
         return events
 
     def wait(self, seconds: float) -> None:
         before = self._clock.now()
-        time.sleep(seconds)
+        self._command.wait(seconds)
         if (slept := self._clock.now() - before) > _SUSPENDED_NS:
             text = f"wsiprof was suspended for {number(slept / SECOND)} s, as by Ctrl-Z;"
             text += " if the command was too, that time is in its figures"
-            self._notices.append(Notice(t=before, message=text))
+            self._news.append(Notice(t=before, message=text))
 
     def ending(self) -> End:
         code = self._code

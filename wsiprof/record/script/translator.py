@@ -8,11 +8,13 @@ from pathlib import Path
 from wsiprof import events as ev
 from wsiprof.record.script import messages as m
 from wsiprof.record.script.lane import Lane
+from wsiprof.record.script.loops import LoopNumbers
+from wsiprof.record.script.processes import Processes, Report
 from wsiprof.record.script.slides import SlidesSeen
 
 _MAX_ORPHANS = 200_000
 _NOTHING_SEEN = (
-    "no DataLoader, torch model or slide read was seen. The command must run Python 3.9 or later"
+    "no DataLoader, model or slide read was seen. The command must run Python 3.9 or later"
     " without -I, -E or -S, and keep the PYTHONPATH that it is given;"
     " wsiprof.stage marks other loops"
 )
@@ -27,6 +29,9 @@ class Translator:
         self._origin, self._root = origin, root
         self._events: list[ev.Event] = []
         self._slides_seen = SlidesSeen()
+        self._loop_numbers = LoopNumbers()
+        self._processes = Processes(self._events.append)
+        self._reads: dict[tuple[int, int], list[m.Reads]] = defaultdict(list)
         self._lanes: dict[int, Lane] = {}
         self._lane_pids: dict[int, int] = {}
         self._by_pid: dict[int, Lane] = {}
@@ -41,9 +46,14 @@ class Translator:
             message.t -= self._origin
             if isinstance(message, m.Span):
                 message.start -= self._origin
+            if isinstance(message, m.Pass):
+                message.launched -= self._origin
+            elif isinstance(message, m.Job):
+                message.slides = self._reads.pop((message.pid, message.thread), [])
             self._route(message)
         for lane in self._lanes.values():
             lane.tick(now)
+        self._processes.tick(now)
         return self._take()
 
     def finish(self, now: int, succeeded: bool, stopped_at: int | None = None) -> list[ev.Event]:
@@ -51,9 +61,12 @@ class Translator:
             self._count_what_was_held(now)
         for lane in self._lanes.values():
             lane.finish(succeeded, stopped_at)
+        self._processes.tick(now, all_ended=True)
         if not any(lane.started for lane in self._lanes.values()):
+            self._events += (overviews := self._slides_seen.overviews())
             text = _NOTHING_SEEN if succeeded else "the command ended before any loop was seen"
-            self._events.append(ev.Notice(t=now, message=text))
+            if not (succeeded and overviews):
+                self._events.append(ev.Notice(t=now, message=text))
         return self._take()
 
     def _count_what_was_held(self, now: int) -> None:
@@ -80,6 +93,10 @@ class Translator:
                 self._hellos[message.pid] = message
                 if len(self._hellos) > self._forget_at:
                     self._forget_the_dead()
+            case _ if isinstance(message, Report):
+                self._processes.add(message)
+            case m.Reads():
+                self._reads[message.pid, message.thread].append(message)
             case m.Slide():
                 self._slides_seen.describe(message)
             case m.Dropped():
@@ -146,7 +163,9 @@ class Translator:
             or not Path(f"/proc/{self._lane_pids[number]}").exists()
         )
         if number not in self._lanes:
-            self._lanes[number] = Lane(number, self._slides_seen, self._events.append)
+            self._lanes[number] = Lane(
+                number, self._loop_numbers, self._slides_seen, self._events.append
+            )
         self._lane_pids[number], self._by_pid[pid] = pid, self._lanes[number]
         self._events.append(ev.LaneStarted(t=time, lane=number, pid=pid))
         return self._lanes[number]

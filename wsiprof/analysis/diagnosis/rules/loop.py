@@ -3,7 +3,8 @@
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.rules.machine import loop_evidence
-from wsiprof.units import MS, number, percent
+from wsiprof.analysis.timeline.series import total
+from wsiprof.units import MS, SECOND, number, percent, size
 
 
 def gil(case: Case) -> Finding | None:
@@ -26,13 +27,16 @@ def gil(case: Case) -> Finding | None:
 
 
 def _winnable(case: Case, cost: float) -> float:
-    """A starved loop whose workers never rest would only wait longer if it did less."""
+    """A starved loop whose workers never rest would only wait longer if it did less.
+
+    The fault is still named, since it is what the loop will meet next.
+    """
     busy = case.window.workers.busy if case.starved and case.engine.workers else None
-    return min(cost, 1 - (busy or 0))
+    return min(cost, max(limit.WORTH_NAMING, 1 - (busy or 0)))
 
 
 def host_preprocess(case: Case) -> Finding | None:
-    cost = case.share("preprocess", "ready_wait") * case.in_loop.own
+    cost = (case.loop_work[0] + case.share("ready_wait")) * case.in_loop.own
     if cost < limit.PREPROCESS_COST:
         return None
     if not case.origin.own_loop or case.slide is None:
@@ -47,12 +51,51 @@ def host_preprocess(case: Case) -> Finding | None:
     return Finding(_winnable(case, cost), [f"{sign}."])
 
 
-def write(case: Case) -> Finding | None:
-    if (cost := case.share("write") * case.in_loop.own) < limit.LOOP_COST:
+def _written_bytes(case: Case) -> float | None:
+    return total(case.readings(case.lane.batches, "written_bytes"))
+
+
+def saves_results(case: Case) -> bool:
+    """Whether the work after the model is saving. The engine's always is."""
+    if (written := _written_bytes(case)) is None:
+        return True
+    seconds = (case.window.end - case.window.start) / SECOND
+    after = case.loop_work[1]
+    blocked = case.loop_split.blocked * (1 - case.wait) if case.loop_split else 0
+    is_waiting = blocked >= after / 2
+    is_fast = written >= limit.SAVED_BYTES_PER_S * after * seconds
+    return written >= limit.SAVED_BYTES_PER_TILE * case.rate * seconds and (is_waiting or is_fast)
+
+
+def _after_the_model(case: Case, sign: str) -> Finding | None:
+    if (cost := case.loop_work[1] * case.in_loop.own) < limit.LOOP_COST:
         return None
-    work = case.origin.words.writing
-    sign = f"{work} holds the loop up {percent(case.share('write'))} of the time."
     return Finding(_winnable(case, cost), [sign])
+
+
+def write(case: Case) -> Finding | None:
+    if not saves_results(case):
+        return None
+    sign = f"{case.origin.words.writing} holds the loop up {percent(case.loop_work[1])} of the time"
+    written = _written_bytes(case)
+    return _after_the_model(case, f"{sign}, and writes {size(written)}." if written else f"{sign}.")
+
+
+def post_process(case: Case) -> Finding | None:
+    if saves_results(case):
+        return None
+    sign = f"Work after the model takes {percent(case.loop_work[1])} of the loop's time"
+    return _after_the_model(case, f"{sign}, and writes only {size(_written_bytes(case))}.")
+
+
+def garbage(case: Case) -> Finding | None:
+    in_jobs = case.in_workers.work * case.waited.cpu_in_gc
+    cost = case.loop_gc + case.waited.on_jobs * in_jobs
+    if cost < limit.LOOP_COST:
+        return None
+    shares = {"the loop's time": case.loop_gc, "each job of the loader": in_jobs}
+    spent = [f"{percent(share)} of {whose}" for whose, share in shares.items() if share >= 0.01]
+    return Finding(cost, [f"Python's garbage collector takes {' and '.join(spent)}."])
 
 
 def startup(case: Case) -> Finding | None:

@@ -7,6 +7,7 @@ from wsiprof.analysis.diagnosis import forecast
 from wsiprof.analysis.diagnosis.amplification import explain_amplification
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.rules.machine import workers_evidence
+from wsiprof.analysis.diagnosis.rules.threads import worker_threads
 from wsiprof.analysis.timeline.series import ratio, total
 from wsiprof.analysis.timeline.stalls import Stall
 from wsiprof.units import MS, SECOND, number, percent, plural
@@ -69,12 +70,26 @@ def storage(case: Case) -> Finding | None:
         return Finding(cost, [sign, case.waiting], "blocked")
     if share < limit.WORKER_SHARE:
         return None
-    sign = f"The workers spend {percent(share)} of each job blocked on the slide's file"
-    jobs = case.lane.jobs
-    wall = total(case.readings(jobs, "t") - case.readings(jobs, "start")) or 0
-    if speed := ratio(total(case.readings(jobs, "bytes_read")), wall * share / SECOND):
-        sign += f", which gives each {number(speed / 1e6)} MB/s"
-    return Finding(waited.on_jobs * share, [f"{sign}.", *workers_evidence(case)], "blocked")
+    who = "The workers spend" if case.engine.workers else "The loop spends"
+    sign = f"{who} {percent(share)} of each job blocked on the slide's file"
+    if found := case.lane.file_system:
+        sign += f", on {found.type} at {found.mount}"
+    evidence = [f"{sign}.", *_describe_shortage(case), *workers_evidence(case)]
+    return Finding(waited.on_jobs * share, evidence, "blocked")
+
+
+def _describe_shortage(case: Case) -> list[str]:
+    read = total(case.readings(case.lane.jobs, "bytes_read"))
+    if not read:
+        return []
+    speed = f"{number(read * SECOND / (case.window.end - case.window.start) / 1e6)} MB/s"
+    return {
+        "bandwidth": [
+            f"It is short of bandwidth: it gives {speed}, however many reads are waiting."
+        ],
+        "latency": [f"It is slow to answer, and gives {speed} only because reads wait their turn."],
+        None: [f"It gives {speed}. This run cannot tell whether more readers would get more."],
+    }[case.shortage]
 
 
 def is_amplified(case: Case) -> bool:
@@ -108,14 +123,15 @@ def read_amplification(case: Case) -> Finding | None:
 
 
 def decode(case: Case) -> Finding | None:
-    reading, cost = 1 - case.waited.cpu_in_transform, case.window.workers.cpu_ns_per_tile
+    reading, cost = case.waited.cpu_in_reads, case.window.workers.cpu_ns_per_tile
     share = case.in_workers.work * reading
-    if share < limit.WORKER_SHARE or is_amplified(case) or case.slide is None:
+    if share < limit.WORKER_SHARE or is_amplified(case) or not case.sees_reads:
         return None
     if case.engine.decode == "gpu":
         sign = f"Decoding on the GPU gives {number(case.rate)} tiles/s."
         return Finding(case.waited.on_jobs * share, [case.waiting, sign])
-    work = case.origin.words.decoding
+    libraries = " and ".join(read.library for read in case.lane.file_reads)
+    work = f"Reading with {libraries} takes" if libraries and not case.slide else "Decoding takes"
     workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
     evidence = [
         case.waiting,
@@ -130,15 +146,17 @@ def decode(case: Case) -> Finding | None:
 
 def _avoidable(case: Case) -> float:
     floor = limit.WATCHED_DECODE_FLOOR if case.origin.times_dataset else limit.DECODE_FLOOR
-    return max(floor, forecast.avoidable_decoding(case))
+    # Time in which too many threads queue is theirs to answer for.
+    queued = found[1] if (found := worker_threads(case)) else 0
+    return max(floor, forecast.avoidable_decoding(case)) * (1 - queued)
 
 
 def transform(case: Case) -> Finding | None:
     if not case.origin.times_dataset:
         return None
-    work = case.in_workers.work * (case.waited.cpu_in_transform if case.slide else 1)
+    work = case.in_workers.work * case.waited.cpu_in_transform
     # With no read seen, a blocked worker may as well be waiting for storage.
-    blocked = case.blocked_elsewhere if case.slide else 0
+    blocked = case.blocked_elsewhere - _blocked_in_collate(case) if case.sees_reads else 0
     if work + blocked < limit.WORKER_SHARE:
         return None
     jobs = case.lane.jobs
@@ -155,11 +173,29 @@ def transform(case: Case) -> Finding | None:
     return Finding(cost, [sign, *workers_evidence(case)])
 
 
+def _blocked_in_collate(case: Case) -> float:
+    return min(case.blocked_elsewhere, case.waited.in_collate)
+
+
+def collate(case: Case) -> Finding | None:
+    work, blocked = case.in_workers.work * case.waited.cpu_in_collate, _blocked_in_collate(case)
+    if work + blocked < limit.WORKER_SHARE:
+        return None
+    spent = ratio(*(total(case.readings(case.lane.jobs, name)) for name in ("collate_ns", "tiles")))
+    sign = (
+        f"The loader's collate function takes {percent(work + blocked)} of each job,"
+        f" {number(spent and spent / MS)} ms a tile."
+    )
+    cost = case.waited.on_jobs * (work * _avoidable(case) + blocked)
+    return Finding(cost, [sign, *workers_evidence(case)])
+
+
 def unexplained_wait(case: Case) -> Finding | None:
     waited = case.waited
     if not case.starved or _hung_read(case):
         return None
-    elsewhere = 0 if case.origin.times_dataset and case.slide else case.blocked_elsewhere
+    is_timed = case.origin.times_dataset and case.sees_reads
+    elsewhere = 0 if is_timed else case.blocked_elsewhere - _blocked_in_collate(case)
     cost = waited.unexplained + waited.on_jobs * (elsewhere if waited.split else 1)
     if cost < limit.UNEXPLAINED_WAIT * case.wait or case.gil.held >= limit.GIL_PROBES:
         return None

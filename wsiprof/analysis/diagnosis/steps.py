@@ -1,0 +1,126 @@
+"""The remedies in order, each with the rate after it and what would then hold the run back."""
+
+import shlex
+from dataclasses import dataclass
+
+from wsiprof.analysis import thresholds as limit
+from wsiprof.analysis.diagnosis import script_changes
+from wsiprof.analysis.diagnosis.case import Case
+from wsiprof.analysis.diagnosis.causes import Cause
+from wsiprof.analysis.diagnosis.pipeline import Pipeline, measure_pipeline
+from wsiprof.analysis.diagnosis.remedies import Remedy
+from wsiprof.analysis.diagnosis.rules.loop import saves_results
+from wsiprof.analysis.diagnosis.rules.workers import is_amplified
+from wsiprof.units import SECOND
+
+_MOST_STEPS = 6
+# A command to paste must not overwrite the session, and the blocks reader refuses the other two.
+_DROPPED = ("--out",)
+_NOT_WITH_BLOCKS = ("--supertile", "--openslide-cache")
+
+
+@dataclass(frozen=True)
+class Step:
+    """Each step assumes those before it. `predicted_seconds` is for the whole command.
+
+    `command` is None where the step is an edit of the user's code, which `flags` then shows.
+    """
+
+    cause: str
+    advice: str
+    flags: list[str]
+    command: str | None
+    predicted_tiles_per_second: float | None
+    changes_results: bool
+    binds_next: str | None = None
+    predicted_seconds: float | None = None
+
+
+def plan_steps(case: Case, cause: Cause, cure: Remedy) -> list[Step]:
+    """`cure` is the remedy for the leading `cause`."""
+    is_a_change = bool(cure.flags or (cure.predicted and cause is not Cause.MODEL))
+    if case.origin.own_loop:
+        return [_step(case, cause, cure)] if is_a_change else []
+    if cure.after is None and is_a_change:
+        return [_step(case, cause, cure)]
+    steps = [_step(case, cause, cure)] if cure.after else []
+    now = cure.after or measure_pipeline(case)
+    while now and len(steps) < _MOST_STEPS and (remedy := _next_remedy(case, now)):
+        steps.append(_step(case, binding_cause(case, now), remedy))
+        now = remedy.after
+    return steps
+
+
+def _gains(case: Case, now: Pipeline) -> list[tuple[float, Remedy]]:
+    remedies = (change(case, now) for change in script_changes.SETTINGS)
+    return [(each.after.rate / now.rate, each) for each in remedies if each and each.after]
+
+
+def _next_remedy(case: Case, now: Pipeline) -> Remedy | None:
+    """Where the workers and the loop are level, neither gains until both have been changed."""
+    options, enough = _gains(case, now), 1 + limit.LOOP_COST
+    worthwhile = (remedy for gain, remedy in options if gain >= enough)
+    in_pairs = (
+        remedy
+        for gain, remedy in options
+        if gain > 1 and remedy.after
+        if any(later >= enough for later, _ in _gains(case, remedy.after))
+    )
+    return next(worthwhile, None) or next(in_pairs, None)
+
+
+def binding_cause(case: Case, now: Pipeline) -> Cause:
+    """The largest cost on the slower side: the workers', or the loop's."""
+    is_as_read = not now.changes & {"cache", "read_tiles"}
+    reading = Cause.READ_AMPLIFICATION if is_as_read and is_amplified(case) else Cause.DECODE
+    after = Cause.WRITE if saves_results(case) else Cause.POST_PROCESS
+    in_workers = {
+        reading: now.read + now.opening,
+        Cause.TRANSFORM: now.transform + now.blocked,
+        Cause.COLLATE: now.collate,
+        Cause.GC: now.workers_gc,
+        Cause.STORAGE: now.stored,
+    }
+    in_loop = {
+        Cause.MODEL: now.model,
+        Cause.HOST_PREPROCESS: now.before,
+        after: now.after + now.beside + now.pooled / case.free_cores,
+        Cause.GC: now.loop_gc,
+    }
+    costs = in_workers if now.workers_share > 0.5 else in_loop
+    return max(costs, key=costs.__getitem__)
+
+
+def _step(case: Case, cause: Cause, remedy: Remedy) -> Step:
+    flags, rate = [str(flag) for flag in remedy.flags], remedy.predicted
+    loop_seconds = (case.window.end - case.window.start) / SECOND
+    is_whole = case.lane.is_whole(case.window.start, case.window.end)
+    saved = loop_seconds * (1 - case.rate / rate) if rate and is_whole else None
+    return Step(
+        cause=cause.key,
+        advice=remedy.advice,
+        flags=flags,
+        command=_command(case, flags),
+        predicted_tiles_per_second=rate and float(rate),
+        changes_results=remedy.changes_results,
+        binds_next=binding_cause(case, remedy.after).key if remedy.after else None,
+        predicted_seconds=None if saved is None else case.lane.now / SECOND - saved,
+    )
+
+
+def _command(case: Case, flags: list[str]) -> str | None:
+    if not flags:
+        return None
+    if not case.origin.own_loop:
+        is_variable = flags[0].partition("=")[0].isupper()
+        return shlex.join(["env", *flags, *case.settings.command]) if is_variable else None
+    words = case.lane.head.command
+    if words[1:2] != ["record"]:
+        return None
+    dropped = {*_DROPPED, *flags[::2], *(_NOT_WITH_BLOCKS if "blocks" in flags else ())}
+    kept = [
+        word
+        for previous, word in zip(["", *words], words, strict=False)
+        if word.partition("=")[0] not in dropped and previous not in dropped
+    ]
+    return shlex.join([*kept, *flags])

@@ -1,0 +1,85 @@
+"""A watched command as a whole: its parts, its loops, its models and its stacks."""
+
+from typing import Literal
+
+import msgspec
+
+from wsiprof.events.base import Event
+
+#: A function, its file and a line.
+Place = tuple[str, str, int]
+PartName = Literal["imports", "model_load", "before", "loop", "between", "after", "exit"]
+
+
+class CommandPart(Event, frozen=True, kw_only=True):
+    """A span of the command's time. Spans may overlap, since it may have many processes.
+
+    "whole" is sent when the command starts, with no length, and again when it has ended.
+    """
+
+    name: Literal["whole", "imports", "model_load", "loop", "exit"]
+    start: int
+
+
+class PythonStarted(Event, frozen=True, kw_only=True):
+    """A Python of the command began, or has now let py-spy in and is `traceable`."""
+
+    pid: int
+    traceable: bool
+
+
+class LoopEntered(Event, frozen=True, kw_only=True):
+    """A lane begins to run a loop, or comes back to it, as for the next slide."""
+
+
+class LoopLeft(Event, frozen=True, kw_only=True):
+    """The lane has run out of input for now."""
+
+
+class LoopThread(Event, frozen=True, kw_only=True):
+    """The thread that runs the loop, by the kernel's number for it and by Python's name."""
+
+    thread: int
+    name: str
+
+
+class ModelTotals(Event, frozen=True, kw_only=True):
+    """Running totals for one model in one loop of one lane.
+
+    `tiles` are all the images that it was given. `twin` tells apart models that are built alike.
+    """
+
+    name: str
+    parameters: int | None
+    twin: int
+    tiles: int
+    forward_ns: int
+
+
+class CallStack(msgspec.Struct, frozen=True, array_like=True):
+    """The script's own frames, outermost first, and the library function that they had called."""
+
+    places: tuple[Place, ...]
+    calls: str | None
+
+
+class CommandStacks(Event, frozen=True, kw_only=True):
+    """Where the command was. Each of `spans` is a start, an end and an index into `stacks`."""
+
+    stacks: list[CallStack]
+    spans: list[tuple[int, int, int]]
+
+
+class PartTotal(msgspec.Struct, frozen=True, kw_only=True):
+    """`stacks` has the time in which each was seen. `loop` matters only for a loop."""
+
+    name: PartName
+    loop: int
+    ns: int
+    stacks: list[tuple[CallStack, int]]
+
+
+class CommandTotals(Event, frozen=True, kw_only=True):
+    """In a long run, these take the place of the parts and the stacks before `t`."""
+
+    parts: list[PartTotal]
