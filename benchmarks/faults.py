@@ -68,13 +68,28 @@ def _running(code: str, *arguments: object, **options: object) -> Iterator[subpr
             process.kill()
 
 
-def slow_storage(slide: Path, us_per_kib: int, folder: Path) -> dict[str, str]:
-    """The environment in which reading this slide is slow. Needs a C compiler."""
+def _slowed(slide: Path, folder: Path, **settings: object) -> dict[str, str]:
     library = folder / "slow_storage.so"
     if not library.exists():
         source = HERE / "slow_storage.c"
         subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
-    return {"LD_PRELOAD": str(library), "SLOW_FILE": str(slide), "SLOW_US_PER_KIB": str(us_per_kib)}
+    chosen = {f"SLOW_{name.upper()}": str(value) for name, value in settings.items()}
+    return {"LD_PRELOAD": str(library), "SLOW_FILE": str(slide), **chosen}
+
+
+def slow_storage(slide: Path, us_per_kib: int, folder: Path) -> dict[str, str]:
+    """The environment in which reading this slide is slow. Needs a C compiler."""
+    return _slowed(slide, folder, us_per_kib=us_per_kib)
+
+
+def distant_storage(slide: Path, us_per_read: int, folder: Path) -> dict[str, str]:
+    return _slowed(slide, folder, us_per_read=us_per_read)
+
+
+def narrow_storage(slide: Path, mb_per_s: int, folder: Path) -> dict[str, str]:
+    """All the readers together get this much."""
+    (link := folder / "slow_link").write_bytes(bytes(8))
+    return _slowed(slide, folder, mb_per_s=mb_per_s, link=link.resolve())
 
 
 def busy_threads(count: int, model: str = "resnet18") -> dict[str, str]:

@@ -36,7 +36,7 @@ def test_streams_arguments_descriptors_and_the_exit_code():
 import os, signal, sys
 sys.stdout.buffer.write(sys.stdin.buffer.read() + os.pread(int(sys.argv[1]), 9, 0))
 print(ascii(sys.argv), sys.path, sorted(os.listdir("/proc/self/fd")), file=sys.stderr)
-print([name for name in sorted(sys.modules) if name != "_wsiprof_hooks"])
+print([name for name in sorted(sys.modules) if "_wsiprof_hooks" not in name])
 print([signal.getsignal(n) for n in signal.valid_signals()], signal.pthread_sigmask(0, []))
 sys.exit(7)
 """

@@ -13,51 +13,7 @@ from wsiprof import events as ev
 import faults
 import harness
 from support import events_of, needs_gpu, run_cli, stained, write_slide
-
-PRELUDE = """
-import gc, os, sys, time
-gc.disable()  # It would take a third of the time that these imports do, and of the exit.
-import openslide, torch
-from torch.utils.data import DataLoader
-gc.freeze(), gc.enable()
-
-def read(slide, index):
-    tile = slide.read_region((index % 16 * 64, index // 16 * 64), 0, (64, 64)).convert("RGB")
-    pixels = torch.frombuffer(bytearray(tile.tobytes()), dtype=torch.uint8)
-    return pixels.view(64, 64, 3).permute(2, 0, 1) / 255
-
-class Tiles(torch.utils.data.Dataset):
-    def __init__(self, path, count):
-        self.path, self.count, self.slide = path, count, None
-    def __len__(self):
-        return self.count
-    def __getitem__(self, index):
-        self.slide = self.slide or openslide.OpenSlide(self.path)
-        return {"image": read(self.slide, index), "index": index}
-
-class Encoder(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        torch.manual_seed(0)
-        self.stem, self.head = torch.nn.Conv2d(3, 4, 8, 8), torch.nn.Linear(4, 2)
-    def forward_features(self, images):
-        features = self.stem(images).mean((2, 3))
-        time.sleep(0.02)
-        return self.head(features)
-    def forward(self, images):
-        return self.head(self.stem(images).mean((2, 3)))
-
-torch.set_grad_enabled(False)
-"""
-
-
-def watch(code, *arguments, launcher=(), returncode=0):
-    Path("job.py").write_text(PRELUDE + code)
-    done = run_cli("run", "--out", "s.json", "--", sys.executable, *launcher, "job.py", *arguments)
-    assert done.returncode == returncode, done.stderr
-    summary = wsiprof.load("s.json").summary
-    assert summary["notices"] == []
-    return summary, done
+from watched_scripts import watch
 
 
 @pytest.mark.alone
@@ -88,7 +44,8 @@ if __name__ == "__main__":
     assert [stages[name]["count"] for name in counted] == [12, 12, 12, 4, 4, 3]
     assert stages["forward"]["p50_ms"] > 20
     assert stages["slide_gap"]["p50_ms"] > 300
-    assert stages["copy"] is summary["ceiling_tiles_per_second"] is None
+    assert stages["copy"] is None
+    assert summary["ceiling_tiles_per_second"] > summary["tiles_per_second"]
     assert "copy" not in summary["stages_seen"]
     assert summary["verdict"]["cause"] == "startup"
     run = wsiprof.load("s.json").run
@@ -122,7 +79,8 @@ model(torch.zeros(1, 5, 64, 64))
     plain = subprocess.run([sys.executable, "job.py", slide], capture_output=True, text=True)
     assert watched.stdout == plain.stdout
     assert watched.stderr.startswith(plain.stderr)
-    assert (summary["tiles"], summary["stages"]["forward"]["count"]) == (32, 9)
+    assert (summary["tiles"], summary["stages"]["forward"]["count"]) == (16, 4)
+    assert [part["tiles"] for part in summary["job"] if part["name"] == "loop"] == [16, 16]
 
 
 @pytest.mark.alone
@@ -143,7 +101,8 @@ time.sleep(2)
     assert summary["stages"]["reader_read"]["count"] == summary["timed_batches"] == 15
     assert summary["stages"]["loader_start"] is None
     assert summary["phases"]["finish"] > 2
-    assert summary["verdict"]["cause"] == "host-preprocess"
+    verdict = summary["verdict"]
+    assert (verdict["cause"], verdict["other_causes"][0]) == ("outside-loop", "host-preprocess")
 
 
 def test_a_loaded_script_module_behind_a_prefetching_thread(slide):
@@ -186,7 +145,10 @@ read(slide, 0)
 time.sleep(2)
 """
     summary, _ = watch(code, slide)
-    assert (summary["tiles"], summary["alerts"]) == (600 + 80 + 80, [])
+    assert (summary["tiles"], summary["alerts"]) == (600 + 80, [])
+    assert [(row["name"], row["tiles"]) for row in summary["models"]] == [
+        *(("Encoder", 680), ("Pipeline", 80))
+    ]
     assert len(summary["workers"]) <= 4
     steady = summary["tiles"] / summary["tiles_per_second"]
     assert (steady, summary["phases"]["finish"] > 2) == (
@@ -253,7 +215,7 @@ def test_planted_faults_get_advice_in_the_scripts_terms(slide, tmp_path, cause):
     if cause == "read-amplification":
         slide = write_slide(tmp_path / "large.tiff", stained(4096, 1024), block=4096)
     flags = ["--model", "tiny", "--tiles", 32, "--filters", 5 if cause == "transform" else 0]
-    env = faults.slow_storage(slide, 2000, tmp_path) if cause == "storage" else None
+    env = faults.distant_storage(slide, 30_000, tmp_path) if cause == "storage" else None
     command = ["--", sys.executable, harness.PIPELINES / "ordinary.py", slide, *flags]
     verdict = harness.record("s", command, Path(), env, verb="run").summary["verdict"]
     assert verdict["cause"] == cause
@@ -261,7 +223,8 @@ def test_planted_faults_get_advice_in_the_scripts_terms(slide, tmp_path, cause):
         assert verdict["flags"] == ["slide.set_cache(OpenSlideCache(1 << 30))"]
         assert verdict["alternatives"][0]["flags"] == ["wsiprof.read_tiles"]
     elif cause == "storage":
-        assert verdict["flags"][0].startswith("num_workers=")
+        advised = [each["flags"] for each in (verdict, *verdict["alternatives"]) if each["flags"]]
+        assert advised[0][0].startswith("num_workers=")
 
 
 @pytest.mark.parametrize("library", ["openslide", "tiffslide", "cucim"])

@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from wsiprof.events import RunClock
+from wsiprof.probes.py_spy import explain_failure
 from wsiprof.probes.py_spy_output import Role
-from wsiprof.probes.stacks import StackProbe, explain_failure, why_no_stacks
+from wsiprof.probes.stacks import StackProbe, why_no_stacks
 
 from support import wait_for
 

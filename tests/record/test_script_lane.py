@@ -13,8 +13,9 @@ from wsiprof.record.script.translator import Translator
 from wsiprof.units import SECOND
 
 
-def loader(start=0, t=0, pid=1):
-    return m.Loader(pid=pid, start=start, t=t, workers=[], prefetch=0, pin_memory=False)
+def loader(start=0, t=0, pid=1, site=0):
+    place = {"site": site, "thread": (1, "MainThread")}
+    return m.Loader(pid=pid, start=start, t=t, workers=[], prefetch=0, pin_memory=False, **place)
 
 
 def wait(start, end, serial, in_flight=0):
@@ -24,8 +25,9 @@ def wait(start, end, serial, in_flight=0):
     ]
 
 
-def forward(start, end, serial, fed=True):
-    return m.Pass(pid=1, start=start, t=end, tiles=8, serial=serial, fed=fed)
+def forward(start, end, serial, fed=True, pid=1, model=None, launched=None):
+    given = {"tiles": 8, "images": 8, "serial": serial, "fed": fed, "model": model}
+    return m.Pass(pid=pid, start=start, t=end, launched=launched or start, **given)
 
 
 def batches_of(messages):
@@ -87,6 +89,6 @@ def test_the_stages_of_one_loader_add_up_to_its_wall_time(turns):
 
 
 def test_a_parents_warm_up_is_no_lane_beside_a_child_that_works():
-    warm_up = m.Pass(pid=os.getpid(), start=0, t=1, tiles=1, serial=None, fed=False)
+    warm_up = forward(0, 1, None, fed=False, pid=os.getpid())
     batches = batches_of([warm_up, loader(2, 2), *wait(2, 3, 1), forward(3, 9, 1)])
     assert [batch.tiles for batch in batches] == [8]

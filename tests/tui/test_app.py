@@ -238,12 +238,12 @@ rank or os.wait()
         viewer = Viewer(pilot, [0])
         assert re.search(r"tissue.tiff +lane 0 of 2 .* 30 tiles", await viewer.press("1"))
         assert "lane 1 of 2" in await viewer.press("l")
-        assert re.search(r"0 .* 1 slide.*\n.*1 .* 1 slide", await viewer.press("9"))
-        assert re.search(r"Parts read.*\n.*████", await viewer.press("2"))
+        assert re.search(r"0 .* 1 slide.*\n.*1 .* 1 slide", await viewer.press("8"))
+        assert re.search(r"(?s)Read cost.*▀▀▀▀.*ms a tile", await viewer.press("2"))
         for key in "34567e":
             assert "lane 1" in viewer.text
             await viewer.press(key)
-        output = await viewer.press("escape", "8")
+        output = await viewer.press("escape", "9")
         assert (output.count("│ [b]all done"), "10%" in output) == (2, False)
 
 

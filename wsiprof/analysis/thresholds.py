@@ -27,6 +27,8 @@ OVER_CEILING = 1.10
 #: A cause in the loop holds from this share of its time, and one in the workers of theirs.
 LOOP_COST = 0.10
 WORKER_SHARE = 0.20
+#: Every batch must be stacked, which can take a fifth of a light job.
+COLLATE_SHARE = 0.30
 #: Some of this is always there: a viewer takes a little CPU, and every batch must be normalised.
 CONTENTION_COST = 0.15
 PREPROCESS_COST = 0.20

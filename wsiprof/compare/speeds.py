@@ -13,6 +13,8 @@ Basis = Literal["loop", "loop and finish", "whole command"]
 # What lies outside the loop happens once, so a run cannot show how it varies. This is assumed.
 _OUTSIDE_DEVIATION = 0.05
 _FINISH_DEVIATION = 0.10
+# Any run takes up to this long to stop its workers, which would blur the ratio of two short ones.
+_STOPPING_SECONDS = 0.5
 # Imports and weights come from the page cache on one run, and from the disk on another.
 _STARTING_DEVIATION = 0.20
 
@@ -47,7 +49,7 @@ def of_session(summary: Summary, within: Spread | None, floor: float) -> dict[Ba
         )
         speeds["whole command"] = speed(whole, min(deviation, _STARTING_DEVIATION), within)
     if loop and within:
-        finish = summary.phases.get("finish") or 0
+        finish = max(0, (summary.phases.get("finish") or 0) - _STOPPING_SECONDS)
         speeds["loop"] = speed(loop, 0, within)
         speeds["loop and finish"] = speed(loop + finish, _FINISH_DEVIATION, within)
     elif loop:

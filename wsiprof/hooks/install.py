@@ -16,8 +16,10 @@ from . import (  # noqa: E402
     model_load,
     models,
     onnx_models,
+    queues,
     slides,
 )
+from .loop import LOOP  # noqa: E402
 
 # The libraries have already imported everything else that the hooks use.
 if not _had_resource:
@@ -58,5 +60,6 @@ def _say_exiting() -> None:
 
 
 collector.install()
+LOOP.when_fed_by_others.append(lambda: queues.HOOK.call(queues.install))
 # Handlers run in reverse, so those that the script adds from now on count as its work.
 atexit.register(_say_exiting)

@@ -21,6 +21,7 @@ class Loop:
     def __init__(self) -> None:
         #: Each reports what it still can, and returns how many passes it cannot yet.
         self.reporters: list[Callable[[], int]] = []
+        self.when_fed_by_others: list[Callable[[], object]] = []
         self.restart()
         os.register_at_fork(after_in_child=self.restart)
 
@@ -39,6 +40,10 @@ class Loop:
         self.in_module = False
         #: How many loaders have been started, and passes begun.
         self.loaders = self.passes = 0
+        #: Whether the loop has waited since its latest pass.
+        self.has_waited = False
+        # Whether its own thread has fetched input since that pass, and whether it had before it.
+        self._has_fetched = self._feeds_itself = False
         self._written: tuple[int, int] | None = None
 
     @property
@@ -53,18 +58,26 @@ class Loop:
         is_child = spawned is not None and spawned.parent_process() is not None
         return not is_child and threading.current_thread() is threading.main_thread()
 
+    def awaits_others(self) -> bool:
+        """Whether a wait of this thread's can only be for input that others read."""
+        is_loop = self._thread == threading.get_ident()
+        return is_loop and not (self._feeds_itself or self._has_fetched or self.in_pass)
+
     def report(self) -> int:
         return sum([reporter() for reporter in self.reporters])
 
     def begin_wait(self, loose: bool = False) -> int:
-        """It is `loose` if the loop reads for itself, with no loader."""
+        """It is `loose` if it is not for a loader."""
         since_last: dict[str, int | None] = {}
-        if self.is_here():
+        if in_loop := self.is_here():
+            self.has_waited = True
             if probed := self._gil.probe_if_due():
                 channel.queue("gil", t=channel.now(), wait_ns=probed[0], holder=probed[1])
             since_last = {"gc_ns": collector.take_ns(), "written_bytes": self._newly_written()}
         in_flight, began = self.report(), channel.now()
-        channel.send("wait", t=began, in_flight=in_flight, loose=loose, **since_last)
+        channel.send(
+            "wait", t=began, in_flight=in_flight, loose=loose, in_loop=in_loop, **since_last
+        )
         return began
 
     def _newly_written(self) -> int | None:
@@ -77,6 +90,7 @@ class Loop:
     def start_loader(self, began: int, **facts: object) -> None:
         self._unclaimed.clear()
         self.fed = True
+        self._has_fetched |= self.is_here()
         self.loaders += 1
         thread = threading.current_thread()
         place = {"site": call_site(), "thread": (thread.native_id, thread.name)}
@@ -87,6 +101,7 @@ class Loop:
         ended = channel.now()
         self.report()
         self._delivered += 1
+        self._has_fetched |= self.is_here()
         self._loader_counts = tiles is not None
         if tiles:
             self._unclaimed.append([self._delivered, tiles])
@@ -101,6 +116,7 @@ class Loop:
     def note_input(self) -> None:
         """Tiles arrived other than from a loader."""
         self.fed = self._fresh = True
+        self._has_fetched |= self.is_here()
         self._loader_counts = False
 
     def claim(self, model: int | None, images: int | None, rows: int | None) -> dict[str, Any]:
@@ -108,7 +124,12 @@ class Loop:
         self._thread = threading.get_ident()
         self.passes += 1
         tiles, serial = self._take_tiles(model, images, rows)
-        given = {"images": images, "fed": self.fed, "launched": channel.now()}
+        if tiles:
+            self._feeds_itself = self._has_fetched or (self._feeds_itself and serial is not None)
+            self._has_fetched = self.has_waited = False
+            for hook in () if self._feeds_itself else self.when_fed_by_others:
+                hook()
+        given = {"images": images or rows, "fed": self.fed, "launched": channel.now()}
         return {"model": model, "tiles": tiles, "serial": serial, **given}
 
     def _take_tiles(

@@ -9,7 +9,8 @@ import psutil
 
 from wsiprof.events import Event, RunClock
 from wsiprof.probes.own_frames import parse_trace
-from wsiprof.probes.py_spy import PySpy, PySpyCall, is_alive
+from wsiprof.probes.processes import is_alive
+from wsiprof.probes.py_spy import PySpy, PySpyCall
 from wsiprof.units import SECOND
 
 SAMPLES_PER_SECOND = 10

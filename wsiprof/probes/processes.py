@@ -15,6 +15,13 @@ _RESCAN_SECONDS = 2.0
 TICK_NS = SECOND // os.sysconf("SC_CLK_TCK")
 
 
+def is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
 @dataclass
 class TreeReading:
     """`states` maps each pid to the kernel's letter for it, such as R, S, T or Z.

@@ -13,12 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from wsiprof.errors import first_line
+from wsiprof.probes.processes import is_alive
 
 _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
-
-
-def is_alive(pid: int) -> bool:
-    return Path(f"/proc/{pid}/exe").exists()
 
 
 def find_py_spy() -> str | None:

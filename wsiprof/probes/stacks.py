@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from wsiprof.events import Event, RunClock, StackDump
 from wsiprof.hooks.shared.ptrace import allow_stack_dumps
-from wsiprof.probes.py_spy import PySpy, PySpyCall, is_alive
+from wsiprof.probes.processes import is_alive
+from wsiprof.probes.py_spy import PySpy, PySpyCall
 from wsiprof.probes.py_spy_output import Role, parse_dump, parse_samples
 
 SAMPLES_PER_SECOND = 20

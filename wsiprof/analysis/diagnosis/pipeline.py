@@ -103,7 +103,7 @@ class Pipeline:
     def workers_share(self) -> float:
         """The workers' time for a tile, as a share of theirs and the loop's together."""
         job, loop = self._times(self._slowdown)
-        job /= max(1, self.workers)
+        job, loop = job / max(1, self.workers), max(loop, self.beside * self._slowdown)
         return job / (job + loop) if job else 0
 
     def change(self, name: str, **costs: float) -> "Pipeline":

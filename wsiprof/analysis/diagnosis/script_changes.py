@@ -57,7 +57,9 @@ def workers_setting(case: Case, count: int) -> str:
 
 
 def keep_open(case: Case, now: Pipeline) -> Remedy | None:
-    if now.opening < limit.WORKER_SHARE * now.work or not now.opening:
+    lane = case.lane
+    once_each = max(1, case.engine.workers) * max(1, len(lane.slides), lane.loader_starts.count())
+    if now.opening <= limit.WORKER_SHARE * now.work or lane.opens.count() <= once_each:
         return None
     advice = "Open each slide once in a worker, not again for every item."
     return _remedy(advice, now.change("keep_open", opening=0))
@@ -167,17 +169,31 @@ def preprocess_in_workers(case: Case, now: Pipeline) -> Remedy | None:
     advice = "Move that work into a DataLoader's workers, or onto the GPU."
     moved = now.before - _copy_ns(case, now)
     costs = {"before": now.before - moved, "transform": now.transform + moved}
-    return _remedy(advice, now.change("preprocess", workers=max(1, now.workers), **costs))
+    after = now.change("preprocess", **costs)
+    more = more_workers(case, after)
+    if more and more.after and more.after.rate > (1 + limit.LOOP_COST) * after.rate:
+        return more._replace(advice=advice)
+    return _remedy(advice, after)
 
 
 def write_beside(case: Case, now: Pipeline) -> Remedy | None:
-    advice = "Save once a slide and without compression, or else in another thread."
+    advice = "Save in another thread, or once a slide."
     return _remedy(advice, now.change("write", after=0, beside=max(now.beside, now.after)))
 
 
 def post_process_in_pool(case: Case, now: Pipeline) -> Remedy | None:
-    advice = "Do that work on the GPU, or else in a pool of processes."
+    advice = "Do the work after the model in a pool of processes."
     return _remedy(advice, now.change("post", after=0, pooled=now.after))
+
+
+def lighter_write(case: Case, now: Pipeline) -> Remedy | None:
+    advice = "Save less, without compression, or to faster storage. At best."
+    return _remedy(advice, now.change("write", after=0))
+
+
+def lighter_post_process(case: Case, now: Pipeline) -> Remedy | None:
+    advice = "Lighten the work after the model, or move it to the GPU. At best."
+    return _remedy(advice, now.change("post", after=0))
 
 
 #: Those that a later step may make, with the least work first.

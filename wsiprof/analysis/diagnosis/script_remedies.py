@@ -38,8 +38,8 @@ def _by(last: change.Change, *first: change.Change) -> FindRemedy:
 transform = _by(change.lighter_transform, change.more_workers)
 collate = _by(change.lighter_collate, change.more_workers)
 gc = _by(change.less_collecting)
-write = _by(change.write_beside)
-post_process = _by(change.post_process_in_pool)
+write = _by(change.lighter_write, change.write_beside)
+post_process = _by(change.lighter_post_process, change.post_process_in_pool)
 _local_storage = _by(change.local_storage)
 _move_preprocessing = _by(change.preprocess_in_workers)
 

@@ -1,6 +1,7 @@
 """The remedies in order, each with the rate after it and what would then hold the run back."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from wsiprof.analysis import thresholds as limit
@@ -14,6 +15,13 @@ from wsiprof.analysis.diagnosis.rules.workers import is_amplified
 from wsiprof.units import SECOND
 
 _MOST_STEPS = 6
+_CURES: dict[Cause, script_changes.Change] = {
+    Cause.STORAGE: script_changes.local_storage,
+    Cause.GC: script_changes.less_collecting,
+    Cause.HOST_PREPROCESS: script_changes.preprocess_in_workers,
+    Cause.WRITE: script_changes.lighter_write,
+    Cause.POST_PROCESS: script_changes.lighter_post_process,
+}
 # A command to paste must not overwrite the session, and the blocks reader refuses the other two.
 _DROPPED = ("--out",)
 _NOT_WITH_BLOCKS = ("--supertile", "--openslide-cache")
@@ -36,8 +44,8 @@ class Step:
     predicted_seconds: float | None = None
 
 
-def plan_steps(case: Case, cause: Cause, cure: Remedy) -> list[Step]:
-    """`cure` is the remedy for the leading `cause`."""
+def plan_steps(case: Case, cause: Cause, cure: Remedy, others: Collection[Cause]) -> list[Step]:
+    """`cure` is the remedy for the leading `cause`. The `others` that hold are mended later."""
     is_a_change = bool(cure.flags or (cure.predicted and cause is not Cause.MODEL))
     if case.origin.own_loop:
         return [_step(case, cause, cure)] if is_a_change else []
@@ -45,20 +53,22 @@ def plan_steps(case: Case, cause: Cause, cure: Remedy) -> list[Step]:
         return [_step(case, cause, cure)]
     steps = [_step(case, cause, cure)] if cure.after else []
     now = cure.after or measure_pipeline(case)
-    while now and len(steps) < _MOST_STEPS and (remedy := _next_remedy(case, now)):
+    while now and len(steps) < _MOST_STEPS and (remedy := _next_remedy(case, now, others)):
         steps.append(_step(case, binding_cause(case, now), remedy))
         now = remedy.after
     return steps
 
 
-def _gains(case: Case, now: Pipeline) -> list[tuple[float, Remedy]]:
-    remedies = (change(case, now) for change in script_changes.SETTINGS)
+def _gains(case: Case, now: Pipeline, *more: script_changes.Change) -> list[tuple[float, Remedy]]:
+    remedies = (change(case, now) for change in (*more, *script_changes.SETTINGS))
     return [(each.after.rate / now.rate, each) for each in remedies if each and each.after]
 
 
-def _next_remedy(case: Case, now: Pipeline) -> Remedy | None:
+def _next_remedy(case: Case, now: Pipeline, others: Collection[Cause]) -> Remedy | None:
     """Where the workers and the loop are level, neither gains until both have been changed."""
-    options, enough = _gains(case, now), 1 + limit.LOOP_COST
+    binding = binding_cause(case, now)
+    cures = [_CURES[binding]] if binding in others and binding in _CURES else []
+    options, enough = _gains(case, now, *cures), 1 + limit.LOOP_COST
     worthwhile = (remedy for gain, remedy in options if gain >= enough)
     in_pairs = (
         remedy
@@ -94,7 +104,7 @@ def binding_cause(case: Case, now: Pipeline) -> Cause:
 def _step(case: Case, cause: Cause, remedy: Remedy) -> Step:
     flags, rate = [str(flag) for flag in remedy.flags], remedy.predicted
     loop_seconds = (case.window.end - case.window.start) / SECOND
-    is_whole = case.lane.is_whole(case.window.start, case.window.end)
+    is_whole = case.lane.is_whole(case.window.start, case.window.end) and not case.settings.duration
     saved = loop_seconds * (1 - case.rate / rate) if rate and is_whole else None
     return Step(
         cause=cause.key,

@@ -87,11 +87,12 @@ def judge(
         # What flags can mend may gain far more, though no rate can be foretold meanwhile.
         cures = (cause.remedy(case, each) for cause, each in others.items())
         alternatives += [_as_alternative(c._replace(predicted=None)) for c in cures if c.flags]
-    steps = plan_steps(case, first, cure) if with_steps and first is not Cause.UNKNOWN else []
-    if steps and cure.predicted is None and not cure.flags:  # It had nothing to offer.
-        cure = Remedy(steps[0].advice, steps[0].predicted_tiles_per_second, (*steps[0].flags,))
     if hidden := _hidden_cause(case, first, cure):
         others.setdefault(hidden, finding)
+    has_steps = with_steps and first is not Cause.UNKNOWN
+    steps = plan_steps(case, first, cure, others) if has_steps else []
+    if steps and cure.predicted is None and not cure.flags:  # It had nothing to offer.
+        cure = Remedy(steps[0].advice, steps[0].predicted_tiles_per_second, (*steps[0].flags,))
     return Verdict(
         steps=steps,
         cause=first.key,

@@ -1,5 +1,6 @@
 """The verdict on a watched command as a whole, of which its main loop may be a small part."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from wsiprof.analysis import thresholds as limit
@@ -12,8 +13,10 @@ from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import number, percent
 
-_IN_THE_LOOPS_THREAD = {
-    cause.key for cause in (Cause.POST_PROCESS, Cause.WRITE, Cause.HOST_PREPROCESS, Cause.GC)
+# The stages in which these causes take the loop's own time.
+_STAGES = {
+    **dict.fromkeys((Cause.POST_PROCESS.key, Cause.WRITE.key), "write"),
+    Cause.HOST_PREPROCESS.key: "preprocess",
 }
 _HEALTHY = (Cause.MODEL.key, Cause.UNKNOWN.key)
 _MOST_NAMED = 3
@@ -22,9 +25,16 @@ _LEAST_NAMED = 0.2
 
 
 def judge_job(
-    timeline: Timeline, parts: list[JobPart] | None, verdict: Verdict, live: bool = False
+    timeline: Timeline,
+    parts: list[JobPart] | None,
+    verdict: Verdict,
+    shares: Mapping[str, float | None],
+    live: bool = False,
 ) -> Verdict:
-    """`verdict` is on the main loop. A `live` one is no longer about what came before the loop."""
+    """`verdict` and `shares` are the main loop's.
+
+    Once that has begun, a `live` verdict is no longer about what came before it.
+    """
     # With no sign of a Python, it is not known whether there was a loop.
     if not parts or not any(part.name != "before" or part.functions for part in parts):
         return verdict
@@ -32,7 +42,7 @@ def judge_job(
     counted = [p for p in parts if p.grows and not (live and main and p.name == "before")]
     outside = [part for part in counted if part is not main]
     whole, spent = (sum(part.seconds for part in each) for each in (counted, outside))
-    if main and main.functions and verdict.cause in _IN_THE_LOOPS_THREAD:
+    if main and main.functions and (shares.get(_STAGES.get(verdict.cause, "")) or 0) > 0.5:
         where = f"The loop is most often in {main.functions[0].in_words()}."
         verdict = replace(verdict, evidence=[verdict.evidence[0], where, *verdict.evidence[1:]])
     if spent < max(limit.OUTSIDE_SECONDS, limit.OUTSIDE_NAMED * whole):

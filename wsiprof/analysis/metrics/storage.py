@@ -14,7 +14,8 @@ from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats
 
 Shortage = Literal["bandwidth", "latency"]
-_LEAST_JOBS = 8
+_LEAST_JOBS = 6
+_SEVERAL = 1.5
 _MOST_JOBS = 2000
 
 
@@ -36,14 +37,17 @@ def storage_shortage(lane: Lane, start: int, end: int) -> Shortage | None:
     )
     blocks = np.where(jobs["pixels_decoded"][rows] > 0, jobs["pixels_decoded"][rows], np.nan)
     tiles = np.maximum(1, jobs["tiles"][rows])
+    # A job that opens its slide reads the headers too.
+    opens = np.sort(lane.opens["t"])
+    waits[opens.searchsorted(ended, "right") > opens.searchsorted(began)] = np.nan
     by_request = min(_scatter(waits / blocks), _scatter(waits / tiles), _scatter(waits))
     by_byte, of_all = _scatter(waits / size), _scatter(together)
-    at_once = float(np.median(company))
-    # A sum over several workers is steadier by chance alone.
-    if limit.STORAGE_STEADIER * of_all * np.sqrt(at_once) < min(by_request, by_byte):
+    if np.median(company) < _SEVERAL:
+        # A lone reader that waits for each byte may have filled the link, or only its own stream.
+        return "latency" if limit.STORAGE_STEADIER * by_request < min(by_byte, of_all) else None
+    own = min(by_request, by_byte)
+    if np.isfinite(own) and limit.STORAGE_STEADIER * of_all < own:
         return "bandwidth"
-    # A lone reader that waits for each byte may have filled the link, or only its own stream.
-    own = min(by_request, by_byte) if at_once > 1.5 else by_request
     return "latency" if limit.STORAGE_STEADIER * own < of_all else None
 
 

@@ -50,7 +50,8 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
     frozen = _stall_spans([stall for stall in stalls if not stall.dead], end)
     starting = slide_changes(lane, start, end)
     if lane.head.origin.times_loaders and lane.engine and not lane.engine.workers:
-        starting = starting[:, :0]  # With no workers to start, a wait is for the loop's own reads.
+        # With no workers to start, a wait that goes on is for the loop's own reads.
+        starting = starting[:, starting[1] <= lane.batches_end]
     # Jobs that are still running are unknown, so the last job's length is given the benefit.
     recent = np.array([[end - lengths[np.isnan(jobs["merged"][rows])].max(initial=0)], [end]])
 

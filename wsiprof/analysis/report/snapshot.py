@@ -67,7 +67,8 @@ class Snapshot:
     @cached_property
     def verdict(self) -> Verdict:
         verdict = judge(self.lane, self.window, with_steps=True)
-        return judge_job(self.lane.timeline, self.job, verdict, live=not self.is_final)
+        shares = self.window.shares if self.window else {}
+        return judge_job(self.lane.timeline, self.job, verdict, shares, live=not self.is_final)
 
     @cached_property
     def job(self) -> list[JobPart] | None:

@@ -47,7 +47,7 @@ def summarise(timeline: Timeline) -> Summary:
         whole,
         job=parts,
         models=model_rows(timeline),
-        verdict=judge_job(timeline, parts, whole.verdict),
+        verdict=judge_job(timeline, parts, whole.verdict, whole.loop_fractions or {}),
         alerts=sorted([*whole.alerts, *alerts], key=lambda alert: alert.start_s),
         # The ranks of a watched script may all read one slide.
         slides=len({row.number for row in rows if row.status != "skipped"}),

@@ -132,7 +132,8 @@ class StallDetector:
             return
         elif isinstance(event, Phase | End | LoopLeft):
             last = self.stalls[-1] if self._gap_open else None
-            if last and event.t <= last.start and not (last.stopped or last.dead):
+            on_time = isinstance(event, LoopLeft) and not self._is_stall(event.t - self._last_batch)
+            if last and (on_time or event.t <= last.start) and not _has_culprit(last):
                 self.stalls.pop()  # A watched loop turns out to have been over already.
             self._gap_open, self._stopped, self._dead = False, (), ()
             self._away = isinstance(event, LoopLeft)

@@ -60,6 +60,10 @@ class Lane:
                 self._before_read = message
             case m.Job() if message.place != "loader":
                 self._add_reads(message)
+            case m.Waited(queued=True):
+                wait, self._before_read = self._before_read, None
+                for each in filter(None, (wait, message)):
+                    self._pass_on(each)
             case m.Model():
                 self._add_model(message)
             case m.Pass():

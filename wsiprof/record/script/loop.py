@@ -44,6 +44,8 @@ class Loop:
         self._thread: tuple[int, str] | None = None
         self._largest = self._largest_bytes = self._counted = 0
         self._ran = self._modelless = False
+        # Once the loop's own waits are seen, those of its readers no longer stand in for them.
+        self._has_queue = False
         self._delivered: dict[int, tuple[m.Waited, Origin]] = {}
         self._wait: m.Wait | None = None
         self._said_waiting = self._last_turn_ns = self._said_shares = 0
@@ -53,6 +55,7 @@ class Loop:
     def enter(self, time: int) -> None:
         """With new input. The time since it was left belongs to none of the loop's stages."""
         self._settle(self._turns.settle())
+        self._has_queue = False
         self._entered_at = time = max(time, self.left_at or time)
         self._resume(time)
 
@@ -71,7 +74,7 @@ class Loop:
         match message:
             case m.Loader():
                 self._start_loader(message)
-            case m.Wait():
+            case m.Wait() if message.in_loop or not self._has_queue:
                 self._wait = message
                 self._turns.note_aside(message.gc_ns, message.written_bytes, self._is_fresh)
                 if not message.in_flight:
@@ -144,8 +147,10 @@ class Loop:
         self._announce(loader.t)
 
     def _end_wait(self, waited: m.Waited) -> None:
-        self._wait = None
-        self._turns.note_wait(waited.start, waited.t)
+        self._has_queue |= waited.queued
+        if waited.in_loop or not self._has_queue:
+            self._wait = None
+            self._turns.note_wait(waited.start, waited.t)
         if waited.serial is None:
             return
         origin = self._readers.deliver()
@@ -170,8 +175,10 @@ class Loop:
         if job.place == "loop":
             self._wait = None
         self._readers.add(job)
-        # A wait for the script's own readers is not seen, so an idle model is taken for it.
-        if job.place == "loop" or (job.place == "elsewhere" and not self.has_loader):
+        # Where a wait for the script's own readers is not seen, an idle model is taken for it.
+        if job.place == "loop" or (
+            job.place == "elsewhere" and not (self.has_loader or self._has_queue)
+        ):
             self._turns.note_wait(job.start, job.t)
 
     def _take_loose(self) -> Origin:

@@ -69,21 +69,24 @@ class WorkerDied(Message, kw_only=True):
 class Wait(Message, kw_only=True):
     """The loop begins to wait for input, with `in_flight` passes not yet reported.
 
-    It is `loose` if the loop reads for itself. The amounts are since the wait before.
+    It is `loose` if it is for no loader, and `in_loop` unless another thread prefetches. The
+    amounts are since the wait before.
     """
 
     in_flight: int
     loose: bool = False
+    in_loop: bool = True
     gc_ns: int | None = None
     written_bytes: int | None = None
 
 
 class Waited(Span, kw_only=True):
-    """With a `serial`, the wait ended with a loader's batch."""
+    """With a `serial`, the wait ended with a loader's batch. If `queued`, it was for a queue."""
 
     serial: int | None = None
     tiles: int | None = None
     nbytes: int = 0
+    queued: bool = False
     in_loop: bool = True
 
 

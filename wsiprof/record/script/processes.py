@@ -1,8 +1,7 @@
 """What any Python of a watched command says, whether or not it runs a loop."""
 
-from pathlib import Path
-
 from wsiprof import events as ev
+from wsiprof.probes.processes import is_alive
 from wsiprof.record.script import messages as m
 
 Report = m.PythonStarted | m.Traceable | m.Part | m.Exiting
@@ -25,6 +24,6 @@ class Processes:
 
     def tick(self, now: int, all_ended: bool = False) -> None:
         for pid, start in list(self._exiting.items()):
-            if all_ended or not Path(f"/proc/{pid}/exe").exists():
+            if all_ended or not is_alive(pid):
                 del self._exiting[pid]
                 self._emit(ev.CommandPart(t=max(now, start), start=start, name="exit"))

@@ -144,11 +144,12 @@ def decode(case: Case) -> Finding | None:
     return Finding(case.waited.on_jobs * share * _avoidable(case), evidence)
 
 
-def _avoidable(case: Case) -> float:
+def _avoidable(case: Case, share: float = 0) -> float:
+    """The larger the `share` of a job that a script's own work takes, the less of it is needed."""
     floor = limit.WATCHED_DECODE_FLOOR if case.origin.times_dataset else limit.DECODE_FLOOR
     # Time in which too many threads queue is theirs to answer for.
     queued = found[1] if (found := worker_threads(case)) else 0
-    return max(floor, forecast.avoidable_decoding(case)) * (1 - queued)
+    return max(floor, share, forecast.avoidable_decoding(case)) * (1 - queued)
 
 
 def transform(case: Case) -> Finding | None:
@@ -169,7 +170,7 @@ def transform(case: Case) -> Finding | None:
         sign += ". No slide library was seen, so that includes its reading."
     else:
         sign += f" outside the slide library, against {number(read / MS)} ms reading."
-    cost = case.waited.on_jobs * (work * _avoidable(case) + blocked)
+    cost = case.waited.on_jobs * (work * _avoidable(case, work) + blocked)
     return Finding(cost, [sign, *workers_evidence(case)])
 
 
@@ -179,14 +180,14 @@ def _blocked_in_collate(case: Case) -> float:
 
 def collate(case: Case) -> Finding | None:
     work, blocked = case.in_workers.work * case.waited.cpu_in_collate, _blocked_in_collate(case)
-    if work + blocked < limit.WORKER_SHARE:
+    if work + blocked < limit.COLLATE_SHARE:
         return None
     spent = ratio(*(total(case.readings(case.lane.jobs, name)) for name in ("collate_ns", "tiles")))
     sign = (
         f"The loader's collate function takes {percent(work + blocked)} of each job,"
         f" {number(spent and spent / MS)} ms a tile."
     )
-    cost = case.waited.on_jobs * (work * _avoidable(case) + blocked)
+    cost = case.waited.on_jobs * (work * _avoidable(case, work) + blocked)
     return Finding(cost, [sign, *workers_evidence(case)])
 
 

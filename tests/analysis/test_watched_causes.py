@@ -1,0 +1,120 @@
+"""The causes of a watched loop, and the steps that mend them, on a made-up clock."""
+
+import heapq
+import random
+
+import pytest
+
+from wsiprof import events as ev
+from wsiprof.analysis.metrics.storage import storage_shortage
+from wsiprof.units import MS
+
+from scripted import Script
+from watched import BATCH, H100, Watched
+
+
+def summary_of(machine=(), **loop):
+    return Watched(**dict(machine)).loop(**loop).end().summary()
+
+
+@pytest.mark.parametrize(
+    ("loop", "causes"),
+    [
+        ({"after": 150, "written": 100}, ["post-process"]),
+        ({"after": 150, "written": 1 << 20}, ["write"]),
+        ({"after": 900, "written": 8192}, ["post-process"]),
+        ({"gc": 150}, ["gc"]),
+        ({"collate": 900}, ["collate"]),
+        (
+            {"transform": 900, "threads": 16, "queued": 4000},
+            ["thread-oversubscription", "transform"],
+        ),
+        ({"transform": 900, "threads": 2}, ["transform"]),
+        ({"collate": 2000, "after": 150}, ["collate", "post-process"]),
+        ({"transform": 600, "after": 150}, ["post-process", "transform"]),
+        ({"gc": 150, "after": 100, "written": 1 << 20}, ["gc", "write"]),
+        ({"batches": 16, "read": 100}, ["model"]),
+    ],
+)
+def test_each_cause_is_named_and_so_is_a_second(loop, causes):
+    verdict = summary_of(**loop).verdict
+    assert [verdict.cause, *verdict.other_causes] == causes
+
+
+def test_a_watched_loop_has_a_ceiling_from_its_own_passes():
+    summary = summary_of(read=900)
+    assert summary.ceiling_tiles_per_second == pytest.approx(BATCH / 0.05)
+    assert summary.tiles_per_second < summary.ceiling_tiles_per_second / 4
+
+
+def test_steps_go_on_past_the_model_and_each_assumes_those_before_it():
+    clam = {"batches": 200, "workers": 8, "read": 600, "transform": 400, "gpu": H100}
+    verdict = summary_of(forward=160, **clam).verdict
+    assert [(step.cause, step.flags, step.changes_results) for step in verdict.steps] == [
+        ("model", ['torch.autocast("cuda")'], True),
+        ("decode", ["num_workers=16"], False),
+        ("decode", ["wsiprof.read_tiles"], True),
+    ]
+    assert [step.binds_next for step in verdict.steps] == ["decode", "decode", "model"]
+    assert verdict.predicted_tiles_per_second == verdict.steps[0].predicted_tiles_per_second
+    followed = [{"workers": 8}, {"workers": 16}]
+    for step, changed in zip(verdict.steps, followed, strict=False):
+        measured = summary_of(forward=25, **clam | changed).tiles_per_second
+        assert step.predicted_tiles_per_second == pytest.approx(measured, rel=0.1)
+
+
+def test_no_prediction_counts_on_a_core_that_others_take():
+    free, crowded = (summary_of({"taken": n}, batches=200, read=1600).verdict for n in (0, 10))
+    assert (free.flags, crowded.flags) == (["num_workers=16"], ["num_workers=6"])
+    assert crowded.predicted_tiles_per_second < 6 * BATCH / 1.62
+
+
+def test_an_engines_step_is_a_command_that_spares_the_session():
+    script = Script(workers=2).batches(100, wait_ms=80, job_ms=200)
+    script.run.command[:] = ["wsiprof", "record", "--slide", "a b.svs", "--workers=2", "--out", "s"]
+    [step] = Watched.summary(script.end()).verdict.steps
+    assert step.command == f"wsiprof record --slide 'a b.svs' --workers {step.flags[1]}"
+
+
+def storage_jobs(workers, wait_ns):
+    """Jobs of 20 reads of uneven size. `wait_ns` is given the time and a read's bytes."""
+    script, seeded = Script(workers=workers), random.Random(0)
+    turns = [(script.t, worker, 0, script.t, 0, 20_000) for worker in range(workers)]
+    for _ in range(20 * 12 * workers):
+        now, worker, done, start, total, size = heapq.heappop(turns)
+        now, done, total = now + wait_ns(now, size) + MS // 10, done + 1, total + size
+        if done == 20:
+            job = {"slide": 0, "job": 0, "tiles": 20, "read_ns": now - start, "cpu_ns": 2 * MS}
+            amounts = {"pixels_covered": 20, "pixels_decoded": 20, "bytes_read": total}
+            script.events.append(
+                ev.WorkerBatch(t=now, start=start, worker=worker, **job, **amounts)
+            )
+            done, start, total, size = 0, now, 0, seeded.randrange(5_000, 40_000)
+        heapq.heappush(turns, (now, worker, done, start, total, size))
+    return script.timeline().first_lane
+
+
+def shared_link():
+    free_at = [0]
+
+    def wait_ns(now, size):
+        free_at[0] = max(free_at[0], now) + 100 * size
+        return free_at[0] - now
+
+    return wait_ns
+
+
+@pytest.mark.parametrize(
+    ("workers", "storage", "shortage"),
+    [
+        (4, shared_link, "bandwidth"),
+        (16, shared_link, "bandwidth"),
+        (1, shared_link, None),
+        (1, lambda: lambda now, size: 5 * MS, "latency"),
+        (8, lambda: lambda now, size: 5 * MS, "latency"),
+        (8, lambda: lambda now, size: 100 * size, "latency"),
+    ],
+)
+def test_a_full_link_is_told_from_a_distant_server_or_left_open(workers, storage, shortage):
+    lane = storage_jobs(workers, storage())
+    assert storage_shortage(lane, 0, lane.now) == shortage
