@@ -34,7 +34,7 @@ def test_work_outside_the_loop_is_named_by_function_file_and_line():
         **{"after the loop": 6, "exit": 0.5},
     }
     assert summary.verdict.cause == "outside-loop"
-    assert summary.verdict.evidence[1:3] == [
+    assert summary.verdict.evidence[:2] == [
         "8.0 s before any loop go to segment (job.py:20).",
         "6.0 s after the loop go to blend (job.py:30), called from stitch (job.py:20).",
     ]
@@ -79,7 +79,7 @@ def test_the_main_loop_is_the_large_models_and_a_slow_lesser_one_is_judged_too()
     job = Watched().loop(200, model=("Filter", 10**5), read=800, read_size=64).loop(20)
     summary = job.end().summary()
     assert (summary.tiles, summary.verdict.cause) == (1280, "outside-loop")
-    assert summary.verdict.evidence[1].endswith("the Filter loop; its verdict is decode.")
+    assert summary.verdict.evidence[0].endswith("the Filter loop; its verdict is decode.")
 
 
 def test_workers_that_deliver_in_bursts_are_no_stall_but_a_hang_is():

@@ -73,7 +73,7 @@ with ThreadPoolExecutor(1) as pool:
     assert all(batch.gc_ns for batch in events_of("s.json", ev.Batch)[-5:])
     line = Path("job.py").read_text().splitlines().index("def segment_tissue(): time.sleep(2)") + 1
     assert summary["verdict"]["cause"] == "outside-loop"
-    assert f"segment_tissue (job.py:{line})" in summary["verdict"]["evidence"][1]
+    assert f"segment_tissue (job.py:{line})" in summary["verdict"]["evidence"][0]
     assert parts["after"]["functions"][0]["function"] == "stitch_heatmap"
     assert events_of("s.json", ev.LoopThread)[-1].name.startswith("ThreadPoolExecutor")
 
@@ -170,3 +170,19 @@ def test_a_full_link_gets_no_more_workers_and_its_file_system_is_named(tmp_path)
     [found] = events_of("s.json", ev.FileSystem)
     assert f"on {found.type} at {found.mount}" in verdict["evidence"][0]
     assert tmp_path.resolve().is_relative_to(found.mount)
+
+
+@pytest.mark.alone
+def test_workers_that_start_many_threads_are_named_and_given_a_command(slide):
+    code = """
+class Threaded(Tiles):
+    def __getitem__(self, index):
+        torch.set_num_threads(4 * len(os.sched_getaffinity(0)))
+        for _ in range(20): torch.ones(400, 1000).exp()
+        return super().__getitem__(index)
+model = Encoder()
+for batch in DataLoader(Threaded(sys.argv[1], 96), 4, num_workers=2): model(batch["image"])
+"""
+    verdict = watch(code, slide)[0]["verdict"]
+    assert verdict["cause"] == "thread-oversubscription"
+    assert verdict["steps"][0]["command"].startswith(f"env OMP_NUM_THREADS=1 {sys.executable} ")

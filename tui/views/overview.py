@@ -20,10 +20,16 @@ class Overview(View):
         wide = canvas.width >= WIDE
         side = canvas.width // 3 if wide else 0
         job = frame.snapshot.job
-        if frame.snapshot.window is None and job and frame.snapshot.verdict.steps:
+        if (
+            frame.snapshot.window is None
+            and job
+            and frame.snapshot.is_final
+            and frame.snapshot.verdict.steps
+        ):
             parts = headline.draw_verdict(canvas, frame).panel("The whole job")
             draw_job_parts(parts, job)
         elif frame.snapshot.window is None:
+            canvas = _draw_bar(canvas, frame)
             phases, picture = canvas.columns(None, side * 3 // 2)
             draw_startup(phases, frame)
             draw_slide(picture.panel("Slide"), frame, frame.snapshot.slide)
@@ -31,7 +37,7 @@ class Overview(View):
             self._lay_out_large(canvas, frame, side)
         else:
             table_rows = 7 if canvas.height >= 19 else 0
-            canvas = _draw_top(canvas, frame)
+            canvas = _draw_bar(headline.draw_verdict(canvas, frame), frame)
             figures, middle, tables, news = canvas.rows(1, None, table_rows, 1)
             history, picture = middle.columns(None, side)
             loop, workers = tables.columns(None, None)
@@ -46,7 +52,9 @@ class Overview(View):
         engine = frame.lane.engine
         lanes_wanted = 3 + max(1, engine.workers if engine else 0)
         lane_rows = min(lanes_wanted, canvas.height - 33) if canvas.height >= 39 else 0
-        cards, body, bottom = _draw_top(canvas, frame).rows(6, None, 7)
+        cards, body, bottom = _draw_bar(headline.draw_verdict(canvas, frame), frame).rows(
+            6, None, 7
+        )
         charts, picture = body.columns(None, side)
         history, lanes = charts.rows(None, lane_rows)
         loop, workers, news = bottom.columns(None, None, side)
@@ -60,9 +68,8 @@ class Overview(View):
         _draw_news(news.panel("Alerts", plural(len(frame.snapshot.stalls), "stall")), frame)
 
 
-def _draw_top(canvas: Canvas, frame: Frame) -> Canvas:
-    """The verdict and a watched command's bar. Returns the rest."""
-    canvas = headline.draw_verdict(canvas, frame)
+def _draw_bar(canvas: Canvas, frame: Frame) -> Canvas:
+    """A watched command's parts take the top line. Returns the rest."""
     if not (job := frame.snapshot.job):
         return canvas
     bar, rest = canvas.rows(1, None)

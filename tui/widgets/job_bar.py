@@ -28,4 +28,9 @@ def draw_job_parts(canvas: Canvas, parts: list[JobPart]) -> None:
         canvas.area(0, y, 19).runs(0, 0, [(f"{glyph} ", Ink(colour)), (name, PLAIN)])
         canvas.right(28, y, seconds, BOLD)
         canvas.right(33, y, share)
-        y += max(1, canvas.area(35, y).paragraph(0, note, MUTED, most=2))
+        y += max(
+            1,
+            canvas.area(35, y).paragraph(
+                0, note, MUTED, most=max(1, (canvas.height - 2) // len(parts))
+            ),
+        )

@@ -16,7 +16,7 @@ _FINISH_DEVIATION = 0.10
 # Any run takes up to this long to stop its workers, which would blur the ratio of two short ones.
 _STOPPING_SECONDS = 0.5
 # Imports and weights come from the page cache on one run, and from the disk on another.
-_STARTING_DEVIATION = 0.20
+_STARTING_DEVIATION = 0.15
 
 
 class Speed(NamedTuple):
@@ -34,24 +34,23 @@ def of_session(summary: Summary, within: Spread | None, floor: float) -> dict[Ba
     if summary.job:
         whole = sum(part.seconds for part in summary.job)
 
-    def speed(seconds: float, deviation: float, spread: Spread | None) -> Speed:
-        share = min(1, loop / seconds)
-        errors = [estimates.assumed(floor), estimates.assumed(deviation * (1 - share))]
-        if spread:
-            errors.append(spread._replace(variance=spread.variance * share**2))
+    def speed(seconds: float, *deviations: float) -> Speed:
+        """`deviations` are in seconds, for what lies outside the loop."""
+        errors = [estimates.assumed(each / seconds) for each in (floor * seconds, *deviations)]
+        if within:
+            errors.append(within._replace(variance=within.variance * min(1, loop / seconds) ** 2))
         return Speed(seconds, summary.tiles, estimates.combined(*errors))
 
     speeds: dict[Basis, Speed] = {}
     if whole:
         starting = sum(part.seconds for part in summary.job or () if not part.grows)
-        deviation = _OUTSIDE_DEVIATION + _STARTING_DEVIATION * starting / max(
-            whole - loop, starting, 1
-        )
-        speeds["whole command"] = speed(whole, min(deviation, _STARTING_DEVIATION), within)
+        outside = max(0, whole - loop - starting)
+        deviations = _STARTING_DEVIATION * starting, _OUTSIDE_DEVIATION * outside
+        speeds["whole command"] = speed(whole, *deviations)
     if loop and within:
         finish = max(0, (summary.phases.get("finish") or 0) - _STOPPING_SECONDS)
-        speeds["loop"] = speed(loop, 0, within)
-        speeds["loop and finish"] = speed(loop + finish, _FINISH_DEVIATION, within)
+        speeds["loop"] = speed(loop)
+        speeds["loop and finish"] = speed(loop + finish, _FINISH_DEVIATION * finish)
     elif loop:
         speeds["loop"] = speeds["loop and finish"] = Speed(loop, summary.tiles, None)
     return speeds

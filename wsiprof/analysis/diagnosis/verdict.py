@@ -56,6 +56,15 @@ def judge(
         evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
         how = lane.head.origin.words.run_longer
         return Verdict(Cause.UNKNOWN.key, [evidence], f"Run for longer, {how}.")
+    # A watched pass is seen only when it ends, so until then the time looks like one long wait.
+    is_young = window.end - window.start < limit.WATCHED_FIRST_BATCH_NS
+    if (
+        not (lane.head.origin.own_loop or leading or lane.batches.count_until(window.end))
+        and is_young
+    ):
+        return Verdict(
+            Cause.UNKNOWN.key, ["The first batch has not ended."], "A verdict needs one."
+        )
     case = Case(lane, window, lane.engine, opened.facts if opened else None)
     found = find_causes(case)
     ranked = sorted(found, key=lambda cause: (cause is not leading, -found[cause].cost))

@@ -56,7 +56,7 @@ def judge_job(
         f"{percent(spent / whole)} of the job's work, {number(spent)} s, is outside its tile loop."
     )
     share = share if main else f"No tile loop was seen in {number(spent)} s of work."
-    evidence = [share, *(sentence for _, sentence in named)]
+    evidence = [*(sentence for _, sentence in named), share]
     others = []
     if main:
         evidence.append(f"The loop takes {number(main.seconds)} s.")

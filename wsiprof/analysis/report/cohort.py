@@ -60,12 +60,13 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
             rows.append(SlideSummary(event.slide, name, event.lane, status, message=message))
     for lane in timeline.lanes.values():
         tallies, going = lane.tallies.by_slide, lane.is_going
+        latest = lane.slide_at(lane.now) if going else None
         for number, opened in lane.slides.items():
             facts, tally = opened.facts, tallies.get(number, _NOT_BEGUN)
             if number in failures:
                 status = "failed"
             elif facts.batches is None:  # Only a watched script knows when it is done with a slide.
-                status = "running" if going and tally.end == lane.batches_end else "done"
+                status = "running" if opened is latest else "done"
             elif tally.batches < facts.batches:
                 status = "running" if going else "unfinished"
             elif saves and facts.tiles and number not in saved:

@@ -35,7 +35,8 @@ def part_cells(parts: Sequence[JobPart]) -> list[tuple[str, str, str, str]]:
     for part in parts:
         notes = [] if part.tiles is None else [plural(part.tiles, "tile")]
         if part.functions and part.seconds >= _WORTH_A_FUNCTION * whole:
-            notes.append(part.functions[0].in_words())
+            first = part.functions[0]
+            notes.append(f"{number(first.seconds)} s in {first.in_words()}")
         share = percent(part.seconds / whole)
         rows.append((part.label, f"{part.seconds:,.1f} s", share, "; ".join(notes)))
     return rows
