@@ -186,3 +186,37 @@ for batch in DataLoader(Threaded(sys.argv[1], 96), 4, num_workers=2): model(batc
     verdict = watch(code, slide)[0]["verdict"]
     assert verdict["cause"] == "thread-oversubscription"
     assert verdict["steps"][0]["command"].startswith(f"env OMP_NUM_THREADS=1 {sys.executable} ")
+
+
+def test_a_prefetching_thread_and_an_empty_loader_lose_no_tile(slide, tmp_path):
+    code = """
+import pickle, queue, threading, PIL.Image
+for function in (torch.load, torch.jit.load, PIL.Image.open): pickle.dumps(function)
+model, ready = Encoder(), queue.Queue(4)
+def prefetch():
+    for path, count in zip(sys.argv[1:], (40, 0, 80)):
+        for batch in DataLoader(Tiles(path, count), 8): ready.put(batch["image"])
+    ready.put(None)
+threading.Thread(target=prefetch).start()
+while (images := ready.get()) is not None: model.forward_features(images)
+"""
+    summary, _ = watch(code, slide, slide, shutil.copy(slide, tmp_path / "b.tiff"))
+    assert [row["tiles"] for row in summary["per_slide"]] == [40, 80]
+
+
+def test_a_loop_ends_with_its_process_and_a_few_pictures_are_no_loop(slide):
+    Image.fromarray(stained(200, 200)).save("mask.png")
+    mask = "from PIL import Image; Image.open('mask.png').load()"
+    assert run_python(f"{mask}; {mask}")["tiles"] == 0
+    Path("one.py").write_text("""
+import openslide, sys, wsiprof
+slide = openslide.OpenSlide(sys.argv[1])
+for x in range(9):
+    slide.read_region((x, 0), 0, (64, 64))
+    with wsiprof.stage("forward", tiles=1): pass
+""")
+    twice = ['"$0" one.py "$1"; sleep 1.5; "$0" one.py "$1"', sys.executable, slide]
+    run_cli("run", "--force", "--out", "s.json", "--", "sh", "-c", *twice)
+    summary = wsiprof.load("s.json").summary
+    assert (summary["tiles"], summary["alerts"]) == (18, [])
+    assert parts_of(summary)["between"]["seconds"] > 1.5

@@ -92,3 +92,31 @@ def test_a_parents_warm_up_is_no_lane_beside_a_child_that_works():
     warm_up = forward(0, 1, None, fed=False, pid=os.getpid())
     batches = batches_of([warm_up, loader(2, 2), *wait(2, 3, 1), forward(3, 9, 1)])
     assert [batch.tiles for batch in batches] == [8]
+
+
+def model(time, number):
+    known = {"name": f"Model{number}", "parameters": 1, "twin": 0, "thread": (1, "MainThread")}
+    running = {"fed": True, "device": "cpu", "precision": None, "libraries": {}}
+    return m.Model(pid=1, t=time, number=number, **known, **running)
+
+
+def test_a_pass_that_a_gpu_reports_late_stays_in_its_own_loop():
+    first = [loader(), *wait(0, 10, 1), model(10, 0), m.LoaderEnded(pid=1, t=12)]
+    second = [loader(15, 15, site=1), *wait(15, 20, 2, in_flight=1), model(20, 1)]
+    passes = [forward(10, 30, 1, model=0), forward(30, 50, 2, model=1, launched=20)]
+    found = batches_of(first + second + passes)
+    assert sorted((batch.loop, batch.tiles) for batch in found) == [(0, 8), (1, 8)]
+
+
+def test_an_empty_loader_costs_the_next_one_nothing():
+    first = [loader(), *wait(0, 10, 1), model(10, 0), forward(10, 20, 1, model=0)]
+    empty = [m.LoaderEnded(pid=1, t=20), loader(21, 21), m.LoaderEnded(pid=1, t=22)]
+    last = [loader(30, 30), *wait(30, 70, 2), model(70, 0), forward(70, 80, 2, model=0)]
+    assert [batch.loader_wait_ns for batch in batches_of(first + empty + last)] == [10, 40]
+
+
+def test_a_model_that_is_called_long_after_a_break_does_not_stretch_the_loop():
+    later = forward(5 * SECOND, 6 * SECOND, None, model=0)
+    later.tiles = 0
+    messages = [loader(), *wait(0, 10, 1), model(10, 0), forward(10, 20, 1, model=0), later]
+    assert [batch.t for batch in batches_of(messages)] == [20]

@@ -88,7 +88,7 @@ class StacksView(View):
         samples = stacks.samples_between(frame.lane, role, start, at)
         key = [frame.lane.number, frame.lane.loop, *(sample.t for sample in samples)]
         if role not in self._trees or self._trees[role][0] != key:
-            self._trees[role] = key, stacks.role_tree(frame.lane, role, samples)
+            self._trees[role] = key, stacks.call_tree(frame.lane, samples)
         tree = self._trees[role][1]
         return stacks.tree_rows(tree, _LEAST_SHARE) if self._as_tree else stacks.flat_rows(tree)
 

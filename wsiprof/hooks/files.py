@@ -49,9 +49,12 @@ def install_h5py(h5py: Any) -> None:
     _reads("h5py", h5py.Dataset, *names, path=lambda d: d.file.filename, axes=lambda d: d.ndim)
 
 
-def install_pillow(image_file: Any) -> None:
+def install_pillow(image: Any) -> None:
+    _opens(image, "open")
+
+
+def install_pillow_files(image_file: Any) -> None:
     """An image is loaded on first use, and `load` is called again at every use."""
-    _opens(image_file.Image, "open")
     _reads(
         "Pillow",
         image_file.ImageFile,
@@ -93,7 +96,7 @@ def _reads(
             return None
         if library in _POOLED:
             jobs.POOLED.add(library)
-        job = jobs.reading(library)
+        job = jobs.reading(library, library in _POOLED)
         if is_image and job.file is None:
             job.file = library, _as_text(_safely(path, args[0], None))
         return job, is_image, channel.now(), job.cpu_clock()

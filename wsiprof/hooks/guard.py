@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import signal
+import sys
 import traceback
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from . import channel
@@ -36,11 +38,17 @@ class Hook:
         original: Callable[..., Any],
         before: Callable[[tuple[Any, ...], dict[str, Any]], Any],
         after: Callable[[Any, Any, BaseException | None], None],
+        unless: Callable[[], bool] = bool,
     ) -> Callable[..., Any]:
-        """`before` sees the arguments. Unless it returns None, `after` gets that and the end."""
+        """`before` sees the arguments. Unless it returns None, `after` gets that and the end.
+
+        While `unless` is true nothing else is run, so that torch.compile sees none of it.
+        """
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if unless():
+                return original(*args, **kwargs)
             token = self.call(before, args, kwargs)
             try:
                 result = original(*args, **kwargs)
@@ -55,8 +63,14 @@ class Hook:
 
         return wrapper
 
-    def patch(self, owner: Any, name: str, before: Any, after: Any) -> None:
-        setattr(owner, name, self.wrap(getattr(owner, name), before, after))
+    def patch(self, owner: Any, name: str, before: Any, after: Any, unless: Any = bool) -> None:
+        original = getattr(owner, name)
+        wrapper = self.wrap(original, before, after, unless)
+        setattr(owner, name, wrapper)
+        # Pickle looks a function up where it was defined, and must find the same one there.
+        home = sys.modules.get(original.__module__) if isinstance(owner, ModuleType) else None
+        if getattr(home, name, None) is original:
+            setattr(home, name, wrapper)
 
 
 def hide_frame(error: BaseException) -> None:

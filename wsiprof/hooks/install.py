@@ -46,7 +46,8 @@ _INSTALLERS = {
     "zarr": ((files.HOOK, files.install_zarr),),
     "pyvips": ((files.HOOK, files.install_pyvips),),
     "h5py": ((files.HOOK, files.install_h5py),),
-    "PIL.ImageFile": ((files.HOOK, files.install_pillow),),
+    "PIL.Image": ((files.HOOK, files.install_pillow),),
+    "PIL.ImageFile": ((files.HOOK, files.install_pillow_files),),
 }
 
 

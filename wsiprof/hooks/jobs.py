@@ -14,6 +14,8 @@ from .shared import meter
 
 # Reads in the loop are reported at least this often, so that a slow loop shows while it runs.
 _MAX_LOOSE_NS = 250_000_000
+# So long after a read, the script has gone on to other work.
+_PAUSE_NS = 1_000_000_000
 _CELLS_A_MESSAGE = 256
 #: The libraries in use that decode in threads of their own.
 POOLED: set[str] = set()
@@ -92,6 +94,10 @@ class Job:
             self.read_ns += ended - began
         return ended - began
 
+    @property
+    def has_paused(self) -> bool:
+        return channel.now() - self._last_read[0] > _PAUSE_NS
+
     def end_if_due(self) -> None:
         overdue = self._last_read[0] - self.start > _MAX_LOOSE_NS
         if self.place == "elsewhere" or (self.place == "loop" and overdue):
@@ -146,11 +152,13 @@ def end_loose_reads() -> None:
         job.end(job.reads)
 
 
-def reading(source: object) -> Job:
+def reading(source: object, is_pooled: bool) -> Job:
     """The job that a read belongs to. Outside a loader, each slide has jobs of its own."""
-    if (job := _current.job) and job.place != "loader" and job.source != source:
+    job = _current.job
+    if job and job.place != "loader" and (job.source != source or job.has_paused):
         job.end(job.reads)
-    job = _current.job or Job("loop" if LOOP.is_here() else "elsewhere", bool(POOLED))
+    # The process's time cannot be told apart among several reading threads.
+    job = _current.job or (Job("loop", is_pooled) if LOOP.is_here() else Job("elsewhere", False))
     job.source = source
     return job
 

@@ -88,7 +88,8 @@ class Loop:
         return max(0, *(new - old for new, old in zip(self._written, before)))
 
     def start_loader(self, began: int, **facts: object) -> None:
-        self._unclaimed.clear()
+        if self.is_here():  # A thread that prefetches may still have batches on their way.
+            self._unclaimed.clear()
         self.fed = True
         self._has_fetched |= self.is_here()
         self.loaders += 1

@@ -13,6 +13,12 @@ _LIBRARIES = ("torch", "timm", "numpy", "openslide", "tiffslide", "cucim", "onnx
 _owners: dict[CodeType, type | None] = {}
 
 
+def compiling_test(torch: Any) -> Any:
+    """torch.compile reads this function as true, and so never sees the rest of a wrapper."""
+    compiler = getattr(torch, "compiler", None)
+    return getattr(compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+
+
 def is_transform(torch: Any, module: Any) -> bool:
     if type(module) is torch.nn.Sequential:
         return all(is_transform(torch, child) for child in module)

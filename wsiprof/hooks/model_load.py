@@ -8,6 +8,7 @@ from typing import Any
 from . import channel, jobs
 from .guard import Hook
 from .loop import LOOP, call_site
+from .model_facts import compiling_test
 
 HOOK = Hook("loading the model")
 # Between two such calls a constructor fills its weights, which no hook sees.
@@ -59,7 +60,8 @@ def _time(owner: Any, *names: str, end: Callable[..., None] = _loading.end) -> N
 
 
 def install_torch(torch: Any) -> None:
-    _time(torch.nn.Module, "register_parameter", "load_state_dict", "to", "cuda", "half")
+    for name in ("register_parameter", "load_state_dict", "to", "cuda", "half"):
+        HOOK.patch(torch.nn.Module, name, _loading.begin, _loading.end, compiling_test(torch))
     _time(torch, "load", end=_loading.end_if_weights)
     _time(torch.jit, "load")
     _time(torch.hub, "load", "load_state_dict_from_url")
@@ -67,7 +69,7 @@ def install_torch(torch: Any) -> None:
 
 def install_timm(timm: Any) -> None:
     _time(timm, "create_model")
-    _time(timm.models, "create_model")
+    timm.models.create_model = timm.create_model
 
 
 def install_transformers(modeling: Any) -> None:

@@ -20,7 +20,7 @@ from . import jobs
 from .batches import arrays_in, count_images
 from .guard import Hook, hide_frame
 from .loop import LOOP
-from .model_facts import describe, has_weights, identify, is_transform, owner_of
+from .model_facts import compiling_test, describe, has_weights, identify, is_transform, owner_of
 from .model_names import MODELS
 from .passes import Pass, PassQueue
 
@@ -131,9 +131,7 @@ class _Watcher:
 
 def install(torch: Any) -> None:
     watcher = _Watcher(torch)
-    compiler = getattr(torch, "compiler", None)
-    # torch.compile reads this as true, and so never sees the rest of a wrapper.
-    is_compiling = getattr(compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+    is_compiling = compiling_test(torch)
 
     def timed(original: Callable[..., Any], is_method: bool) -> Callable[..., Any]:
         @functools.wraps(original)

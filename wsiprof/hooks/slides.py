@@ -122,7 +122,7 @@ def _begin_read(args: Arguments, kwargs: dict[str, Any]) -> Any:
     if not jobs.enter_library():
         return None
     handle = _handles.get(args[0]) if hasattr(args[0], "read_region") else None
-    job = jobs.reading(handle and handle.path)
+    job = jobs.reading(handle and handle.path, handle is None or handle.library != "openslide")
     return args, kwargs, job, channel.now(), job.cpu_clock()
 
 

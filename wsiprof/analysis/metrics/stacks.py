@@ -44,12 +44,8 @@ def samples_between(lane: Lane, role: str, start: int, end: int) -> list[StackSa
     return [s for s in lane.stack_samples if s.role == role and s.t > start and s.start < end]
 
 
-def role_tree(lane: Lane, role: str, samples: Iterable[StackSamples]) -> CallTree:
-    return call_tree(samples, lane.thread_name if role == "loop" else MAIN_THREAD)
-
-
-def call_tree(samples: Iterable[StackSamples], first: str = MAIN_THREAD) -> CallTree:
-    """The root's callees are the threads, beginning with `first`."""
+def call_tree(lane: Lane, samples: Iterable[StackSamples]) -> CallTree:
+    """The root's callees are the threads, beginning with the one that does the work."""
     counts: dict[tuple[str, ...], int] = defaultdict(int)
     for sample in samples:
         frames = dict(enumerate(sample.frames))
@@ -62,7 +58,7 @@ def call_tree(samples: Iterable[StackSamples], first: str = MAIN_THREAD) -> Call
             node = node.callees[frame]
             node.total += count
         node.own += count
-    root.callees = dict(sorted(root.callees.items(), key=lambda item: (item[0] != first, item[0])))
+    root.callees = dict(sorted(root.callees.items(), key=lambda item: lane.thread_order(item[0])))
     return root
 
 

@@ -12,7 +12,7 @@ from wsiprof.analysis.diagnosis.whole_job import judge_job
 from wsiprof.analysis.metrics import spans
 from wsiprof.analysis.metrics.job import job_parts
 from wsiprof.analysis.metrics.progress import phase_seconds
-from wsiprof.analysis.metrics.stacks import group_dumps, hottest, role_tree, samples_between
+from wsiprof.analysis.metrics.stacks import call_tree, group_dumps, hottest, samples_between
 from wsiprof.analysis.metrics.stages import OWN_STAGES, whole_run_stats
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.metrics.workers import worker_times
@@ -155,9 +155,7 @@ def _summarise_alert(alert: Alert) -> AlertSummary:
 def _hottest_functions(lane: Lane) -> dict[str, dict[str, float]] | None:
     sampled = {role: samples_between(lane, role, 0, lane.now) for role in ("loop", "workers")}
     return {
-        role: hottest(role_tree(lane, role, samples))
-        for role, samples in sampled.items()
-        if samples
+        role: hottest(call_tree(lane, samples)) for role, samples in sampled.items() if samples
     } or None
 
 

@@ -111,12 +111,12 @@ class Lane(Readings):
 
     def _loop_first(self, dump: ev.StackDump) -> ev.StackDump:
         """Whatever reads a dump takes its first thread for the one that does the work."""
-        name = self.thread_name if dump.worker is None else MAIN_THREAD
-        return replace(dump, threads=sorted(dump.threads, key=lambda thread: thread.name != name))
+        threads = sorted(dump.threads, key=lambda thread: self.thread_order(thread.name)[:2])
+        return replace(dump, threads=threads)
 
-    @property
-    def thread_name(self) -> str:
-        return self.thread.name if self.thread else MAIN_THREAD
+    def thread_order(self, name: str) -> tuple[bool, bool, str]:
+        """A sort key that puts the loop's thread first. A forked worker's has the same name."""
+        return self.thread is None or name != self.thread.name, name != MAIN_THREAD, name
 
     def _restore_stalls(self, rollup: ev.Rollup) -> None:
         names, stalls = [field.name for field in fields(Stall)], []

@@ -17,7 +17,7 @@ _PACKAGE = "_wsiprof_hooks"
 _LIBRARIES = (
     *("torch", "torch._dynamo", "timm", "transformers.modeling_utils", "safetensors.torch"),
     *("onnxruntime", "openslide", "tiffslide", "cucim.clara"),
-    *("tifffile", "zarr", "pyvips", "h5py", "PIL.ImageFile"),
+    *("tifffile", "zarr", "pyvips", "h5py", "PIL.Image", "PIL.ImageFile"),
 )
 # For each module, the one of ours that hooks it.
 _WATCHED = {"ctypes": "startup", **dict.fromkeys(_LIBRARIES, "install")}

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from wsiprof.events import Batch
 
+_MAX_WAITS = 10_000
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -66,6 +68,8 @@ class Turns:
             first, last = self._waits.pop()
             start, end = min(start, first), max(end, last)
         self._waits.append((start, end))
+        if len(self._waits) > 2 * _MAX_WAITS:  # A loader of no images has no turn to settle them.
+            del self._waits[:_MAX_WAITS]
 
     def add_pass(self, start: int, end: int, tiles: int, origin: Origin) -> list[Batch]:
         """A pass that brings no new tiles belongs to the turn before it."""

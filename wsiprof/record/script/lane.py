@@ -21,6 +21,9 @@ from wsiprof.units import SECOND
 _WARM_UP_PASSES, _WARM_UP_NS = 30, 5 * SECOND
 _MAX_HELD = 200_000
 _MAX_OPENS = 1024
+# With no model, fewer reads of plain files than this are masks and pictures, and no loop.
+_LEAST_FILE_READS = 30
+_BEGUN = m.Waited | m.LoaderEnded
 
 
 class Lane:
@@ -35,6 +38,8 @@ class Lane:
         self._models: dict[int | None, m.Model] = {}
         self._loops: dict[int, Loop] = {}
         self._latest: Loop | None = None
+        # The loop before that one, and when it gave way.
+        self._earlier: tuple[Loop, int] | None = None
         self._held: deque[m.Message] = deque(maxlen=_MAX_HELD)
         self._held_loader: m.Loader | None = None
         self._warm_up: list[m.Pass] = []
@@ -99,17 +104,25 @@ class Lane:
     def count_what_was_held(self) -> None:
         """The command is over and no loop was found, so doubtful passes or reads count."""
         jobs = sorted((job for job in self._held if isinstance(job, m.Job)), key=attrgetter("t"))
+        if any(job.slides for job in jobs) or sum(job.reads for job in jobs) < _LEAST_FILE_READS:
+            jobs = [job for job in jobs if job.slides]
         if not jobs:
             self._end_warm_up()
-        # Beside the reads of slides, other files are masks and pictures.
-        jobs = [job for job in jobs if job.slides] or jobs
-        number, source = self._numbers.of_kind(None), None
+        source = None
         for job in jobs:
-            if not self._inside or (job.place == "loop" and job.source != source):
-                self._enter(number, job.start, ())
-            assert self._inside is not None
-            self._inside.count_reads(job)
+            loop = self._inside
+            is_new = job.place == "loop" and job.source != source
+            if loop is None or is_new or loop.is_far_behind(job.start):
+                loop = self._enter(self._numbers.of_kind(None), job.start, ())
+            loop.count_reads(job)
             source = job.source
+
+    def end_process(self) -> None:
+        """Another may take the lane over."""
+        if loader := self._held_loader:
+            self._release(self._numbers.best_guess(loader.site))
+        if self._inside:
+            self._inside.end_process()
 
     def _pass_on(self, message: m.Message) -> None:
         if self._inside:
@@ -119,7 +132,7 @@ class Lane:
             self._held.append(message)
 
     def _add_loader(self, loader: m.Loader) -> None:
-        if (held := self._held_loader) and any(isinstance(each, m.Waited) for each in self._held):
+        if (held := self._held_loader) and any(isinstance(each, _BEGUN) for each in self._held):
             self._release(self._numbers.best_guess(held.site))
         if self._inside:
             self._inside.leave()
@@ -139,9 +152,11 @@ class Lane:
     def _add_reads(self, job: m.Job) -> None:
         wait = self._before_read if job.place == "loop" else None
         self._before_read = None if wait else self._before_read
-        if not job.read_ns:
-            return
         loop = self._inside
+        if not job.read_ns:  # A thumbnail.
+            if loop and job.place == "loop":
+                loop.cancel_wait()
+            return
         if loop and self._turn_is_new and not loop.has_loader and job.source not in self._sources:
             loop.leave()
         self._sources.add(job.source)
@@ -159,8 +174,11 @@ class Lane:
     def _add_pass(self, done: m.Pass) -> None:
         kind, latest = kind_of(self._models.get(done.model)), self._latest
         loader, left_at = self._held_loader, latest.left_at if latest else None
-        if latest and done.launched < (loader.start if loader else left_at or 0):
-            self._count(latest, done)  # A GPU's pass is reported late.
+        if self._earlier and done.launched < self._earlier[1]:  # A GPU's pass is reported late.
+            self._earlier[0].add(done)
+            self._tally.add(self._earlier[0].number, self._models.get(done.model), done)
+        elif latest and done.launched < (loader.start if loader else left_at or 0):
+            self._count(latest, done)
         elif loader and kind is None:
             self._held.append(done)
         elif loader:
@@ -183,6 +201,8 @@ class Lane:
 
     def _goes_on(self, loop: Loop, done: m.Pass) -> bool:
         """Whether the pass belongs to the loop that was entered last."""
+        if not done.tiles and done.model is not None and loop.is_far_behind(done.start):
+            return False
         if loop.left_at is not None:
             return done.serial is not None or (not done.tiles and done.model in self._running)
         if loop.has_loader or not done.tiles or done.model in self._running:
@@ -216,6 +236,8 @@ class Lane:
             self._loops[number] = Loop(
                 self.number, number, time, self._slides, self._opens, self._emit
             )
+        if self._latest and self._latest.number != number:
+            self._earlier = self._latest, time
         self._latest = loop = self._loops[number]
         self._held.clear()
         self._held_loader, self._running = None, set()

@@ -57,9 +57,6 @@ class Loop:
         self._settle(self._turns.settle())
         self._has_queue = False
         self._entered_at = time = max(time, self.left_at or time)
-        self._resume(time)
-
-    def _resume(self, time: int) -> None:
         self.left_at = None
         self._emit(ev.LoopEntered(t=time))
 
@@ -69,6 +66,17 @@ class Loop:
             self.left_at = max(time, self._turns.reached, self._entered_at or 0)
             self._wait, self.has_loader = None, False
             self._emit(ev.LoopLeft(t=self.left_at))
+
+    def end_process(self) -> None:
+        """A wait that ended in an error was still the loop's."""
+        self.leave(self._turns.last_wait if self.has_loader else 0)
+
+    def cancel_wait(self) -> None:
+        self._wait = None
+
+    def is_far_behind(self, time: int) -> bool:
+        """Whether so long has passed since its latest turn that the script has gone on."""
+        return time > self._turns.reached + max(SECOND, 2 * self._last_turn_ns)
 
     def add(self, message: m.Message) -> None:
         match message:
@@ -119,10 +127,14 @@ class Loop:
         if not self._ran:
             self._count_without_model()
         self._settle(self._turns.settle())
-        end, patience = self._turns.end, max(SECOND, 2 * self._last_turn_ns)
+        end = self._turns.end
         self._say_shares(end)
         # What a script does after its last batch is no stall, unless it was cut short there.
-        if succeeded or self.left_at is not None or (stopped_at and stopped_at < end + patience):
+        if (
+            succeeded
+            or self.left_at is not None
+            or (stopped_at and not self.is_far_behind(stopped_at))
+        ):
             self.leave()
             self._emit(ev.Phase(t=end, name="finish"))
 
@@ -186,9 +198,6 @@ class Loop:
         return replace(self._readers.take_loose(), since=since)
 
     def _add_pass(self, done: m.Pass) -> None:
-        left_at = self.left_at
-        if left_at is not None:  # The model is still at work on the loader's last batches.
-            self._resume(left_at)
         self._ran = True
         tiles = done.tiles
         if done.serial is not None:  # Some were counted before it was known that there is a model.
@@ -203,8 +212,10 @@ class Loop:
         self._announce(done.start)
         self._share_out(origin, tiles)
         self._settle(self._turns.add_pass(done.start, done.t, tiles, origin))
-        if left_at is not None:
-            self.leave(left_at)
+        if self.left_at is not None and done.t > self.left_at:
+            # The model was still at work on the loader's last batches.
+            self._emit(ev.CommandPart(t=done.t, start=self.left_at, name="loop"))
+            self.left_at = done.t
 
     def _first_of_loader(self) -> int | None:
         """When the loader was started, if no turn has begun since. It may give only coordinates."""

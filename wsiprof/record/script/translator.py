@@ -95,6 +95,10 @@ class Translator:
                     self._forget_the_dead()
             case _ if isinstance(message, Report):
                 self._processes.add(message)
+                lane = self._by_pid.get(message.pid)
+                is_own = lane and self._lane_pids[lane.number] == message.pid
+                if lane and is_own and isinstance(message, m.Exiting):
+                    lane.end_process()
             case m.Reads():
                 self._reads[message.pid, message.thread].append(message)
             case m.Slide():
@@ -166,6 +170,7 @@ class Translator:
             self._lanes[number] = Lane(
                 number, self._loop_numbers, self._slides_seen, self._events.append
             )
+        self._lanes[number].end_process()
         self._lane_pids[number], self._by_pid[pid] = pid, self._lanes[number]
         self._events.append(ev.LaneStarted(t=time, lane=number, pid=pid))
         return self._lanes[number]
