@@ -1,7 +1,8 @@
 """What `wsiprof run` costs a pipeline, in paired passes that alternate.
 
 A machine's speed drifts by far more than 2% between runs. So a plain and a watched copy of the
-script are both kept alive, and take short turns. The recorder is suspended during the plain ones.
+script are both kept alive, and take short turns. The recorder and its py-spy are suspended during
+the plain ones.
 """
 
 import signal
@@ -10,7 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 import wsiprof
 
@@ -27,6 +31,14 @@ def one_pass(process: subprocess.Popen) -> float:
     return float(process.stdout.readline().split()[1])
 
 
+def signal_watchers(recorder: subprocess.Popen, number: int) -> None:
+    recorder.send_signal(number)
+    for child in psutil.Process(recorder.pid).children():
+        with suppress(psutil.Error):
+            if child.name() == "py-spy":
+                child.send_signal(number)
+
+
 def paired_ratios(command: list, out: Path, pairs: int) -> list[float]:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     recorder = [sys.executable, "-m", "wsiprof", "run", "--force", "--out", out, "--"]
@@ -38,11 +50,11 @@ def paired_ratios(command: list, out: Path, pairs: int) -> list[float]:
         for pair in range(-1, pairs):  # The first warms both up.
             seconds = {}
             for process in (watched, plain) if pair % 2 else (plain, watched):
-                watched.send_signal(signal.SIGSTOP if process is plain else signal.SIGCONT)
+                signal_watchers(watched, signal.SIGSTOP if process is plain else signal.SIGCONT)
                 try:
                     seconds[process] = one_pass(process)
                 finally:
-                    watched.send_signal(signal.SIGCONT)
+                    signal_watchers(watched, signal.SIGCONT)
             ratios.append(seconds[watched] / seconds[plain])
     return ratios[1:]
 

@@ -33,7 +33,7 @@ def main() -> int:
     small, large = args.small_blocks.resolve(), args.large_blocks
     results = harness.Results("Planted", "Verdict", "Tiles/s", "Advice: predicted, measured")
     with tempfile.TemporaryDirectory() as folder:
-        slow = faults.slow_storage(small, 500, Path(folder))
+        slow = faults.distant_storage(small, 6000, Path(folder))
         for cause, arguments, env in (
             ("storage", [small, "--model", "tiny", "--tiles", 1024], slow),
             ("decode", [small, "--model", "tiny", "--tiles", 4096], None),

@@ -22,6 +22,7 @@ class Models:
         self._alive: dict[int, tuple[weakref.ref[Any], tuple[str, int | None, int]]] = {}
         self._numbers: dict[tuple[str, int | None, int], int] = {}
         self._told: dict[int, tuple[object, ...]] = {}
+        self._described: dict[tuple[int, object], Facts] = {}
 
     def number(self, model: Any, identify: Callable[[], tuple[str, int | None]]) -> int:
         """`identify` gives its name and its number of parameters, and is called once."""
@@ -39,6 +40,9 @@ class Models:
         state = os.getpid(), device, LOOP.loaders, LOOP.fed
         if self._told.get(number) != state:
             self._told[number] = state
+            facts = self._described.get((number, device)) or describe()
+            if LOOP.fed:  # A warm-up may run at another size or precision.
+                self._described[number, device] = facts
             name, parameters, twin = next(key for key, n in self._numbers.items() if n == number)
             channel.send(
                 "model",
@@ -49,7 +53,7 @@ class Models:
                 twin=twin,
                 fed=LOOP.fed,
                 thread=(thread.native_id, thread.name),
-                **describe(),
+                **facts,
             )
 
 

@@ -13,9 +13,9 @@ from wsiprof.probes.processes import is_alive
 from wsiprof.probes.py_spy import PySpy, PySpyCall
 from wsiprof.units import SECOND
 
-SAMPLES_PER_SECOND = 10
-# py-spy writes only when it ends, and each start of it costs about 50 ms of a core.
-_SPAN_SECONDS = (2, 3, 5, 10)
+# Seconds, and samples a second. py-spy writes only when it ends, so the first spans are short.
+# A start of it costs about 40 ms of a core and a sample 1 ms, so a long job gets fewer of both.
+_SPANS = ((2, 10), (3, 10), (5, 10), (10, 10), (20, 4))
 _MAX_CANDIDATES = 64
 _RETRY_NS = 500_000_000
 
@@ -29,6 +29,7 @@ class CommandStackProbe:
         self._call: PySpyCall | None = None
         self._last_seen: dict[int, int] = {}
         self._followed, self._spans, self._not_before = 0, 0, 0
+        self._rate = 1
         self.lane_pid = 0
         self.loop_thread: int | None = None
 
@@ -51,9 +52,9 @@ class CommandStackProbe:
         if self._clock.now() >= self._not_before and (pid := self._choose()):
             self._spans = self._spans + 1 if pid == self._followed else 0
             self._followed, self._last_seen = pid, {}
-            seconds = _SPAN_SECONDS[min(self._spans, len(_SPAN_SECONDS) - 1)]
+            seconds, self._rate = _SPANS[min(self._spans, len(_SPANS) - 1)]
             options = ["--idle", "--threads", "--full-filenames", "--format", "chrometrace"]
-            options += ["--rate", str(SAMPLES_PER_SECOND), "--duration", str(seconds)]
+            options += ["--rate", str(self._rate), "--duration", str(seconds)]
             self._call = self._py_spy.start("record", pid, *options)
         return events
 
@@ -90,7 +91,7 @@ class CommandStackProbe:
         latest = max(self._last_seen.values(), default=0)
         ends = {thread: seen for thread, seen in self._last_seen.items() if seen < latest}
         # A change is seen at the next sample, which on average is one interval later.
-        end -= SECOND // SAMPLES_PER_SECOND
+        end -= SECOND // self._rate
         stacks = parse_trace(text, end, call.pid, self.loop_thread, ends)
         if stacks is None:
             self._not_before = self._clock.now() + _RETRY_NS

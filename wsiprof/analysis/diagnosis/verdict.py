@@ -47,26 +47,17 @@ def judge(
     lane: Lane, window: Window | None, leading: Cause | None = None, *, with_steps: bool = False
 ) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
-    opened = lane.slide_at(window.end) if window else None
     if window is None or lane.engine is None:
         return Verdict(
             Cause.UNKNOWN.key, ["No batch has been timed."], "A verdict needs tiles to run."
         )
-    if window.end - window.start < limit.VERDICT_MIN_NS and not leading:
-        evidence = f"Only {number((window.end - window.start) / MS)} ms of the loop were timed."
-        how = lane.head.origin.words.run_longer
-        return Verdict(Cause.UNKNOWN.key, [evidence], f"Run for longer, {how}.")
-    # A watched pass is seen only when it ends, so until then the time looks like one long wait.
-    is_young = window.end - window.start < limit.WATCHED_FIRST_BATCH_NS
-    if (
-        not (lane.head.origin.own_loop or leading or lane.batches.count_until(window.end))
-        and is_young
-    ):
-        return Verdict(
-            Cause.UNKNOWN.key, ["The first batch has not ended."], "A verdict needs one."
-        )
+    if not leading and (early := _too_early(lane, window)):
+        return early
+    opened = lane.slide_at(window.end)
     case = Case(lane, window, lane.engine, opened.facts if opened else None)
     found = find_causes(case)
+    if waits_for_starts := _workers_keep_up(case):
+        found = {cause: each for cause, each in found.items() if cause not in _OF_WORKERS}
     ranked = sorted(found, key=lambda cause: (cause is not leading, -found[cause].cost))
     # A brief interruption is always named, but is no verdict on the rest of the run.
     weighty = [
@@ -74,8 +65,6 @@ def judge(
         for cause in ranked
         if not cause.value.interrupts or cause is leading or found[cause].cost >= limit.LOOP_COST
     ]
-    if waits_for_starts := _workers_keep_up(case):
-        weighty = [cause for cause in weighty if cause not in _OF_WORKERS]
     first, finding = (
         (weighty[0], found[weighty[0]]) if weighty else _without_fault(case, waits_for_starts)
     )
@@ -85,7 +74,7 @@ def judge(
     others: dict[Cause, Finding] = {
         cause: found[cause]
         for cause in ranked
-        if cause not in (first, Cause.UNKNOWN, *(_OF_WORKERS if waits_for_starts else ()))
+        if cause not in (first, Cause.UNKNOWN)
         and (cause.value.interrupts or found[cause].cost >= limit.WORTH_NAMING)
     }
     also = [
@@ -110,6 +99,18 @@ def judge(
         alternatives=alternatives,
         **vars(_as_alternative(cure)),
     )
+
+
+def _too_early(lane: Lane, window: Window) -> Verdict | None:
+    length, origin = window.end - window.start, lane.head.origin
+    # A watched pass is seen only when it ends, so until then the time looks like one long wait.
+    is_unseen = not (origin.own_loop or lane.batches.count_until(window.end))
+    if length < limit.VERDICT_MIN_NS:
+        evidence = f"Only {number(length / MS)} ms of the loop were timed."
+        return Verdict(Cause.UNKNOWN.key, [evidence], f"Run for longer, {origin.words.run_longer}.")
+    if is_unseen and length < limit.WATCHED_FIRST_BATCH_NS:
+        return Verdict(Cause.UNKNOWN.key, ["The first batch has not ended."], "Wait for it.")
+    return None
 
 
 def _workers_keep_up(case: Case) -> bool:
