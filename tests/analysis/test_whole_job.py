@@ -53,6 +53,13 @@ def test_a_lesser_part_outside_is_listed_and_one_with_no_stacks_says_why():
     assert verdict.evidence[-1].endswith("in an unknown function: ptrace is denied.")
 
 
+def test_a_model_that_is_loaded_for_each_slide_is_work_and_is_named():
+    job = Watched().part("model_load", 5).loop().part("model_reload", 5).loop(slide="b")
+    summary = job.end().summary()
+    assert seconds(summary.job)["between loops"] == 5
+    assert summary.verdict.advice.startswith("Load the model once")
+
+
 def test_a_live_verdict_forgets_what_came_before_the_loop():
     job = Watched().part("imports", 1).work(30, "segment").loop(80)
     timeline = job.timeline()

@@ -8,8 +8,8 @@ from wsiprof.probes.own_frames import parse_trace
 
 PYTHON = "/usr/lib/python3.11"
 SITE = "/env/lib/python3.11/site-packages"
-JOINING = [("main", "/lab/job.py"), ("join", f"{PYTHON}/threading.py")]
-WORKING = [("run", f"{PYTHON}/threading.py"), ("stitch", "/lab/job.py")]
+JOINING = [("<module>", "/lab/job.py"), ("join", f"{PYTHON}/threading.py")]
+WORKING = [("_bootstrap", f"{PYTHON}/threading.py"), ("stitch", "/lab/job.py")]
 
 
 def seen(threads, loop_thread=None, last_seen=()):
@@ -26,11 +26,11 @@ def seen(threads, loop_thread=None, last_seen=()):
 
 def test_library_frames_are_left_out_but_for_the_one_that_was_called():
     frames = [
-        ("main", "/lab/job.py"),
+        ("<module>", "/lab/job.py"),
         ("fit", f"{SITE}/sklearn/a.py"),
         ("dot", f"{SITE}/numpy/b.py"),
     ]
-    assert seen({1: frames}) == (["main"], "fit (sklearn/a.py)")
+    assert seen({1: frames}) == (["<module>"], "fit (sklearn/a.py)")
 
 
 def test_an_installed_pipeline_counts_as_the_users_own():
@@ -39,11 +39,11 @@ def test_an_installed_pipeline_counts_as_the_users_own():
 
 
 @pytest.mark.parametrize(
-    ("main", "options", "function"),
+    ("<module>", "options", "function"),
     [
         (JOINING, {}, "stitch"),
-        (JOINING, {"last_seen": {2: 0}}, "main"),
-        (JOINING[:1], {}, "main"),
+        (JOINING, {"last_seen": {2: 0}}, "<module>"),
+        (JOINING[:1], {}, "<module>"),
         (JOINING[:1], {"loop_thread": 2}, "stitch"),
     ],
 )

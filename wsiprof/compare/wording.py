@@ -87,6 +87,10 @@ def _beyond_the_loop(entry: Entry, found: Comparison) -> Pairs:
     if found.basis != "whole command" and apart < _WORTH_SAYING:
         return []
     pairs = [(found.basis.capitalize(), f"{number(before.seconds)} → {number(after.seconds)} s")]
+    if before.tiles != after.tiles:
+        pairs.append(
+            ("", f"for {before.tiles:,.0f} → {after.tiles:,.0f} tiles, and judged by the tile")
+        )
     if found.loop_speedup:
         rates = (number(side.tiles_per_second) for side in (found.baseline, entry))
         pairs.append(("Loop alone", f"{' → '.join(rates)} tiles/s ({_ratio(found.loop_speedup)}x)"))

@@ -19,28 +19,32 @@ _MAX_SITES = 100_000
 
 class _Loading:
     def __init__(self) -> None:
-        self._start = self._end = 0
+        self._spans = dict.fromkeys(("model_load", "model_reload"), (0, 0))
+        self._passes = 0
         self._passes_at: dict[int, int] = {}
 
-    def begin(self, *_: object) -> int | None:
+    def begin(self, *_: object) -> tuple[str, int] | None:
         """Loading again from the same line, after a model has run, grows with a cohort."""
         if jobs.in_loader() or len(self._passes_at) > _MAX_SITES:
             return None
         is_first = self._passes_at.setdefault(call_site(), LOOP.passes) == LOOP.passes
-        return channel.now() if is_first else None
+        return "model_load" if is_first else "model_reload", channel.now()
 
-    def end(self, began: int, *_: object) -> None:
-        ended = channel.now()
-        self._start = began if began - self._end > _MAX_GAP_NS else min(began, self._start)
-        self._end = ended
-        if ended - self._start >= _REPORT_EVERY_NS:
-            channel.send("part", t=ended, start=self._start, name="model_load")
-            self._start = ended
+    def end(self, token: tuple[str, int], *_: object) -> None:
+        (name, began), ended = token, channel.now()
+        start, last = self._spans[name]
+        # Some scripts move their model to its device before every pass.
+        follows = began - last < _MAX_GAP_NS and self._passes == LOOP.passes
+        start, self._passes = min(began, start) if follows else began, LOOP.passes
+        if ended - start >= _REPORT_EVERY_NS:
+            channel.send("part", t=ended, start=start, name=name)
+            start = ended
+        self._spans[name] = start, ended
 
-    def end_if_weights(self, began: int, result: Any, _: object) -> None:
+    def end_if_weights(self, token: tuple[str, int], result: Any, _: object) -> None:
         """Features are saved in the same kinds of file."""
         if _holds_weights(result):
-            self.end(began)
+            self.end(token)
 
 
 _loading = _Loading()

@@ -18,6 +18,7 @@ _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")
 _NOBODYS = re.compile(r"/lib(?:64)?/python3[\d.t]*/|^<(?!string>|stdin>)|/bin/[^/.]+$")
 _WAITS = re.compile(r"/(threading|queue|selectors)\.py$|/(concurrent/futures|multiprocessing)/")
 _PLAINLY = {"_call_impl (": "a torch module", "(data/dataloader.py)": "a DataLoader"}
+_OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap")
 _OURS = str(Path(__file__).parents[1] / "hooks")
 
 

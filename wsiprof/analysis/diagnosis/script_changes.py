@@ -106,6 +106,7 @@ def read_tiles(case: Case, now: Pipeline) -> Remedy | None:
     # A tile is now copied as it was read. Its workers share each batch, so the first comes soon.
     copy = 3 * slide.read_size**2 * SECOND / limit.READ_TILES_BYTES_PER_S
     before = max(0, now.before - _copy_ns(case, now)) + copy
+    before += 0 if case.on_gpu else now.transform
     gone = dict.fromkeys(("opening", "transform", "collate", "workers_gc", "blocked"), 0)
     after = now.change(
         "read_tiles", read=read, before=before, workers=case.free_cores, batch=1, **gone
@@ -170,7 +171,7 @@ def preprocess_in_workers(case: Case, now: Pipeline) -> Remedy | None:
     moved = now.before - _copy_ns(case, now)
     costs = {"before": now.before - moved, "transform": now.transform + moved}
     after = now.change("preprocess", **costs)
-    more = more_workers(case, after)
+    more = None if case.slide and case.slide.reader == "blocks" else more_workers(case, after)
     if more and more.after and more.after.rate > (1 + limit.LOOP_COST) * after.rate:
         return more._replace(advice=advice)
     return _remedy(advice, after)

@@ -49,6 +49,9 @@ def decode(case: Case, finding: Finding) -> Remedy:
         return remedy
     if not case.engine.has_model:
         return Remedy("Read fewer pixels, or several slides at once.")
+    is_own_pool = case.engine.workers and case.engine.pin_memory is None
+    if is_own_pool and (case.window.workers.busy or 1) < limit.WORKERS_BUSY:
+        return Remedy("The readers are often idle. Read the next batch while the model runs.")
     if case.engine.workers >= case.free_cores:
         return Remedy("Each free core has its worker; only more cores would help.")
     return Remedy("More workers would gain little; smaller batches would start each slide sooner.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.causes import Cause
@@ -11,7 +12,7 @@ from wsiprof.analysis.diagnosis.verdict import Verdict, judge
 from wsiprof.analysis.metrics.job import JobPart
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.timeline.timeline import Timeline
-from wsiprof.units import number, percent
+from wsiprof.units import SECOND, number, percent
 
 # The stages in which these causes take the loop's own time.
 _STAGES = {
@@ -66,8 +67,19 @@ def judge_job(
             others = [cause for cause in inner if cause not in _HEALTHY]
     seconds = sum(part.seconds for part in parts) - named[0][0]
     advice = OUTSIDE_ADVICE if main else "Speed that work up, or do several slides at once."
+    if _is_reloading(timeline):
+        advice = "Load the model once, and not again for each slide."
     first = Step(Cause.OUTSIDE_LOOP.key, advice, [], None, None, False, None, seconds)
     return Verdict(Cause.OUTSIDE_LOOP.key, evidence, advice, others, steps=[first])
+
+
+def _is_reloading(timeline: Timeline) -> bool:
+    """Whether that takes most of the time between loops, as far back as their spans are kept."""
+    log = timeline.command
+    loops = sorted((part.start, part.t) for part in log.parts if part.name == "loop")
+    between = sum(max(0, later[0] - earlier[1]) for earlier, later in pairwise(loops))
+    spent = sum(part.t - part.start for part in log.parts if part.name == "model_reload")
+    return spent > max(between / 2, limit.OUTSIDE_SECONDS * SECOND)
 
 
 def _name_the_time(timeline: Timeline, parts: list[JobPart]) -> list[tuple[float, str]]:

@@ -112,7 +112,7 @@ def _label(
     """Edges from `start` to `end`, and for each part which of the spans between them are its."""
     spans: dict[_Key, list[tuple[int, int]]] = defaultdict(list)
     for part in log.parts_until(end):
-        if part.name != "whole" and part.start < end and part.t > start:
+        if part.name in _LAYERS and part.start < end and part.t > start:
             spans[part.name, part.loop if part.name == "loop" else 0].append((part.start, part.t))
     bounds = {key: np.clip(pairs, start, end).T for key, pairs in spans.items()}
     edges = np.unique(np.concatenate([[start, end], *(each.ravel() for each in bounds.values())]))

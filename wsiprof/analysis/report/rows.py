@@ -5,7 +5,7 @@ from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.cohort_rows import lane_name
 from wsiprof.analysis.report.job_rows import model_lines
 from wsiprof.analysis.report.summary_types import Summary
-from wsiprof.analysis.thresholds import OVER_CEILING
+from wsiprof.analysis.thresholds import LOOP_COST, OVER_CEILING
 from wsiprof.events.facts import Run
 from wsiprof.units import HOUR_SECONDS, NA, clock, number, percent, plural, printable, size
 
@@ -80,6 +80,9 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         throughput += f", {percent(rate / ceiling)} of the model's {number(ceiling)}"
         if rate > OVER_CEILING * ceiling:
             throughput += ", which was timed in a slower moment"
+    between = sum(part.seconds for part in summary.job or () if part.name == "between")
+    if rate and between * rate >= LOOP_COST * summary.tiles:
+        throughput += ", with any time between its slides"
     amplification = number(summary.read_amplification, "x")
     if summary.read_amplification is not None and summary.read_amplification_estimated:
         amplification += " (estimated)"

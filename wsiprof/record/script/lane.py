@@ -116,6 +116,7 @@ class Lane:
                 loop = self._enter(self._numbers.of_kind(None), job.start, ())
             loop.count_reads(job)
             source = job.source
+        self.end_process()
 
     def end_process(self) -> None:
         """Another may take the lane over."""

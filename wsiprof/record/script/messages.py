@@ -40,7 +40,7 @@ class Traceable(Message, kw_only=True):
 
 
 class Part(Span, kw_only=True):
-    name: Literal["imports", "model_load"]
+    name: Literal["imports", "model_load", "model_reload"]
 
 
 class Exiting(Message, kw_only=True):
