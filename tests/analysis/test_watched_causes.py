@@ -47,6 +47,18 @@ def test_a_watched_loop_has_a_ceiling_from_its_own_passes():
     assert summary.tiles_per_second < summary.ceiling_tiles_per_second / 4
 
 
+def test_a_model_that_queued_for_its_cores_has_no_ceiling():
+    job = Watched()
+    for ns in (0, 1000 * MS):
+        times = dict.fromkeys(
+            ("cpu_ns", "run_queue_ns", "threads_cpu_ns", "threads_run_queue_ns"), ns
+        )
+        job.loop().add(ev.LoopSample, **times)
+    summary = job.end().summary()
+    assert summary.ceiling_tiles_per_second is None
+    assert "queued for its cores" in summary.limits["ceiling"]
+
+
 def test_steps_go_on_past_the_model_and_each_assumes_those_before_it():
     clam = {"batches": 200, "workers": 8, "read": 600, "transform": 400, "gpu": H100}
     verdict = summary_of(forward=160, **clam).verdict

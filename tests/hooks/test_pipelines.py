@@ -45,7 +45,6 @@ if __name__ == "__main__":
     assert stages["forward"]["p50_ms"] > 20
     assert stages["slide_gap"]["p50_ms"] > 300
     assert stages["copy"] is None
-    assert summary["ceiling_tiles_per_second"] > summary["tiles_per_second"]
     assert "copy" not in summary["stages_seen"]
     assert summary["verdict"]["cause"] == "startup"
     run = wsiprof.load("s.json").run

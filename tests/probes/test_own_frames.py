@@ -39,7 +39,7 @@ def test_an_installed_pipeline_counts_as_the_users_own():
 
 
 @pytest.mark.parametrize(
-    ("<module>", "options", "function"),
+    ("main", "options", "function"),
     [
         (JOINING, {}, "stitch"),
         (JOINING, {"last_seen": {2: 0}}, "<module>"),

@@ -87,6 +87,9 @@ def _is_own(file: str) -> bool:
 
 
 def _own_part(frames: Sequence[Place]) -> CallStack | None:
+    # A stack that changed while it was read may have lost its outer frames.
+    if not frames or not frames[0][0].endswith(_OUTERMOST):
+        return None
     own = [n for n, (_, file, _) in enumerate(frames) if _is_own(file)]
     if not own:  # The pipeline is an installed package, and it is the outermost one.
         packages = [

@@ -17,7 +17,7 @@ from wsiprof.units import SECOND
 
 _ORDER = get_args(PartName)
 # Where the spans of several processes overlap, the later of these wins.
-_LAYERS = ("exit", "model_load", "imports", "loop")
+_LAYERS: tuple[PartName, ...] = ("exit", "model_load", "imports", "loop")
 _WORDS = {
     "model_load": "model load",
     "before": "before any loop",

@@ -38,5 +38,9 @@ def limits(lane: Lane, window: Window | None) -> dict[str, str]:
             "slide reads": None if has_reads else why.no_reads,
             "read amplification": why.read_amplification if is_estimated else None,
         }
+        if why.ceiling and lane.engine.has_model and lane.model_is_crowded:
+            reasons["ceiling"] = (
+                "the model queued for its cores, so its passes do not show its pace"
+            )
         recorded |= {subject: reason for subject, reason in reasons.items() if reason}
     return recorded

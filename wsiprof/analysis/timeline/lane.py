@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from wsiprof import events as ev
-from wsiprof.analysis.thresholds import RULES_VERSION
+from wsiprof.analysis.thresholds import CONTENTION_COST, RULES_VERSION
 from wsiprof.analysis.timeline.readings import Readings
 from wsiprof.analysis.timeline.series import ratio
 from wsiprof.analysis.timeline.stalls import Stall, StallDetector
@@ -156,8 +156,18 @@ class Lane(Readings):
             self._own_pace = len(self.batches), self._pace_of_passes()
         return self._own_pace[1]
 
+    @property
+    def model_is_crowded(self) -> bool:
+        """Whether a model on the CPU queued for its cores, which can slow it many times over."""
+        names = "threads_cpu_ns", "threads_run_queue_ns"
+        cpu, queue = (self.loop_samples.increase(name) or 0 for name in names)
+        on_cpu = self.engine is not None and self.engine.device == "cpu"
+        return on_cpu and queue > CONTENTION_COST * (cpu + queue)
+
     def _pace_of_passes(self) -> float | None:
         """A watched model's rate while it runs. Its first pass is left out if that was slower."""
+        if self.model_is_crowded:
+            return None
         tiles, spent = self.batches["tiles"], self.batches["forward_ns"]
         tiles, spent = tiles[spent > 0], spent[spent > 0]
         rates = (ratio(tiles[n:].sum() * SECOND, spent[n:].sum()) for n in (0, 1))
