@@ -42,6 +42,7 @@ from wsiprof.sessions.follower import Follower  # noqa: E402
 
 from rolled import rolled_up  # noqa: E402
 from scripted import Script  # noqa: E402
+from watched import H100, Watched  # noqa: E402
 
 ODD_NUMBERS = [0, -1, 1, 2, 7, 1000, 2**31, 2**62, -(2**62), 10**30, 10**400, 0.5, 1e300, 1e-300]
 ODD_VALUES = [*ODD_NUMBERS, None, True, "", "x", "\x1b[2J[b]\n", [], {}, [[]], [0], {"a": None}]
@@ -59,9 +60,12 @@ def originals(folder: Path, more: list[Path]) -> list[bytes]:
     script.add(ev.EmbeddingsSaved, slide=0, path="a.h5", tiles=1).add(ev.Dropped, count=1, tiles=1)
     script.add(ev.WorkerDied, worker=0, exit_code=-9).add(ev.TilesRead, slide=0, cells=[0]).end()
     long = Script().batches(200).hang(2).batches(300).end()
+    job = Watched().part("imports", 0.2).work(1.2, "<module>", "segment")
+    job.loop(1, model=("Otsu", 0), read_size=2048).loop(5, gpu=H100, read=400, after=30)
+    job.add(ev.TilesShared, loop=1, shares=[(0, 1, 5)]).end()
     saved = [*sorted((ROOT / "tests" / "sessions").glob("*.json*")), *more]
     return [
-        *[script.journal()] * 3,
+        *[script.journal(), job.journal()] * 3,
         *[rolled_up(long, folder / "rolled.json").read_bytes()] * 2,
         *(gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in saved),
     ]
