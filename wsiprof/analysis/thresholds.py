@@ -107,6 +107,8 @@ PAGEABLE_BYTES_PER_S = 2e9
 PINNED_BYTES_PER_S = 35e9
 #: From `read_tiles` to the model's input: the copy of a tile's bytes, and resizing it there.
 READ_TILES_BYTES_PER_S = 6e9
+#: Its workers start once in a command.
+READ_TILES_START_NS = SECOND
 #: What autocast gains: over TensorFloat-32, and over plain fp32 on two kinds of card.
 AUTOCAST_OVER_TF32 = 1.6
 AUTOCAST_DATA_CENTRE = 6.5

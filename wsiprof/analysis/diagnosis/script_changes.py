@@ -107,9 +107,16 @@ def read_tiles(case: Case, now: Pipeline) -> Remedy | None:
     copy = 3 * slide.read_size**2 * SECOND / limit.READ_TILES_BYTES_PER_S
     before = max(0, now.before - _copy_ns(case, now)) + copy
     before += 0 if case.on_gpu else now.transform
+    fixed = now.fixed + limit.READ_TILES_START_NS / max(1, case.lane.batches["tiles"].sum())
     gone = dict.fromkeys(("opening", "transform", "collate", "workers_gc", "blocked"), 0)
     after = now.change(
-        "read_tiles", read=read, before=before, workers=case.free_cores, batch=1, **gone
+        "read_tiles",
+        read=read,
+        before=before,
+        fixed=fixed,
+        workers=case.free_cores,
+        batch=1,
+        **gone,
     )
     return _remedy(f"{advice}.", after, READ_TILES, changes_results=case.engine.has_model)
 
