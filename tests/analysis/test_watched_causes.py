@@ -3,10 +3,13 @@
 import heapq
 import random
 
+import numpy as np
 import pytest
 
+import wsiprof
 from wsiprof import events as ev
 from wsiprof.analysis.metrics.storage import storage_shortage
+from wsiprof.events import codec
 from wsiprof.units import MS
 
 from scripted import Script
@@ -130,3 +133,12 @@ def shared_link():
 def test_a_full_link_is_told_from_a_distant_server_or_left_open(workers, storage, shortage):
     lane = storage_jobs(workers, storage())
     assert storage_shortage(lane, 0, lane.now) == shortage
+
+
+def test_a_prediction_from_an_array_is_saved_as_any_number_is():
+    job = Watched()
+    for name in "abc":
+        job.loop(batches=8, slide=name, read=4, transform=1).work(0.3)
+    step = wsiprof.load(job.end().saved("s.json")).summary["verdict"]["steps"][0]
+    assert (step["cause"], type(step["predicted_seconds"])) == ("startup", float)
+    assert codec.to_json([np.float64(0.5), np.int64(2), np.bool_(True)]) == b"[0.5,2,true]"

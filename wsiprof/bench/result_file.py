@@ -8,6 +8,7 @@ import msgspec
 
 from wsiprof.bench.result import FORMAT, VERSION, BenchResult
 from wsiprof.errors import InputError, first_line
+from wsiprof.events.codec import to_json
 from wsiprof.store import json_text, validate
 from wsiprof.store.format import Stamp
 from wsiprof.system.atomic import written_whole
@@ -52,4 +53,4 @@ def load_bench(path: str | os.PathLike[str]) -> BenchResult:
 
 def save_bench(result: BenchResult, path: Path) -> None:
     with written_whole(path) as partial:
-        partial.write_bytes(msgspec.json.format(msgspec.json.encode(result), indent=1) + b"\n")
+        partial.write_bytes(msgspec.json.format(to_json(result), indent=1) + b"\n")

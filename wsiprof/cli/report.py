@@ -27,6 +27,7 @@ from wsiprof.bench.result_file import is_bench, load_bench
 from wsiprof.cli.bench_report import print_bench
 from wsiprof.cli.terminal import console, print_pairs, print_table
 from wsiprof.errors import InputError
+from wsiprof.events.codec import to_builtins
 from wsiprof.sessions.session import Session, load, merge_jobs
 from wsiprof.units import NA, clock, number, percent, printable
 
@@ -60,7 +61,7 @@ def _report(paths: Sequence[Path], as_json: bool) -> None:
         if order and not as_json:
             print()
         if as_json:
-            plain = each.summary if isinstance(each, Session) else msgspec.to_builtins(each)
+            plain = each.summary if isinstance(each, Session) else to_builtins(each)
             print(_indented(plain))
         elif isinstance(each, Session):
             print_report(each)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-import msgspec
-
 from wsiprof.compare.comparison import Row
 from wsiprof.compare.estimates import CONFIDENCE
 from wsiprof.compare.gate import Gate
+from wsiprof.events.codec import to_builtins
 
 _ENTRY_KEYS = (
     *("name", "files", "kind", "status", "model", "note", "labels", "problems"),
@@ -26,6 +25,6 @@ def as_document(rows: Sequence[Row], gate: Gate | None) -> Any:
         if (found := row.comparison)
     ]
     entries = [{key: getattr(row.entry, key) for key in _ENTRY_KEYS} for row in rows]
-    return msgspec.to_builtins(
+    return to_builtins(
         {"confidence": CONFIDENCE, "entries": entries, "comparisons": comparisons, "gate": gate}
     )

@@ -1,6 +1,6 @@
-"""Events as lines of JSON."""
+"""Events as lines of JSON, and the figures that are worked out from them as JSON too."""
 
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -13,12 +13,21 @@ class _Tagged(msgspec.Struct):
     kind: str
 
 
-_encoder = msgspec.json.Encoder()
+def _python_number(value: Any) -> Any:
+    """A figure from an array is numpy's own kind of float, which a type checker lets pass."""
+    return value.item()
+
+
+to_json = msgspec.json.Encoder(enc_hook=_python_number).encode
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(AnyEvent)
 
 
 def encode(event: Event) -> bytes:
-    return _encoder.encode(event) + b"\n"
+    return to_json(event) + b"\n"
+
+
+def to_builtins(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=_python_number)
 
 
 def decode(line: bytes | msgspec.Raw) -> Event | None:

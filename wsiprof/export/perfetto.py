@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
-import msgspec
 import numpy as np
 
 from wsiprof.analysis.diagnosis.verdict import suggestions
@@ -17,6 +16,7 @@ from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series
 from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
+from wsiprof.events.codec import to_json
 from wsiprof.export import curves
 from wsiprof.export.trace_events import Process, Record, Slice
 from wsiprof.units import GIB, MS, SECOND
@@ -32,7 +32,7 @@ _JOB_TIMES = ("read", "storage", "decode", "transform", "collate", "cpu", "run_q
 def trace_lines(timeline: Timeline) -> Iterator[str]:
     separator = '{"traceEvents":[\n'
     for record in _records(timeline):
-        yield separator + msgspec.json.encode(record).decode()
+        yield separator + to_json(record).decode()
         separator = ",\n"
     yield '\n],"displayTimeUnit":"ms"}\n'
 

@@ -18,7 +18,7 @@ from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.rollup.packing import as_events
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.errors import InputError
-from wsiprof.events import Event, PackedRows
+from wsiprof.events import Event, PackedRows, codec
 from wsiprof.events.facts import Run, Share
 from wsiprof.sessions.follower import Follower, valid_cache
 from wsiprof.store.format import common_path, rank_paths
@@ -164,4 +164,4 @@ def _by_job(sessions: Sequence[Session]) -> list[list[Session]]:
 
 
 def _plain(value: object) -> dict[str, Any]:
-    return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
+    return msgspec.json.decode(codec.to_json(value), type=dict[str, Any])

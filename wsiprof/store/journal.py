@@ -125,7 +125,7 @@ class Journal:
         self, run: Run, rules: int, summary: object, stages: dict[str, Sketch] | None = None
     ) -> None:
         """Rewrite the journal as one JSON document, still an event a line, and swap it in."""
-        encode = msgspec.json.encode
+        encode = codec.to_json
         self._keep_own_path()
         with (
             written_whole(self.path) as partial,

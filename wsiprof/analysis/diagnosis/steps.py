@@ -111,7 +111,7 @@ def _step(case: Case, cause: Cause, remedy: Remedy) -> Step:
         advice=remedy.advice,
         flags=flags,
         command=_command(case, flags),
-        predicted_tiles_per_second=rate and float(rate),
+        predicted_tiles_per_second=rate,
         changes_results=remedy.changes_results,
         binds_next=binding_cause(case, remedy.after).key if remedy.after else None,
         predicted_seconds=None if saved is None else case.lane.now / SECOND - saved,

@@ -147,7 +147,7 @@ def _named_stages(case: Case) -> list[str]:
 
 def _as_alternative(cure: Remedy) -> Alternative:
     flags = [str(flag) for flag in cure.flags]
-    return Alternative(cure.advice, flags, cure.predicted and float(cure.predicted))
+    return Alternative(cure.advice, flags, cure.predicted)
 
 
 def _how_to_mark_model(case: Case) -> str | None:

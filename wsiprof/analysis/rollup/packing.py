@@ -15,6 +15,7 @@ from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.readings import NAMED_STAGE
 from wsiprof.analysis.timeline.series import unpack
 from wsiprof.analysis.timeline.timeline import SCOPES, SYSTEM_TABLE, Timeline
+from wsiprof.events.codec import to_builtins
 from wsiprof.events.rollups import KeptStall
 
 _KINDS = {ev.kind_name(kind.__name__): kind for kind in get_args(ev.AnyEvent)}
@@ -68,7 +69,7 @@ def _plain(verdict: Verdict | None) -> dict[str, Any] | None:
     """Less what is empty by default, since a bad day has tens of thousands."""
     if verdict is None:
         return None
-    fields: dict[str, Any] = msgspec.to_builtins(verdict)
+    fields: dict[str, Any] = to_builtins(verdict)
     return {
         name: value for name, value in fields.items() if value or name in ("evidence", "advice")
     }
