@@ -59,8 +59,10 @@ class JpegDecoder:
         if not ycbcr:
             self._head = self._head.replace(_JFIF, _NOT_JFIF)
 
-    def decode(self, stream: memoryview, out: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """The image, as RGB, in the memory of `out`. It may be smaller than that, but no larger."""
+    def decode(
+        self, stream: memoryview, out: NDArray[np.uint8], mode: str = "RGB"
+    ) -> NDArray[np.uint8]:
+        """The image, in the memory of `out`. It may be smaller than that, but no larger."""
         whole: bytes | memoryview = stream
         if self._head:
             whole = self._head + stream[2:]
@@ -68,10 +70,13 @@ class JpegDecoder:
                 whole = whole.replace(_JFIF, _NOT_JFIF, 1)
         while True:
             try:
-                image: NDArray[np.uint8] = simplejpeg.decode_jpeg(whole, buffer=out, strict=True)
+                image: NDArray[np.uint8] = simplejpeg.decode_jpeg(
+                    whole, mode, buffer=out, strict=True
+                )
             except ValueError as error:
                 whole = bytes(whole)
-                if "subsampling" in str(error):  # An unusual kind, which only libjpeg itself takes.
+                # An unusual kind, which only libjpeg itself takes.
+                if "subsampling" in str(error) and mode == "RGB":
                     return _decode_leniently(whole, out)
                 padding, end = _PADDING.search(str(error)), whole.rfind(_END)
                 if not padding or end <= int(padding[1]) or _PROGRESSIVE in dict(_segments(whole)):

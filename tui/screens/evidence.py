@@ -6,6 +6,7 @@ from wsiprof.analysis.diagnosis.verdict import Verdict, suggestions
 from wsiprof.analysis.metrics.stacks import group_dumps
 from wsiprof.analysis.metrics.window import Window, measure, pressure_some
 from wsiprof.analysis.metrics.workers import job_split
+from wsiprof.analysis.report.changes import applied_changes, change_rows, declined_changes
 from wsiprof.analysis.report.job_rows import model_lines, part_cells
 from wsiprof.analysis.report.limits import limits
 from wsiprof.analysis.report.models import model_rows
@@ -28,6 +29,10 @@ def verdict_dialog(snapshot: Snapshot) -> Dialog:
         f"Verdict: {verdict.cause}",
         [
             ("Evidence", failure + _reasoning(verdict, rate)),
+            (
+                "Changed from outside",
+                change_rows(applied_changes(lane.timeline), declined_changes(lane.timeline)),
+            ),
             ("The whole job", _job(snapshot)),
             _readings(lane, window),
             ("Other stages", _other_stages(snapshot)),

@@ -26,6 +26,7 @@ _SAVING = Parameter(group=options.SAVING)
 _DISPLAY = Parameter(group=options.DISPLAY)
 _SEARCH = Parameter(group=Group("The search", sort_key=0))
 _GATE = Parameter(group=Group("For scripts and CI", sort_key=11))
+_CHANGES = Parameter(group=Group("What to change", sort_key=1))
 _INPUT = Parameter(group=Group("What to give", sort_key=0))
 
 _SWITCH = Parameter(negative=(), show_default=False)
@@ -101,6 +102,7 @@ def record(*, settings: RunOptions = None, out: Out = None) -> int:
 
 def run(
     *command: Annotated[str, _INPUT],
+    apply: Annotated[tuple[str, ...], _SWITCH, _CHANGES] = (),
     tui: Shown = False,
     out: Out = None,
     stacks: Annotated[bool, _SWITCH, _PROFILING] = False,
@@ -114,6 +116,10 @@ def run(
     ----------
     command
         The command, after `--`.
+    apply
+        Change a setting from outside, as in num_workers=16. The others are prefetch_factor,
+        pin_memory, openslide_cache, reader=blocks, and autocast=fp16 or bf16. safe picks all that
+        leave the results the same, bit for bit. You can repeat the flag.
     tui
         Watch it live. The command's output then goes to a log, which you can read there.
     stacks
@@ -127,7 +133,14 @@ def run(
     from wsiprof.cli.run import run_command
 
     return run_command(
-        command, out, tui=tui, stacks=stacks, force=force, keep_detail=keep_detail, theme=theme
+        command,
+        out,
+        tui=tui,
+        stacks=stacks,
+        force=force,
+        keep_detail=keep_detail,
+        theme=theme,
+        apply=apply,
     )
 
 

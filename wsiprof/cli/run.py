@@ -29,9 +29,10 @@ def run_command(
     force: bool,
     theme: str | None,
     keep_detail: bool = False,
+    apply: Sequence[str] = (),
 ) -> int:
     run, out = plan_watch(
-        argv, out, stacks=stacks, force=force, logged=tui, keep_detail=keep_detail
+        argv, out, stacks=stacks, force=force, logged=tui, keep_detail=keep_detail, apply=apply
     )
     if tui:
         require_terminal("run --tui", "run")

@@ -13,7 +13,7 @@ from wsiprof.settings import Role, settings_with
 #: Values by group and name.
 Facts = dict[tuple[str, str], Any]
 
-GROUPS = ("settings", "weights", "slide", "coordinates", "code", "machine", "libraries")
+GROUPS = ("applied", "settings", "weights", "slide", "coordinates", "code", "machine", "libraries")
 _SLIDE_FACTS = {
     "settings": ("reader",),
     "slide": ("fingerprint", "width", "height", "block"),
@@ -21,7 +21,7 @@ _SLIDE_FACTS = {
 }
 _PLACES, _ROUNDING = settings_with(Role.PLACE), settings_with(Role.ROUNDING)
 # These say where things are, or follow from the rest, or change by the minute.
-_IGNORED = (*_PLACES, "compile", "shm_queue_bytes", "batch_bytes", "shm_free_bytes")
+_IGNORED = (*_PLACES, "apply", "compile", "shm_queue_bytes", "batch_bytes", "shm_free_bytes")
 # The slides' own facts show what the other settings came to, and the weights have their hash.
 _WORK_SETTINGS = {*settings_with(Role.MODEL), "transform", "max_tiles"} - {*_ROUNDING, "weights"}
 _WORK = {

@@ -116,7 +116,9 @@ def _of_session(path: Path, name: str) -> Entry:
         status=summary.status,
         model=run.engine.model if run.engine else None,
         labels=summary.labels,
-        facts=facts_of(run, run.engine, kind="session", lanes=len(lanes)) | _devices(lanes),
+        facts=facts_of(run, run.engine, kind="session", lanes=len(lanes))
+        | _devices(lanes)
+        | _changes(summary),
         problems=problems,
         tiles_per_second=rate,
         speeds=speeds.of_session(summary, within, floor),
@@ -139,6 +141,11 @@ def _seconds_by_part(summary: Summary) -> dict[str, float] | None:
             part.seconds
         )
     return dict(seconds) or None
+
+
+def _changes(summary: Summary) -> Facts:
+    facts: Facts = {("applied", each.setting): "declined" for each in summary.declined}
+    return facts | {("applied", each.setting): each.value for each in summary.applied}
 
 
 def _devices(lanes: Sequence[Lane]) -> Facts:

@@ -18,6 +18,7 @@ from wsiprof.events.command import LoopLeft as LoopLeft
 from wsiprof.events.command import LoopThread as LoopThread
 from wsiprof.events.command import ModelTotals as ModelTotals
 from wsiprof.events.command import PythonStarted as PythonStarted
+from wsiprof.events.command import SettingChanged as SettingChanged
 from wsiprof.events.facts import Engine, Gpu
 from wsiprof.events.rollups import PackedRows as PackedRows
 from wsiprof.events.rollups import Rollup as Rollup
@@ -154,6 +155,7 @@ AnyEvent = (
     | LoopThread
     | ModelTotals
     | PythonStarted
+    | SettingChanged
     | LaneStarted
     | LaneEnded
     | LoaderStarted

@@ -57,6 +57,18 @@ class ModelTotals(Event, frozen=True, kw_only=True):
     forward_ns: int
 
 
+class SettingChanged(Event, frozen=True, kw_only=True):
+    """`--apply` set a value. With none it left the setting as it was, and `note` says why.
+
+    `least_cosine` is of any tile's output with what it was before, on a model's first batch.
+    """
+
+    setting: str
+    value: str | None = None
+    note: str | None = None
+    least_cosine: float | None = None
+
+
 class CallStack(msgspec.Struct, frozen=True, array_like=True):
     """The script's own frames, outermost first, and the library function that they had called."""
 

@@ -21,6 +21,8 @@ class SavedSettings(Settings):
     #: A watched command, and whether its output went to a log beside the session.
     command: tuple[str, ...] = ()
     logged: bool = False
+    #: What was given to its --apply.
+    apply: tuple[str, ...] = ()
 
 
 def read_settings(saved: Mapping[str, Any]) -> SavedSettings:

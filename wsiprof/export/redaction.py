@@ -97,6 +97,8 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (ev.SlideOpened, "map"): lambda _: None,
     (ev.FileSystem, "type"): _only(r"[a-z0-9]+(\.(s3fs|sshfs|gcsfuse|rclone))?"),
     (ev.FileRead, "library"): _only("tifffile|zarr|pyvips|h5py|Pillow"),
+    (ev.SettingChanged, "setting"): _only(r"[a-z_]+"),
+    (ev.SettingChanged, "value"): _only(r"[\d.]+(MiB)?|true|false|blocks|fp16|bf16"),
     (ev.LoopThread, "name"): _only("MainThread"),
     (facts.ThreadStack, "name"): _only("MainThread"),
     (facts.ThreadStack, "frames"): _frames,

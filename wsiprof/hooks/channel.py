@@ -13,6 +13,7 @@ import time
 from .shared.signals import raise_if_scripts
 
 CHANNEL_VARIABLE = "WSIPROF_CHANNEL"
+APPLY_VARIABLE = "WSIPROF_APPLY"
 #: Writes up to this size are atomic, so processes can share the pipe.
 MAX_WRITE = 4096
 LENGTH_BYTES = 2
@@ -91,3 +92,7 @@ queue, send = _channel.queue, _channel.send
 
 def bytes_sent() -> int:
     return _channel.written
+
+
+def mute() -> None:
+    _channel.path = None

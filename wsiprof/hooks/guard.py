@@ -26,12 +26,17 @@ class Hook:
         try:
             return function(*arguments)
         except Exception as error:
-            if _came_from_a_signal_handler(error):
-                raise
-            self.on = False
-            reason = f"{type(error).__name__}: {str(error)[:200]}"
-            channel.send("hook_failed", t=channel.now(), subject=self._subject, reason=reason)
+            self.fail(error)
             return None
+
+    def fail(self, error: Exception) -> None:
+        if _came_from_a_signal_handler(error):
+            raise error
+        self.on = False
+        self.report_failure(f"{type(error).__name__}: {str(error)[:200]}")
+
+    def report_failure(self, reason: str) -> None:
+        channel.send("hook_failed", t=channel.now(), subject=self._subject, reason=reason)
 
     def wrap(
         self,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 from types import ModuleType
+from typing import Any
 
 _had_resource = "resource" in sys.modules
 
@@ -52,7 +54,13 @@ _INSTALLERS = {
 
 
 def hook(module: ModuleType) -> None:
-    for guard, install in _INSTALLERS[module.__name__]:
+    name = module.__name__
+    installers: Any = _INSTALLERS[name]
+    if os.environ.get(channel.APPLY_VARIABLE):
+        from .changes.install import AROUND, INSIDE
+
+        installers = (*INSIDE.get(name, ()), *installers, *AROUND.get(name, ()))
+    for guard, install in installers:
         guard.call(install, module)
 
 

@@ -70,13 +70,22 @@ def library_versions() -> dict[str, str]:
     return {"python": sys.version.split()[0], **known}
 
 
+def autocast_type(torch: Any, device: str) -> Any:
+    """The type that autocast is set to on this kind of device, if it is on."""
+    if device not in ("cpu", "cuda"):
+        return None
+    if hasattr(torch, "get_autocast_dtype"):  # From torch 2.4.
+        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    if device == "cuda":
+        return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+    return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+
+
 def describe(torch: Any, model: Any, tensor: Any, device: Any) -> dict[str, Any]:
     dtype = tensor.dtype if tensor is not None else None
     if isinstance(model, torch.nn.Module):
         dtype = next((parameter.dtype for parameter in model.parameters()), dtype)
-    if device.type == "cuda" and torch.is_autocast_enabled():
-        newer = getattr(torch, "get_autocast_dtype", None)
-        dtype = newer("cuda") if newer else torch.get_autocast_gpu_dtype()
+    dtype = autocast_type(torch, device.type) or dtype
     gpu = None
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)

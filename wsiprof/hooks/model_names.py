@@ -23,6 +23,9 @@ class Models:
         self._numbers: dict[tuple[str, int | None, int], int] = {}
         self._told: dict[int, tuple[object, ...]] = {}
         self._described: dict[tuple[int, object], Facts] = {}
+        self._facts: dict[int, Facts] = {}
+        self._precisions: dict[int, str] = {}
+        self._running = 0
 
     def number(self, model: Any, identify: Callable[[], tuple[str, int | None]]) -> int:
         """`identify` gives its name and its number of parameters, and is called once."""
@@ -36,25 +39,36 @@ class Models:
 
     def announce(self, number: int, device: object, describe: Callable[[], Facts]) -> None:
         """Once for each loader, since the recorder tells loops apart by their models."""
-        thread = threading.current_thread()
         state = os.getpid(), device, LOOP.loaders, LOOP.fed
+        self._running = number
         if self._told.get(number) != state:
             self._told[number] = state
             facts = self._described.get((number, device)) or describe()
             if LOOP.fed:  # A warm-up may run at another size or precision.
                 self._described[number, device] = facts
-            name, parameters, twin = next(key for key, n in self._numbers.items() if n == number)
-            channel.send(
-                "model",
-                t=channel.now(),
-                number=number,
-                name=name,
-                parameters=parameters,
-                twin=twin,
-                fed=LOOP.fed,
-                thread=(thread.native_id, thread.name),
-                **facts,
-            )
+            self._facts[number] = facts
+            self._send(number)
+
+    def set_precision(self, precision: str) -> None:
+        """`--apply` has changed that of the model that is running."""
+        if self._precisions.get(self._running) != precision:
+            self._precisions[self._running] = precision
+            self._send(self._running)
+
+    def _send(self, number: int) -> None:
+        thread, facts = threading.current_thread(), self._facts[number]
+        name, parameters, twin = next(key for key, n in self._numbers.items() if n == number)
+        channel.send(
+            "model",
+            t=channel.now(),
+            number=number,
+            name=name,
+            parameters=parameters,
+            twin=twin,
+            fed=LOOP.fed,
+            thread=(thread.native_id, thread.name),
+            **facts | {"precision": self._precisions.get(number, facts["precision"])},
+        )
 
 
 MODELS = Models()

@@ -26,6 +26,8 @@ from .passes import Pass, PassQueue
 
 HOOK = Hook("the model")
 _wrappers: list[CodeType] = []
+#: What `--apply` has to run each outermost module with.
+runners: list[Callable[..., Any]] = []
 
 
 class _Watcher:
@@ -144,6 +146,8 @@ def install(torch: Any) -> None:
                     model, inputs = (args[0], args[1:]) if is_method else (original, args)
                     goes_on = HOOK.call(watcher.begin, model, (inputs, kwargs), sys._getframe(1))
                     LOOP.in_module = goes_on is not None
+                    if runners and is_method and LOOP.in_module:
+                        return runners[0](original, args, kwargs)
                 return original(*args, **kwargs)
             except BaseException as error:
                 failed = True

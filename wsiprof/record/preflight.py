@@ -17,6 +17,7 @@ from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.inputs.slide_names import SlideEntry, slide_id
 from wsiprof.probes.machine import describe_machine, own_commit
+from wsiprof.record.script.changes import check_changes
 from wsiprof.record.workset import Workset, choose_slides
 from wsiprof.settings import Settings
 from wsiprof.store.format import log_path, rank_path
@@ -80,11 +81,13 @@ def plan_watch(
     force: bool,
     logged: bool,
     keep_detail: bool = False,
+    apply: Sequence[str] = (),
 ) -> tuple[Run, Path]:
     require_linux()
     if not argv:
         raise InputError("no command was given; run `wsiprof run -- python script.py`")
     settings = {"command": list(map(_as_text, argv)), "stacks": stacks, "force": force}
+    settings["apply"] = check_changes(apply)
     run, out = _describe(
         settings | {"logged": logged, "keep_detail": keep_detail}, [], out, list(argv)
     )

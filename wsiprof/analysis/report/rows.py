@@ -2,6 +2,7 @@
 
 from wsiprof.analysis.metrics.workers import WorkerTime
 from wsiprof.analysis.report import notices
+from wsiprof.analysis.report.changes import change_rows
 from wsiprof.analysis.report.cohort_rows import lane_name
 from wsiprof.analysis.report.job_rows import model_lines
 from wsiprof.analysis.report.summary_types import Summary
@@ -39,7 +40,9 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         size_used = run.engine.tile_size if run.engine and origin.plans_slides else None
         if size_used and size_used != slide.read_size:
             spacing = f", for {size_used} px tiles" + spacing.replace(",", " of")
-        reading = f"{slide.read_size} px at level {slide.level}{spacing}, {slide.reader} reader"
+        is_served = any(change.setting == "reader" for change in summary.applied)
+        reader = "blocks" if is_served else slide.reader
+        reading = f"{slide.read_size} px at level {slide.level}{spacing}, {reader} reader"
         blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
         rows.append(("Tiles", reading + blocks))
     if engine := run.engine:
@@ -53,7 +56,7 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
                 model += ", compiled"
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
-    rows += model_lines(summary.models)
+    rows += model_lines(summary.models) + change_rows(summary.applied, summary.declined)
     if summary.ranks:
         found = summary.ranks.count - len(summary.ranks.missing)
         rows.append(("Ranks", f"{found} of {summary.ranks.count}, from {summary.ranks.launcher}"))

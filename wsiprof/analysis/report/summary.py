@@ -17,6 +17,7 @@ from wsiprof.analysis.metrics.stages import OWN_STAGES, whole_run_stats
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.metrics.workers import worker_times
 from wsiprof.analysis.report import notices
+from wsiprof.analysis.report.changes import applied_changes, declined_changes
 from wsiprof.analysis.report.cohort import describe_cohort, slide_rows
 from wsiprof.analysis.report.lanes import describe_lane
 from wsiprof.analysis.report.limits import limits
@@ -47,6 +48,8 @@ def summarise(timeline: Timeline) -> Summary:
         whole,
         job=parts,
         models=model_rows(timeline),
+        applied=applied_changes(timeline),
+        declined=declined_changes(timeline),
         verdict=judge_job(timeline, parts, whole.verdict, whole.loop_fractions or {}),
         alerts=sorted([*whole.alerts, *alerts], key=lambda alert: alert.start_s),
         # The ranks of a watched script may all read one slide.

@@ -63,6 +63,24 @@ class ModelSummary:
     loop: int
 
 
+@dataclass(frozen=True)
+class Applied:
+    """A setting that `--apply` changed. `value` lists each that it had, with commas between."""
+
+    setting: str
+    value: str
+    note: str | None = None
+    least_cosine: float | None = None
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A setting that `--apply` left as it was, in all of the job or in a part."""
+
+    setting: str
+    reason: str
+
+
 SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
 
 
@@ -190,3 +208,5 @@ class Summary:
     ranks: Ranks | None = None
     job: list[JobPart] | None = None
     models: list[ModelSummary] = field(default_factory=list)
+    applied: list[Applied] = field(default_factory=list)
+    declined: list[Declined] = field(default_factory=list)

@@ -17,6 +17,7 @@ class CommandLog:
         self.stacks: list[ev.CommandStacks] = []
         self.totals: ev.CommandTotals | None = None
         self.models: dict[tuple[int, int, str, int | None, int], ev.ModelTotals] = {}
+        self.changes: list[ev.SettingChanged] = []
         self._work: dict[int, int] = {0: 0}
 
     def add(self, event: ev.Event) -> bool:
@@ -34,6 +35,8 @@ class CommandLog:
                 self._leave(event.lane, event.t)
             case ev.CommandStacks():
                 self.stacks.append(event)
+            case ev.SettingChanged():
+                self.changes.append(event)
             case ev.CommandTotals():
                 self.totals = event
             case ev.ModelTotals():
@@ -62,6 +65,12 @@ class CommandLog:
         """
         return max(self._work, key=lambda loop: (self._work[loop], loop))
 
+    def has_applied(self, setting: str) -> bool:
+        return any(each.setting == setting and each.value is not None for each in self.changes)
+
+    def has_declined(self, setting: str) -> bool:
+        return any(each.setting == setting and each.value is None for each in self.changes)
+
     def loop_at(self, time: int) -> int | None:
         """The one that was entered last."""
         stays = (p for p in self.parts_until(time) if p.name == "loop" and p.start <= time)
@@ -77,7 +86,7 @@ class CommandLog:
     def as_events(self) -> Iterator[ev.Event]:
         if self.start is not None:
             yield ev.CommandPart(t=self.end or self.start, start=self.start, name="whole")
-        yield from filter(None, [self.totals])
+        yield from filter(None, [self.totals, *self.changes])
         for events in (self.parts, self.entered.values(), self.stacks, self.models.values()):
             yield from events
 

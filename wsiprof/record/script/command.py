@@ -13,8 +13,9 @@ from typing import BinaryIO
 
 from wsiprof.errors import InputError, first_line
 from wsiprof.hooks import site
-from wsiprof.hooks.channel import CHANNEL_VARIABLE
+from wsiprof.hooks.channel import APPLY_VARIABLE, CHANNEL_VARIABLE
 from wsiprof.hooks.shared.ptrace import TRACER_VARIABLE
+from wsiprof.record.script.changes import for_hooks
 from wsiprof.system.children import STOP_SIGNALS
 
 _RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
@@ -78,7 +79,12 @@ class Command:
     """It shares our terminal and process group. With a `log`, its output goes there instead."""
 
     def __init__(
-        self, argv: Sequence[str], given: Mapping[bytes, bytes], channel: Path, log: BinaryIO | None
+        self,
+        argv: Sequence[str],
+        given: Mapping[bytes, bytes],
+        channel: Path,
+        log: BinaryIO | None,
+        changes: Sequence[str] = (),
     ) -> None:
         hooks = str(Path(site.__file__).parent)
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
@@ -87,6 +93,9 @@ class Command:
             CHANNEL_VARIABLE: str(channel),
             TRACER_VARIABLE: str(os.getpid()),
         }
+        env.pop(APPLY_VARIABLE, None)
+        if changes:
+            env[APPLY_VARIABLE] = for_hooks(changes)
         # A signal that we were started with ignored must stay so, for the command to inherit.
         numbers = [signal.Signals[name] for name in _RELAYED]
         numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]

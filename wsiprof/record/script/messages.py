@@ -206,6 +206,15 @@ class HookFailed(Message, kw_only=True):
     reason: str
 
 
+class Changed(Message, kw_only=True):
+    """With no `value`, the setting was left as it was."""
+
+    setting: str
+    value: str | None
+    note: str | None
+    least_cosine: float | None = None
+
+
 class Dropped(Message, kw_only=True):
     count: int
 
@@ -230,6 +239,7 @@ _AnyMessage = (
     | Stage
     | Gil
     | HookFailed
+    | Changed
     | Dropped
 )
 

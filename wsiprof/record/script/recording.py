@@ -44,7 +44,7 @@ class ScriptRecording:
             self._mailbox = stack.enter_context(closing(Mailbox()))
             log = stack.enter_context(log_path(out).open("wb")) if logged else None
             self._command = stack.enter_context(
-                closing(Command(argv, env, self._mailbox.path, log))
+                closing(Command(argv, env, self._mailbox.path, log, run.typed_settings.apply))
             )
         except (InputError, OSError) as error:
             self._journal.discard()
@@ -67,7 +67,9 @@ class ScriptRecording:
 
     def _follow(self) -> int:
         log = log_path(self._journal.path) if self._run.typed_settings.logged else None
-        source = ScriptSource(self._command, self._mailbox, self._clock, log)
+        source = ScriptSource(
+            self._command, self._mailbox, self._clock, log, self._run.typed_settings.apply
+        )
         recorder = Recorder(self._journal, self._run, source.pids)
         end = follow(source, recorder.sample, recorder.write)
         recorder.finish(end)

@@ -1,5 +1,6 @@
 """A user's command as a source of events, which are made from what its hooks send."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from wsiprof.events import CommandPart, End, Ending, Event, Notice, RunClock
@@ -19,10 +20,15 @@ class ScriptSource:
     """
 
     def __init__(
-        self, command: Command, mailbox: Mailbox, clock: RunClock, log: Path | None
+        self,
+        command: Command,
+        mailbox: Mailbox,
+        clock: RunClock,
+        log: Path | None,
+        changes: Sequence[str],
     ) -> None:
         self._command, self._mailbox, self._clock, self._log = command, mailbox, clock, log
-        self._translator = Translator(clock.origin, command.pid)
+        self._translator = Translator(clock.origin, command.pid, changes)
         self._code: int | None = None
         self._polled_at = 0
         self._began = command.began_at - clock.origin

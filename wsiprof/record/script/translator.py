@@ -2,11 +2,13 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
 
 from wsiprof import events as ev
 from wsiprof.record.script import messages as m
+from wsiprof.record.script.changes import Changes
 from wsiprof.record.script.lane import Lane
 from wsiprof.record.script.loops import LoopNumbers
 from wsiprof.record.script.processes import Processes, Report
@@ -25,8 +27,9 @@ _REMEMBERED = 4096
 class Translator:
     """A process that runs a loader or a model is a lane. Its children read for it."""
 
-    def __init__(self, origin: int, root: int) -> None:
+    def __init__(self, origin: int, root: int, changes: Sequence[str] = ()) -> None:
         self._origin, self._root = origin, root
+        self._changes = Changes(changes)
         self._events: list[ev.Event] = []
         self._slides_seen = SlidesSeen()
         self._loop_numbers = LoopNumbers()
@@ -62,6 +65,7 @@ class Translator:
         for lane in self._lanes.values():
             lane.finish(succeeded, stopped_at)
         self._processes.tick(now, all_ended=True)
+        self._events += self._changes.finish(now)
         if not any(lane.started for lane in self._lanes.values()):
             self._events += (overviews := self._slides_seen.overviews())
             text = _NOTHING_SEEN if succeeded else "the command ended before any loop was seen"
@@ -103,6 +107,8 @@ class Translator:
                 self._reads[message.pid, message.thread].append(message)
             case m.Slide():
                 self._slides_seen.describe(message)
+            case m.Changed():
+                self._events += self._changes.hear(message)
             case m.Dropped():
                 self._events.append(ev.Dropped(t=message.t, count=message.count, tiles=0))
             case m.HookFailed() if message.subject not in self._failed:

@@ -1,0 +1,1 @@
+"""`wsiprof run --apply`: the hooks that change a job. They are loaded only if it was given."""

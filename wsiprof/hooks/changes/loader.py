@@ -1,0 +1,160 @@
+"""A DataLoader's workers, prefetching and pinning.
+
+They are changed only while the loader starts, so the script still sees the values that it gave.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sized
+from typing import Any
+
+from .. import jobs
+from ..guard import hide_frame
+from . import request, room
+from .trial import Trial, try_dataset
+
+SETTINGS = ("num_workers", "prefetch_factor", "pin_memory")
+HOOK = request.Change(*SETTINGS)
+_USUAL_PREFETCH = 2
+# Of the free memory. A worker's caches of decoded blocks have a quarter of it besides.
+_MEMORY_SHARE, _SHM_SHARE = 0.5, 0.9
+Values = dict[str, Any]
+
+
+def install(torch: Any) -> None:
+    if not (request.SAFE or any(map(request.asked, SETTINGS))):
+        return
+    original = torch.utils.data.DataLoader.__iter__
+
+    @functools.wraps(original)
+    def start(loader: Any) -> Any:
+        try:
+            if plan := HOOK.call(_plan, torch, loader):
+                iterator = _start_changed(torch, original, loader, *plan)
+                if iterator is not None:
+                    return iterator
+            return original(loader)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+
+    torch.utils.data.DataLoader.__iter__ = start
+
+
+def _start_changed(torch: Any, start: Any, loader: Any, values: Values, note: str | None) -> Any:
+    """None if it cannot start like that."""
+    own = {name: getattr(loader, name) for name in values}
+    generator = loader.generator or torch.default_generator
+    drawn = generator.get_state()
+    try:
+        for name, value in values.items():
+            setattr(loader, name, value)
+        iterator = start(loader)
+    except Exception as error:
+        HOOK.fail(error)
+        generator.set_state(drawn)
+        return None
+    finally:
+        for name, value in reversed(own.items()):
+            setattr(loader, name, value)
+    for name in SETTINGS:
+        if name in values and (request.asked(name) or own[name] not in (None, values[name])):
+            request.applied(name, values[name], note if name == "num_workers" else None)
+    return iterator
+
+
+def _plan(torch: Any, loader: Any) -> tuple[Values, str | None] | None:
+    """The values to set, and what the user should know of the workers."""
+    if jobs.in_loader() or getattr(loader, "_iterator", None) is not None:
+        return None  # A loader within a dataset, or one whose workers persist.
+    room.claim_share()
+    free = room.measure()
+    values, trial = _plan_workers(torch, loader, free)
+    workers = values.get("num_workers", loader.num_workers)
+    if request.asked("prefetch_factor") and not workers:
+        request.declined("prefetch_factor", "the loader has no workers")
+    if request.SAFE or request.asked("pin_memory"):
+        queued = workers * (values.get("prefetch_factor") or loader.prefetch_factor or 0)
+        values |= _plan_pinning(torch, loader, queued, free, trial)
+    doubt = trial and trial.doubt
+    return (values, doubt and f"results may change, as {doubt}") if values else None
+
+
+def _plan_workers(torch: Any, loader: Any, free: room.Room) -> tuple[Values, Trial | None]:
+    own, count, depth = loader.num_workers, *map(request.asked, SETTINGS[:2])
+    is_ours = count is None and request.SAFE
+    workers = _useful_workers(torch, loader, free.cores) if is_ours else int(count or own)
+    prefetch = int(depth or loader.prefetch_factor or _USUAL_PREFETCH)
+    trial = None
+    if workers != own:
+        trial = _try(torch, loader) if workers else Trial(None, "the loop now reads for itself")
+        refusal = trial.harm or (trial.doubt if is_ours else None)
+        if not refusal and workers > own:
+            most = _most_workers(trial, prefetch, free)
+            if is_ours and not depth and most < workers:
+                prefetch, most = 1, _most_workers(trial, 1, free)
+            if most <= own or not (is_ours or most >= workers):
+                refusal = "there is too little memory or /dev/shm for their batches"
+            workers = min(workers, most)
+        if refusal:
+            request.declined("num_workers", refusal)
+            workers, count, trial = own, None, trial._replace(doubt=None)
+            prefetch = int(depth or loader.prefetch_factor or _USUAL_PREFETCH)
+    elif is_ours:
+        request.declined("num_workers", "more would have no core, or no batch to make")
+    values: Values = {"num_workers": workers} if count or workers != own else {}
+    if workers and (depth or workers != own):
+        values["prefetch_factor"] = prefetch
+    if workers and not own:  # As in the trial. Any other way would run the script again.
+        values["multiprocessing_context"] = "fork"
+    if own and not workers:
+        values["timeout"] = 0
+    return values, trial
+
+
+def _useful_workers(torch: Any, loader: Any, cores: int) -> int:
+    is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
+    batches = len(loader) if not is_stream and isinstance(loader.sampler, Sized) else cores
+    wanted = min(cores, batches)
+    return int(max(loader.num_workers, wanted if wanted > 1 else 0))
+
+
+def _try(torch: Any, loader: Any) -> Trial:
+    if sys.modules["multiprocessing"].current_process().daemon:
+        return Trial("the loop runs in a pool's process, which may start no others")
+    if not request.asked("num_workers") and loader._dataset_kind:
+        return Trial(None, "the dataset is iterable")
+    return try_dataset(torch, loader)
+
+
+def _most_workers(trial: Trial, prefetch: int, free: room.Room) -> int:
+    """Each has its batches in /dev/shm, and the items of the next, and a pinned copy may follow."""
+    queued = max(1, prefetch * trial.batch_bytes)
+    in_memory = _MEMORY_SHARE * free.memory / (trial.worker_bytes + trial.batch_bytes + queued)
+    return int(min(in_memory, (_SHM_SHARE * free.shm - trial.batch_bytes) / queued))
+
+
+def _plan_pinning(
+    torch: Any, loader: Any, queued: int, free: room.Room, trial: Trial | None
+) -> Values:
+    given = request.asked("pin_memory")
+    if given == "false":
+        return {"pin_memory": False}
+    if loader.pin_memory:
+        reason = "the loader already pins its batches"
+    # Pinning opens the current GPU, which would take memory on one that the job does not use.
+    elif not (torch.cuda.is_initialized() and torch.cuda.memory_allocated()):
+        reason = "the job has nothing on its current GPU"
+    elif given:
+        return {"pin_memory": True}
+    elif not queued:
+        reason = "with no workers, the loop would have to pin the batches itself"
+    # Torch rounds pinned buffers up to a power of two.
+    elif 2 * queued * (trial or try_dataset(torch, loader)).batch_bytes > free.memory / 4:
+        reason = "there is too little memory to pin the queue of batches"
+    else:
+        return {"pin_memory": True}
+    request.declined("pin_memory", reason)
+    return {}
