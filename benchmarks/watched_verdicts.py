@@ -1,8 +1,9 @@
 """One ordinary DataLoader script under `wsiprof run`, with five faults planted in turn.
 
-Where the verdict gives settings to try, each is then applied and measured.
+Each step of the verdict that is a command is then pasted, and measured.
 """
 
+import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -13,15 +14,19 @@ import harness
 SCRIPT = [sys.executable, harness.PIPELINES / "ordinary.py"]
 
 
-def as_arguments(setting: str) -> list[str]:
-    name, _, value = setting.partition("=")
-    switches = {"slide.": "--large-cache", "wsiprof.": "--read-tiles", "pin_": "--pin-memory"}
-    switch = next((flag for start, flag in switches.items() if name.startswith(start)), None)
-    return (
-        [switch]
-        if switch
-        else [{"num_workers": "--workers", "batch_size": "--batch-size"}[name], value]
-    )
+def planted(small: Path, large: Path, folder: Path, longer: int = 1) -> list[tuple]:
+    """Each cause, with the command and the environment that bring it about."""
+    slow = faults.distant_storage(small.resolve(), 6000, folder)
+    return [
+        (cause, [*SCRIPT, slide.resolve(), "--model", model, "--tiles", tiles * longer, *more], env)
+        for cause, slide, model, tiles, more, env in (
+            ("storage", small, "tiny", 1024, [], slow),
+            ("decode", small, "tiny", 4096, [], None),
+            ("transform", small, "tiny", 512, ["--filters", 1], None),
+            ("read-amplification", large, "tiny", 256, [], None),
+            ("model", small, "resnet50", 96, [], None),
+        )
+    ]
 
 
 def main() -> int:
@@ -30,26 +35,18 @@ def main() -> int:
     parser.add_argument("large_blocks", type=Path, help="a slide with 4096 px blocks")
     args = parser.parse_args()
 
-    small, large = args.small_blocks.resolve(), args.large_blocks
-    results = harness.Results("Planted", "Verdict", "Tiles/s", "Advice: predicted, measured")
+    results = harness.Results("Planted", "Verdict", "Tiles/s", "Steps: predicted, measured")
     with tempfile.TemporaryDirectory() as folder:
-        slow = faults.distant_storage(small, 6000, Path(folder))
-        for cause, arguments, env in (
-            ("storage", [small, "--model", "tiny", "--tiles", 1024], slow),
-            ("decode", [small, "--model", "tiny", "--tiles", 4096], None),
-            ("transform", [small, "--model", "tiny", "--tiles", 512, "--filters", 1], None),
-            ("read-amplification", [large, "--model", "tiny", "--tiles", 256], None),
-            ("model", [small, "--model", "resnet50", "--tiles", 96], None),
-        ):
-            command = ["--", *SCRIPT, *arguments]
-            session = harness.record(cause, command, args.keep, env, verb="run")
+        for cause, command, env in planted(args.small_blocks, args.large_blocks, Path(folder)):
+            session = harness.record(cause, ["--", *command], args.keep, env, verb="run")
             verdict, tried = session.summary["verdict"], []
-            for advice in (verdict, *verdict["alternatives"]):
-                for setting in advice["flags"] if advice["predicted_tiles_per_second"] else ():
-                    changed = [*command, *as_arguments(setting)]
-                    after = harness.record(f"{cause}-after", changed, args.keep, env, verb="run")
-                    rates = advice["predicted_tiles_per_second"], after.summary["tiles_per_second"]
-                    tried.append("`{}`: {:,.0f}, {:,.0f}".format(setting, *rates))
+            for step in verdict["steps"]:
+                if step["command"] is None:  # The later ones assume an edit.
+                    break
+                _, verb, *flags = shlex.split(step["command"])
+                after = harness.record(f"{cause}-after", flags, args.keep, env, verb=verb)
+                rates = step["predicted_tiles_per_second"], after.summary["tiles_per_second"]
+                tried.append("`{}`: {:,.0f}, {:,.0f}".format(*step["flags"], *rates))
             rate = f"{session.summary['tiles_per_second']:,.0f}"
             met = verdict["cause"] == cause
             results.add(cause, verdict["cause"], rate, "; ".join(tried), target="named", met=met)

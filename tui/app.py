@@ -292,6 +292,8 @@ class ProfilerApp(ThemedApp[bool]):
 
         if self._recording is None or self._lane.timeline.status != "running":
             self.exit(False)
+        elif self._lane.head.origin.sampled:  # Only the sampling stops.
+            self.exit(True)
         elif not isinstance(self.screen, QuitDialog):
             self.push_screen(QuitDialog(), self._quit_as_chosen)
 

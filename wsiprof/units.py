@@ -22,13 +22,13 @@ def parse_size(text: str) -> int:
     return int(float(match[1]) * (1 << 10 * power))
 
 
-def size(count: float | None) -> str:
-    if count is None:
+def size(amount: float | None) -> str:
+    if amount is None:
         return NA
     for unit, scale in (("GiB", GIB), ("MiB", MIB), ("KiB", 1024)):
-        if count >= scale:
-            return f"{number(count / scale).removesuffix('.0')} {unit}"
-    return f"{count:.0f} B"
+        if amount >= scale:
+            return f"{number(amount / scale).removesuffix('.0')} {unit}"
+    return f"{amount:.0f} B"
 
 
 def number(value: float | None, unit: str = "") -> str:
@@ -37,6 +37,10 @@ def number(value: float | None, unit: str = "") -> str:
         return NA
     digits = 0 if value >= 99.95 or value == 0 else 1 if value >= 0.995 else 2
     return f"{value:,.{digits}f}{unit}"
+
+
+def count(value: int | None) -> str:
+    return NA if value is None else f"{value:,}"
 
 
 def percent(fraction: float | None, digits: int = 0) -> str:
@@ -52,9 +56,9 @@ def clock(seconds: float | None) -> str:
     return f"{hours}:{minutes:02}:{rest:02}" if hours else f"{minutes:02}:{rest:02}"
 
 
-def plural(count: int, noun: str) -> str:
-    suffix = "" if count == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
-    return f"{count:,} {noun}{suffix}"
+def plural(amount: int | None, noun: str) -> str:
+    suffix = "" if amount == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{count(amount)} {noun}{suffix}"
 
 
 def printable(text: str) -> str:

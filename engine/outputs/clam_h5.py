@@ -35,8 +35,8 @@ def write(path: Path, embeddings: SlideEmbeddings) -> None:
                 features[start : start + len(chunk)] = rows[chunk]
             file.create_dataset("coords", data=embeddings.coords).attrs.update(
                 patch_level=slide.level,
-                patch_size=slide.read_size,
-                patch_size_level0=round(slide.read_size * slide.downsample),
+                patch_size=slide.read_edge,
+                patch_size_level0=round(slide.read_edge * slide.downsample),
                 level0_width=slide.width,
                 level0_height=slide.height,
             )

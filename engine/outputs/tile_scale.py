@@ -27,7 +27,7 @@ class TileScales:
         self._known |= {(each.geometry, each.mpp): path for path, each in files.items()}
 
     def add(self, slide: Slide, path: Path) -> None:
-        self._known.setdefault(((slide.level, slide.read_size), slide.tile_mpp), path)
+        self._known.setdefault(((slide.level, slide.read_edge), slide.tile_mpp), path)
 
     def contrast(self, slide: Slide) -> str | None:
         """Says how the spacing differs, unless some neighbour has it or none can be compared."""
@@ -40,4 +40,4 @@ class TileScales:
         return f"has coordinates for tiles of {ours:.3g} µm/px, and {path} has {theirs:.3g}"
 
     def has_geometry(self, slide: Slide) -> bool:
-        return any(geometry == (slide.level, slide.read_size) for geometry, _ in self._known)
+        return any(geometry == (slide.level, slide.read_edge) for geometry, _ in self._known)

@@ -25,7 +25,7 @@ class Emitter:
     def emit(self, event: Event) -> None:
         if len(self._backlog) > self._limit and isinstance(event, Batch | WorkerBatch | Waiting):
             self._dropped += 1
-            self._dropped_tiles += event.tiles if isinstance(event, Batch) else 0
+            self._dropped_tiles += (event.tiles or 0) if isinstance(event, Batch) else 0
         else:
             if self._dropped:
                 loss = Dropped(t=event.t, count=self._dropped, tiles=self._dropped_tiles)

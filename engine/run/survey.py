@@ -48,7 +48,7 @@ def survey_slide(path: str) -> SlideSurvey:
         return SlideSurvey(header, slide, {})
 
     job = slide.plan.job(len(slide.plan.job_batches) // 2)
-    level, size = job.source.level, facts.read_size
+    level, size = job.source.level, facts.read_edge
     by_openslide = by_blocks = None
     if level.block:
         origins, covered = level.snap(slide.coords), facts.tiles * size**2

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 import wsiprof
 from wsiprof import events as ev
-from wsiprof.analysis.diagnosis.verdict import judge, suggestions
+from wsiprof.analysis.diagnosis.suggestions import suggestions
+from wsiprof.analysis.diagnosis.verdict import judge
 from wsiprof.analysis.metrics.window import measure
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.events.facts import ThreadStack
@@ -216,7 +217,7 @@ def test_a_queue_that_does_not_fit_in_dev_shm(free, kinds):
 
 def test_a_healthy_runs_ceiling_is_not_offered_as_a_gain():
     verdict = verdict_of(Script().batches(100))
-    assert suggestions(verdict, rate=2000) == [verdict.advice]
+    assert suggestions(verdict, rate=2000) == [(verdict.advice, None)]
 
 
 def test_a_busy_machine_does_not_hide_the_flags_that_would_help():

@@ -2,7 +2,8 @@
 
 from wsiprof.analysis.diagnosis.alerts import explain
 from wsiprof.analysis.diagnosis.rules.machine import describe_split
-from wsiprof.analysis.diagnosis.verdict import Verdict, suggestions
+from wsiprof.analysis.diagnosis.suggestions import suggestions
+from wsiprof.analysis.diagnosis.verdict import Verdict
 from wsiprof.analysis.metrics.stacks import group_dumps
 from wsiprof.analysis.metrics.window import Window, measure, pressure_some
 from wsiprof.analysis.metrics.workers import job_split
@@ -81,7 +82,12 @@ def alert_dialog(lane: Lane, number_in_run: int) -> Dialog:
 
 def _reasoning(verdict: Verdict, rate: float | None) -> list[tuple[str, str]]:
     also = [("also", ", ".join(verdict.other_causes))] if verdict.other_causes else []
-    advice = [("advice", line) for line in suggestions(verdict, rate)]
+    advice = [
+        (label, line)
+        for each in suggestions(verdict, rate)
+        for label, line in zip(("advice", "command"), each, strict=True)
+        if line
+    ]
     return [*also, ("seen", " ".join(verdict.evidence)), *advice]
 
 

@@ -72,6 +72,9 @@ class BatchesView(View):
             await self.app.run_action(f"seek({self._ends[self._selected]})")
 
     def lay_out(self, canvas: Canvas, frame: Frame) -> None:
+        if frame.lane.head.origin.sampled:
+            canvas.panel("Batches").centre(f"{NA}: they cannot be seen from outside the job.")
+            return
         pitch = 3 if canvas.height >= 44 else 2 if canvas.height >= 32 else 1
         histograms, lower = canvas.rows(2 + pitch * len(_HISTOGRAMS), None)
         shows_map = canvas.width >= WIDE and frame.timeline.head.origin.plans_slides

@@ -65,7 +65,8 @@ class SlideMapView(View):
         elif legend.heat_top is None:
             opened = frame.snapshot.slide
             lost = opened and is_rolled_up(frame.lane, opened)
-            canvas.text(0, 0, "Read cost rolled up" if lost else "Nothing read yet", MUTED)
+            why = "Read cost rolled up" if lost else "Nothing read yet"
+            canvas.text(0, 0, f"{NA}: sampled" if frame.lane.head.origin.sampled else why, MUTED)
         else:
             levels = np.linspace(0, 1, canvas.width)
             if frame.palette:
@@ -102,7 +103,7 @@ def _facts(slide: Slide) -> list[tuple[str, str]]:
         ("level", f"{slide.level}, 1:{slide.downsample:.4g}"),
         ("blocks", f"{slide.block[0]}x{slide.block[1]} px" if slide.block else NA),
         ("tiles", NA if slide.tiles is None else f"{slide.tiles:,}"),
-        ("read at", f"{slide.read_size} px"),
+        ("read at", f"{slide.read_size} px" if slide.read_size else NA),
         ("spacing", spacing(slide.tile_mpp)),
         ("reader", slide.reader),
         ("cache", "none needed" if slide.reader == "blocks" else size(slide.openslide_cache_bytes)),

@@ -16,7 +16,7 @@ from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View, visible_rows
 from wsiprof.tui.widgets.charts import meter
-from wsiprof.units import NA, SECOND, clock, number, percent, plural
+from wsiprof.units import NA, SECOND, clock, count, number, percent, plural
 
 _Row = tuple[SlideSummary, Lane]
 _ORDERS: dict[str, Callable[[SlideSummary], tuple[object, ...]]] = {
@@ -157,7 +157,7 @@ def _cells(row: SlideSummary) -> tuple[str, ...]:
     )
     return (
         f"{mark} {row.id}",
-        f"{row.tiles:,}",
+        count(row.tiles),
         number(row.tiles_per_second),
         clock(row.seconds) if (row.seconds or 0) >= 60 else number(row.seconds, " s"),
         percent(row.loader_wait_fraction),

@@ -8,7 +8,7 @@ from wsiprof.events.facts import UNSEEN
 from wsiprof.tui.canvas import BORDER, MUTED, Canvas, Ink, Run, runs_width, shorten
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.drawn import Drawn
-from wsiprof.units import SECOND, clock, percent, plural, printable
+from wsiprof.units import NA, SECOND, clock, percent, plural, printable
 
 BAR = Ink(fill="surface")
 BAR_MUTED = Ink("muted", "surface")
@@ -80,7 +80,7 @@ def _details(frame: Frame) -> list[str]:
     lane, opened = frame.lane, frame.snapshot.slide
     engine = lane.engine
     model = engine.model if engine else lane.head.typed_settings.model or UNSEEN
-    details = {"none": ["no model"], UNSEEN: []}.get(model, [model])
+    details = {"none": ["no model"], UNSEEN: [], NA: []}.get(model, [model])
     if engine:
         batch = f"b{engine.batch_size} " if engine.batch_size else ""
         details.append(f"{batch}w{engine.workers}")
@@ -94,6 +94,8 @@ def _progress(frame: Frame, meter_width: int) -> list[Run]:
         return []
     snapshot = frame.snapshot
     done = snapshot.progress
+    if pid := frame.timeline.head.attached:
+        return [(f"process {pid} ", BAR)]
     if snapshot.is_final:
         return [(f"{plural(done.tiles, 'tile')} in {clock(snapshot.at / SECOND)} ", BAR)]
     if snapshot.phase.name == "steady" and not frame.timeline.head.origin.plans_slides:

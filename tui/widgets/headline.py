@@ -6,7 +6,7 @@ from textual.renderables.digits import DIGITS, DIGITS3X3_BOLD
 
 from wsiprof.analysis import thresholds
 from wsiprof.analysis.diagnosis.causes import Cause, title_of
-from wsiprof.analysis.diagnosis.verdict import suggestion
+from wsiprof.analysis.diagnosis.suggestions import first_suggestion
 from wsiprof.tui.canvas import ACCENT, BOLD, MUTED, PLAIN, Canvas, Ink, runs_width, wrap
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.charts import meter
@@ -46,10 +46,9 @@ def draw_verdict(canvas: Canvas, frame: Frame) -> Canvas:
             verdict, rate = alert.verdict, None
 
     width = canvas.width - 4
-    flags, predicted = verdict.flags, verdict.rate_if_followed
-    remedy = suggestion(flags, verdict.advice, predicted, rate)
+    flags, remedy = verdict.flags, first_suggestion(verdict, rate)
     if len(remedy) > width and flags:
-        remedy = suggestion(flags, "", predicted, rate).strip()
+        remedy = first_suggestion(verdict, rate, brief=True)
     room = max(1, _VERDICT_LINES - len(wrap(remedy, width)))
     shown = evidence[:1]
     for sentence in evidence[1:]:
@@ -87,7 +86,7 @@ def _figures(frame: Frame) -> list[_Figure]:
     estimated = snapshot.slide is not None and snapshot.slide.facts.reader != "blocks"
     no_gpu = "no model" if not has_model else "model on the CPU" if not lane.gpu else "no samples"
     how_timed = "the model alone" if lane.head.origin.warms_up else "from its passes"
-    how_timed = "not run alone" if lane.shares_gpu else how_timed
+    how_timed = "not run alone" if lane.shares_gpu or lane.head.origin.sampled else how_timed
     return [
         _Figure("Throughput", number(rate), "tiles/s", _grade(reached), reached),
         _Figure("Ceiling", number(ceiling), "tiles/s", None, note=how_timed),

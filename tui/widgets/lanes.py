@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiprof.analysis.metrics import spans
-from wsiprof.analysis.timeline.series import Floats, ratio
+from wsiprof.analysis.thresholds import SLICE_NS
+from wsiprof.analysis.timeline.series import Floats, known, ratio
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BORDER, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets import charts
-from wsiprof.units import SECOND, number, percent
+from wsiprof.units import NA, SECOND, number, percent
 
 _LONGEST_JOB = 10 * SECOND
 _FIGURES = 14
@@ -61,7 +62,7 @@ def draw_lanes(
         row.right(charts.GUTTER - 1, y, label, MUTED)
         if busy is not None and tiles is not None and not compact:
             row.right(row.width - 9, y, percent(ratio(min(busy, length), length)))
-            row.right(row.width, y, number(ratio(tiles * SECOND, length)))
+            row.right(row.width, y, number(ratio(known(tiles * SECOND), length)))
         return row.area(charts.GUTTER, 0, len(lengths))
 
     if not compact:
@@ -80,9 +81,8 @@ def draw_lanes(
     queue = track("queue", None, None)
     charts.area_chart(queue, depths, max(1, deepest) * _headroom(queue.height), Ink("write"))
     if not compact:
-        inside.right(
-            inside.width, queue.top + queue.height - 1 - inside.top, f"up to {deepest:.0f}"
-        )
+        depth = NA if frame.lane.head.origin.sampled else f"up to {deepest:.0f}"
+        inside.right(inside.width, queue.top + queue.height - 1 - inside.top, depth)
 
     numbers = range(first_worker, first_worker + shown)
     states, done = _worker_states(frame, numbers, held)
@@ -128,11 +128,12 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
     storage = np.clip(np.nan_to_num(jobs["storage_ns"][order]), 0, lengths - queued)
     decode = np.minimum(jobs["cpu_ns"][order], lengths - queued - storage)
 
-    if bucket := frame.lane.bucket_ns:
+    if bucket := frame.lane.bucket_ns or (SLICE_NS if frame.lane.head.origin.sampled else 0):
         # Merged jobs are spread from the worker's previous row, since they had gaps between them.
         before = np.where(np.diff(jobs["worker"][order], prepend=-1), 0, np.roll(ends, 1))
         earliest = np.minimum(starts, np.maximum(before, (ends - 1) // bucket * bucket))
-        starts = np.where(jobs["merged"][order] > 1, earliest, starts)
+        is_spread = (jobs["merged"][order] > 1) | frame.lane.head.origin.sampled
+        starts = np.where(is_spread, earliest, starts)
 
     # With the lanes laid end to end in time, one pass serves every worker.
     apart = 2 * (frame.timeline.now + 1.0)
@@ -144,6 +145,9 @@ def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats,
         if workers:
             total.flat[:-1] = spans.spread(starts + shifts, ends + shifts, amount, all_edges)
     states, tiles = sums[:-1, :, :-1], sums[-1, :, :-1].sum(axis=1)
+
+    if frame.lane.head.origin.sampled:
+        tiles[:] = np.nan
 
     for stall in frame.snapshot.stalls:
         if (stall.end or edges[-1]) > edges[0]:

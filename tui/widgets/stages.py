@@ -1,7 +1,10 @@
 """Each stage's mean and p95: for the loop, and for the workers that overlap it."""
 
+import numpy as np
+
 from wsiprof.analysis.metrics.stats import StageStats
 from wsiprof.analysis.metrics.window import pressure_some
+from wsiprof.analysis.report.sampled import work_shares
 from wsiprof.analysis.timeline.series import ratio
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BOLD, MUTED, PLAIN, Canvas, Ink
@@ -10,6 +13,19 @@ from wsiprof.tui.widgets.charts import STAGE_NAMES, meter
 from wsiprof.units import NA, number, percent
 
 _MEAN_END, _P95_END, _SHARE_END = 18, 24, 29
+_SAMPLED_STAGES = {
+    "loader_wait": "waiting",
+    "preprocess": "before model",
+    "forward": "model",
+    "write": "after model",
+    "other": "other",
+}
+_SAMPLED_WORK = {
+    "reading": "decode",
+    "transform": "preprocess",
+    "blocked": "storage",
+    "queueing": "loader_wait",
+}
 
 
 def _table(canvas: Canvas, title: str) -> Canvas:
@@ -37,7 +53,20 @@ def _row(
         meter(canvas.area(_SHARE_END + 1, y, None, 1), share, Ink(key), GLYPHS[key])
 
 
+def _draw_shares(canvas: Canvas, rows: list[tuple[str, float | None, str]]) -> None:
+    """Each row is a label, a share, and the key of its look."""
+    for y, (label, share, key) in enumerate(rows):
+        canvas.text(0, y, label, MUTED if share is None else PLAIN)
+        canvas.right(_MEAN_END, y, percent(share), MUTED if share is None else BOLD)
+        meter(canvas.area(_MEAN_END + 1, y, None, 1), share or 0, Ink(key), GLYPHS[key])
+
+
 def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
+    if frame.lane.head.origin.sampled:
+        shares = frame.snapshot.window.shares if frame.snapshot.window else {}
+        rows = [(name, shares.get(stage), stage) for stage, name in _SAMPLED_STAGES.items()]
+        _draw_shares(canvas.panel("Loop, sampled"), rows)
+        return
     inside, snapshot = _table(canvas, "Loop, ms"), frame.snapshot
     shares = snapshot.window.shares if snapshot.window else {}
     for y, stage in enumerate(("loader_wait", "ready_wait", "preprocess", "forward", "write")):
@@ -47,9 +76,8 @@ def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
     canvas.footnote(f"{overlapped}other {percent(shares.get('other'), 1)}")
 
 
-def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
-    inside, snapshot, lane = _table(canvas, "Workers, ms"), frame.snapshot, frame.lane
-    stages = snapshot.stages
+def _draw_timed_work(inside: Canvas, frame: Frame) -> None:
+    stages, lane = frame.snapshot.stages, frame.lane
     job = stages["worker_batch"]
     # Only the blocks reader tells the two apart, and a run may mix readers.
     apart = job and stages["decode"] and stages["decode"].count == job.count
@@ -63,8 +91,17 @@ def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
         _row(inside, y, label, stats, share, key)
     _row(inside, 3, "whole job", job, None, "other")
 
-    window, batches = snapshot.window, lane.batches
+
+def draw_worker_stages(canvas: Canvas, frame: Frame) -> None:
+    lane, window = frame.lane, frame.snapshot.window
+    if lane.head.origin.sampled:
+        inside, work = canvas.panel("Workers, sampled"), work_shares(lane, window) if window else {}
+        _draw_shares(inside, [(name, work.get(name), key) for name, key in _SAMPLED_WORK.items()])
+    else:
+        _draw_timed_work(inside := _table(canvas, "Workers, ms"), frame)
+    batches = lane.batches
     ready = batches["ready"][batches.between(window.start, window.end) if window else slice(0)]
+    ready = ready[~np.isnan(ready)]
     cores = f"{number(window.cores_used if window else None)}/{lane.head.machine.usable_cores}"
     x = 0
     for label, value in (

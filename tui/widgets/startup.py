@@ -56,6 +56,8 @@ def _draw_run(canvas: Canvas, frame: Frame) -> None:
 
 def _steps(frame: Frame) -> dict[PhaseName, str]:
     snapshot = frame.snapshot
+    if frame.timeline.head.origin.sampled:
+        return {"startup": "sampling the job, until its loop is found"}
     if not frame.timeline.head.origin.own_loop:
         return {"startup": "the command, until its loop begins", "steady": "the first batch"}
     model, opened = frame.timeline.head.typed_settings.model, snapshot.slide

@@ -11,10 +11,15 @@ STALL_HISTORY = 31
 WATCHED_FIRST_BATCH_NS = 30 * SECOND
 #: A DataLoader's workers end their batches together, so a wait of a few jobs is no stall.
 STALL_JOBS = 3
+#: A job that is attached to stands still while it uses less of a core than this, and no GPU.
+STANDSTILL_CORES = 0.03
+STANDSTILL_NS = 2 * SECOND
 
 #: The live verdict and headline figures cover this much of the recent past.
 RECENT_NS = 10 * SECOND
 VERDICT_MIN_NS = 250 * MS
+#: `attach` divides time into slices of this length.
+SLICE_NS = 500 * MS
 
 STARVED_WAIT = 0.10
 MODEL_FORWARD = 0.80
@@ -97,8 +102,9 @@ MAX_BATCH_SIZE = 1024
 #: What a second hyperthread adds to a core that is decoding.
 HYPERTHREAD_GAIN = 0.25
 #: For a watched loop. A tile costs this many decodes of its own pixels in OpenSlide, on top of
-#: the blocks that it decodes, and this many in all in the blocks reader.
+#: the blocks that it decodes; this many with reader=blocks; and this many in all in `read_tiles`.
 OPENSLIDE_PAINTING = 3.5
+SERVED_PAINTING = 0.5
 BLOCKS_READER_COST = 1.3
 #: Resizing, normalising and stacking a tile cost at most this many times what reading it does.
 ORDINARY_TRANSFORM = 2.0

@@ -194,7 +194,7 @@ class Bench:
                 rates[device, threads, at_once].append(rate)
         slide = self._ladders[-1].slide
         assert slide is not None
-        worth = math.prod(slide.block or ()) / slide.read_size**2
+        worth = math.prod(slide.block or ()) / slide.read_edge**2
         self._decode = [
             types.DecodeRung(
                 device=device,

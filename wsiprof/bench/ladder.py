@@ -8,7 +8,7 @@ import numpy as np
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.causes import Cause
-from wsiprof.analysis.diagnosis.verdict import suggestions
+from wsiprof.analysis.diagnosis.suggestions import suggestions
 from wsiprof.analysis.metrics.stats import describe
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.analysis.timeline.series import ratio, total
@@ -35,7 +35,7 @@ def describe_pass(
     minor, major = (timeline.system.increase(f"{kind}_faults") for kind in ("minor", "major"))
     return Pass(
         seconds=(end - start) / SECOND,
-        tiles_per_second=summary.tiles * SECOND / (end - start),
+        tiles_per_second=(summary.tiles or 0) * SECOND / (end - start),
         first_batch_seconds=float(batches["compute_start"][0] - start) / SECOND,
         loop_fractions=summary.loop_fractions or {},
         cause=summary.verdict.cause,
@@ -96,7 +96,7 @@ def limiting_step(
     why = f"Reading alone gives {number(reading.tiles_per_second)} tiles/s."
     if verdict.cause != Cause.UNKNOWN.key:
         signs = [line for line in verdict.evidence if "waits for tiles" not in line]
-        why = " ".join([why, *signs[:1], suggestions(verdict, reading.tiles_per_second)[0]])
+        why = " ".join([why, *signs[:1], suggestions(verdict, reading.tiles_per_second)[0].text])
     if "wsi" not in rungs:
         return "reading", why
     model, cached, wsi = (rungs[name].median_seconds for name in ("model-only", "cached", "wsi"))

@@ -144,6 +144,35 @@ def run(
     )
 
 
+def attach(
+    pid: Annotated[int | None, _INPUT] = None,
+    /,
+    *,
+    tui: Shown = False,
+    duration: Annotated[float | None, _LENGTH] = None,
+    out: Out = None,
+    force: Force = False,
+    theme: Theme = None,
+) -> int:
+    """Profile a job that is already running. It is only looked at, and goes on as it was.
+
+    Parameters
+    ----------
+    pid
+        The job's process, or its shell, its launcher or one of its workers. Leave it out to list
+        your likely jobs.
+    tui
+        Watch it live.
+    duration
+        Seconds to sample for. Default: until Ctrl-C, or until the job ends.
+    force
+        Replace an existing session.
+    """
+    from wsiprof.cli.attach import run_attach
+
+    return run_attach(pid, out, tui=tui, duration=duration, force=force, theme=theme)
+
+
 def replay(*sessions: Annotated[Path, _INPUT], theme: Theme = None) -> int:
     """Replay a session in the terminal, or follow one while it is being recorded.
 
@@ -311,7 +340,7 @@ def models(*, json: Shown = False) -> int:
 
 
 _VERBS: dict[str, tuple[Callable[..., int], ...]] = {
-    "Run and profile": (demo, tui, record, run),
+    "Run and profile": (demo, tui, record, run, attach),
     "Look at a saved session": (replay, report, compare, export),
     "Find faster settings": (bench, tune),
     "See what is available": (models, doctor),

@@ -45,6 +45,8 @@ def run_export(
     run = follower.timeline.head
     if run.share and out.resolve() == common_path(session).resolve():
         raise InputError(f"--out {out} would hide the ranks' sessions; choose another name")
+    if run.origin.sampled and format != "html":
+        raise InputError(f"{session} was sampled, and has no batches to list; use --format html")
     if redact:
         follower.timeline = RedactedTimeline(follower.timeline.head)
     try:

@@ -20,7 +20,7 @@ from wsiprof.record.recorder import EXIT_CODES
 from wsiprof.record.siblings import outlast_siblings
 from wsiprof.sessions.session import load
 from wsiprof.settings import Settings
-from wsiprof.units import SECOND, clock, number, percent, printable
+from wsiprof.units import SECOND, clock, count, number, percent, printable
 
 _LOG_EVERY_NS = 5 * SECOND
 
@@ -115,7 +115,7 @@ class _Commentary:
     def _show_progress(self, timeline: Timeline) -> None:
         done = run_progress(timeline, timeline.now)
         rate, left = number(done.mean_rate), clock(done.seconds_left)
-        detail = f"{done.tiles:,} tiles  {rate} tiles/s  ETA {left}"
+        detail = f"{count(done.tiles)} tiles  {rate} tiles/s  ETA {left}"
         if (slides := slides_given(timeline)) > 1:
             begun = sum(len(lane.tallies.by_slide) for lane in timeline.lanes.values())
             detail = f"slide {begun:,}/{slides:,}  {detail}"

@@ -9,7 +9,8 @@ import msgspec
 from rich.console import Console
 from rich.table import Table
 
-from wsiprof.analysis.diagnosis.verdict import suggestion, suggestions
+from wsiprof.analysis.diagnosis.suggestions import suggestion, suggestions
+from wsiprof.analysis.diagnosis.verdict import Verdict
 from wsiprof.analysis.metrics.job import JobPart
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.cohort_rows import (
@@ -81,10 +82,7 @@ def print_report(session: Session, stderr: bool = False) -> None:
     out, verdict = console(stderr), summary.verdict
     status = summary.status + (f": {summary.message}" if summary.message else "")
     print_pairs(out, [("Session", f"{session.path} ({status})"), *work_rows(run, summary)])
-    also = f" (also {', '.join(verdict.other_causes)})" if verdict.other_causes else ""
-    out.print(f"\nVerdict: {printable(verdict.cause + also)}", style="bold")
-    for line in (*verdict.evidence, *suggestions(verdict, summary.tiles_per_second)):
-        out.print(f"  {printable(line)}")
+    print_verdict(out, verdict, summary.tiles_per_second)
     for warning in summary.warnings:
         out.print(f"Warning: {printable(warning.message)}", style="bold")
     if summary.job:
@@ -110,6 +108,17 @@ def print_report(session: Session, stderr: bool = False) -> None:
         + _listed("Notices", summary.notices)
         + _listed("Limits", limits),
     )
+
+
+def print_verdict(out: Console, verdict: Verdict, rate: float | None) -> None:
+    also = f" (also {', '.join(verdict.other_causes)})" if verdict.other_causes else ""
+    out.print(f"\nVerdict: {printable(verdict.cause + also)}", style="bold")
+    for line in verdict.evidence:
+        out.print(f"  {printable(line)}")
+    for line, command in suggestions(verdict, rate):
+        out.print(f"  {printable(line)}")
+        if command:
+            out.print(f"    {printable(command)}", style="bold", soft_wrap=True)
 
 
 def _print_job(out: Console, parts: list[JobPart]) -> None:

@@ -104,6 +104,8 @@ def _of_session(path: Path, name: str) -> Entry:
         problems.append(f"could not process {' and '.join(lost)}")
     if flags := unlike_flags([timeline.head for timeline in timelines]):
         problems.append(f"has ranks that were not all given the same {', '.join(flags)}")
+    if run.origin.sampled:
+        problems.append("was only attached to, so its speed is not known; use `wsiprof run`")
     resumed = summary.cohort and summary.cohort.skipped
     watched = not run.origin.own_loop
     if within is None and not watched:

@@ -30,7 +30,9 @@ class Speed(NamedTuple):
 def of_session(summary: Summary, within: Spread | None, floor: float) -> dict[Basis, Speed]:
     """`within` is how the loop's rate varied during the run."""
     rate, whole = summary.tiles_per_second, summary.end_to_end_seconds
-    loop = summary.tiles / rate if rate else 0
+    if (tiles := summary.tiles) is None:
+        return {}
+    loop = tiles / rate if rate else 0
     if summary.job:
         whole = sum(part.seconds for part in summary.job)
 
@@ -39,7 +41,7 @@ def of_session(summary: Summary, within: Spread | None, floor: float) -> dict[Ba
         errors = [estimates.assumed(each / seconds) for each in (floor * seconds, *deviations)]
         if within:
             errors.append(within._replace(variance=within.variance * min(1, loop / seconds) ** 2))
-        return Speed(seconds, summary.tiles, estimates.combined(*errors))
+        return Speed(seconds, tiles, estimates.combined(*errors))
 
     speeds: dict[Basis, Speed] = {}
     if whole:
@@ -52,7 +54,7 @@ def of_session(summary: Summary, within: Spread | None, floor: float) -> dict[Ba
         speeds["loop"] = speed(loop)
         speeds["loop and finish"] = speed(loop + finish, _FINISH_DEVIATION * finish)
     elif loop:
-        speeds["loop"] = speeds["loop and finish"] = Speed(loop, summary.tiles, None)
+        speeds["loop"] = speeds["loop and finish"] = Speed(loop, tiles, None)
     return speeds
 
 

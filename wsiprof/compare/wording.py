@@ -139,6 +139,8 @@ def _difference(difference: Difference) -> str:
             [value for value in ours if value not in theirs] + shared
             for ours, theirs in ((before, after), (after, before))
         )
+    if difference.group == "applied":
+        before, after = before or "not asked for", after or "not asked for"
     shown = [_value(name, value) for value in (before, after)]
     if shown[0] == shown[1]:
         shown = [str(before), str(after)]

@@ -51,6 +51,7 @@ from wsiprof.events.work import LoaderEnded as LoaderEnded
 from wsiprof.events.work import LoaderStarted as LoaderStarted
 from wsiprof.events.work import ReaderOpen as ReaderOpen
 from wsiprof.events.work import StageTimed as StageTimed
+from wsiprof.events.work import Standstill as Standstill
 from wsiprof.events.work import Waiting as Waiting
 from wsiprof.events.work import WorkerBatch as WorkerBatch
 from wsiprof.events.work import WorkerDied as WorkerDied
@@ -173,6 +174,7 @@ AnyEvent = (
     | WorkerBatch
     | Batch
     | Waiting
+    | Standstill
     | SystemSample
     | GpuIdentified
     | GpuSample

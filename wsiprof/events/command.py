@@ -14,8 +14,9 @@ PartName = Literal["imports", "model_load", "before", "loop", "between", "after"
 class CommandPart(Event, frozen=True, kw_only=True):
     """A span of the command's time. Spans may overlap, since it may have many processes.
 
-    "whole" is sent when the command starts, with no length, and again when it has ended. A
-    "model_reload" is no part of its own, and counts as the work around it.
+    "whole" is sent when the command starts, with no length, and again when it has ended, or, under
+    `attach`, as more is sampled. A "model_reload" is no part of its own, and counts as the work
+    around it.
     """
 
     name: Literal["whole", "imports", "model_load", "model_reload", "loop", "exit"]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from wsiprof.events.origins import ENGINE, SCRIPT, Origin
+from wsiprof.events.origins import ATTACHED, ENGINE, SCRIPT, Origin
 from wsiprof.events.saved_settings import SavedSettings, read_settings
 from wsiprof.inputs.slide_names import SlideEntry
 
@@ -127,7 +127,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     `overview_ns` is the part of `tiling_ns` that built the overview. `tiles_from` is the file of
     coordinates or the mask that chose the tiles. `tiles_available` is set where only some are run;
     in a --sample, each of those needs `extra_decoding` times the blocks that it would among all.
-    `mpp_source` is where `slide_mpp` came from.
+    `mpp_source` is where `slide_mpp` came from. `jpeg` is whether a watched slide's blocks are.
     """
 
     id: str
@@ -142,7 +142,7 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     level: int
     downsample: float
     block: tuple[int, int] | None
-    read_size: int
+    read_size: int | None
     tile_mpp: float | None
     tiles: int | None
     batches: int | None
@@ -162,6 +162,13 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     tiles_available: int | None = None
     extra_decoding: float | None = None
     mpp_source: SpacingSource | None = None
+    jpeg: bool | None = None
+
+    @property
+    def read_edge(self) -> int:
+        """`read_size`, which only `attach` may not know."""
+        assert self.read_size is not None
+        return self.read_size
 
 
 class SlideMap(msgspec.Struct, frozen=True, kw_only=True):
@@ -257,8 +264,9 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     Event times count from `started_at`, when the monotonic clock read `monotonic_origin_ns`.
     `limits` maps each thing that was not measured, or only estimated, to the reason.
-    A `watched` run is somebody's own command, which is in `settings`. `listed` has what a slide
-    list said of each of `slide_paths`. `devices` has one for each lane of a --device list.
+    A `watched` run is somebody's own command, which is in `settings`. If that was running already,
+    `attached` is its pid. `listed` has what a slide list said of each of `slide_paths`. `devices`
+    has one for each lane of a --device list.
     """
 
     id: str
@@ -275,6 +283,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     slides: list[Slide] = []
     limits: dict[str, str] = {}
     watched: bool = False
+    attached: int | None = None
     listed: list[SlideEntry] = []
     devices: list[str] = []
     share: Share | None = None
@@ -283,7 +292,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def origin(self) -> Origin:
-        return SCRIPT if self.watched else ENGINE
+        return ATTACHED if self.attached else SCRIPT if self.watched else ENGINE
 
     @cached_property
     def typed_settings(self) -> SavedSettings:

@@ -3,7 +3,7 @@
 Nothing that reads a session asks which source it came from. It asks the source's row here.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -19,8 +19,11 @@ class Words:
     #: What the loop's `write` stage and a wait at start-up consist of.
     writing: str
     starting: str
+    #: Why there is no verdict yet.
+    no_loop: str = "No batch has been timed."
     #: How to do what a verdict or a warning asks for.
     run_longer: str
+    see_more: str = "Record with --stacks to see where the time goes."
     #: None where the settings say why the GPU is not used.
     use_gpu: str | None
     #: None where a run with no model was meant to have none.
@@ -31,6 +34,7 @@ class Words:
 class Limits:
     """Why a figure is missing or only estimated, where the source is the reason."""
 
+    tiles: str | None = None
     ceiling: str | None = None
     no_model: str | None = None
     no_reads: str | None = None
@@ -53,6 +57,9 @@ class Origin:
     times_dataset: bool
     #: The starts of loaders, the gaps between them and the job's named stages are timed.
     times_loaders: bool
+    #: The job is only looked at from outside. A batch or a job stands for a slice of time, with
+    #: the shares that samples found in it, and no tile is counted.
+    sampled: bool = False
     #: The loop's stages that are known to run on the model's device.
     device_stages: tuple[str, ...]
     words: Words
@@ -103,5 +110,24 @@ SCRIPT = Origin(
         no_model="none ran in torch or ONNX Runtime; wsiprof.stage can mark another kind",
         no_reads="none was seen in OpenSlide, tiffslide or cuCIM, so no slide is described",
         read_amplification="estimated from the block grid and the reader's cache",
+    ),
+)
+
+ATTACHED = replace(
+    SCRIPT,
+    sampled=True,
+    times_loaders=False,
+    words=replace(
+        SCRIPT.words,
+        no_slides="A running job",
+        no_loop="No sample has found the job in a tile loop.",
+        run_longer="with a larger --duration",
+        see_more="Start the job under `wsiprof run`, which sees more.",
+        mark_model=None,
+    ),
+    limits=Limits(
+        tiles="they cannot be counted from outside, so gains are ratios; `wsiprof run` counts them",
+        no_reads="no slide's file was found open, so none is described",
+        read_amplification="estimated from the slide's header and one read, for tiles in rows",
     ),
 )

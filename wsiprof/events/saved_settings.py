@@ -23,6 +23,8 @@ class SavedSettings(Settings):
     logged: bool = False
     #: What was given to its --apply.
     apply: tuple[str, ...] = ()
+    #: The working folder of a job that was attached to.
+    folder: str | None = None
 
 
 def read_settings(saved: Mapping[str, Any]) -> SavedSettings:

@@ -58,13 +58,16 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
     in the loader's collate function, and `transform_ns` is the rest of its time. `gc_ns` is the
     garbage collector's part of those. `threads` of its process wanted a core meanwhile.
     `pixels_if_cached` would be decoded through a 1 GiB cache.
+
+    Under `attach` it is all of a worker's work in a slice of time, with no `tiles`. Only the ratios
+    of its pixels then have a meaning.
     """
 
     worker: int
     slide: int
     job: int
     start: int
-    tiles: int
+    tiles: int | None
     read_ns: int | None
     cpu_ns: int
     pixels_covered: int
@@ -98,15 +101,16 @@ class Batch(Event, frozen=True, kw_only=True):
     In a watched loop `gc_ns` is the garbage collector's part of the turn, and `written_bytes` is
     what the loop's thread wrote.
     Where a long run was rolled up, one event has the sums of `merged` batches, and so for jobs.
+    Under `attach` it is a slice of time, divided as the samples were, with no tiles and no queue.
     """
 
     slide: int
     index: int
     start: int
-    tiles: int
-    x: int
-    y: int
-    ready: int
+    tiles: int | None
+    x: int | None
+    y: int | None
+    ready: int | None
     loader_wait_ns: int | None
     compute_start: int
     copy_start: int | None = None
@@ -124,6 +128,13 @@ class Waiting(Event, frozen=True, kw_only=True):
     """The loop has had nothing to do but wait for the loader since `start`."""
 
     start: int
+
+
+class Standstill(Event, frozen=True, kw_only=True):
+    """A job that is attached to has used no core and no GPU since `start`, or is `over` that."""
+
+    start: int
+    over: bool = False
 
 
 class GilProbe(Event, frozen=True, kw_only=True):

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import jinja2
 
 from wsiprof import units
-from wsiprof.analysis.diagnosis.verdict import suggestion, suggestions
+from wsiprof.analysis.diagnosis.suggestions import suggestion, suggestions
 from wsiprof.analysis.report import cohort_rows, notices
 from wsiprof.analysis.report.job_rows import look, part_cells
 from wsiprof.analysis.report.rows import figure_rows, words, work_rows

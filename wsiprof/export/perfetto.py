@@ -7,7 +7,7 @@ from itertools import count
 
 import numpy as np
 
-from wsiprof.analysis.diagnosis.verdict import suggestions
+from wsiprof.analysis.diagnosis.suggestions import suggestions
 from wsiprof.analysis.metrics.spans import LOOP_STAGES
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.rows import words, work_rows
@@ -99,7 +99,7 @@ def _verdict(timeline: Timeline, summary: Summary) -> Slice:
     args = {
         "status": summary.status + (f": {summary.message}" if summary.message else ""),
         "evidence": " ".join(verdict.evidence),
-        "advice": " ".join(suggestions(verdict, summary.tiles_per_second)),
+        "advice": " ".join(each.text for each in suggestions(verdict, summary.tiles_per_second)),
         **{label.lower(): text for label, text in work_rows(timeline.run, summary)},
     }
     return Slice(f"verdict: {verdict.cause}", 0, timeline.now, args)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Layout(NamedTuple):
-    """One level of a slide. `width` and `height` are level 0's."""
+    """One level of a slide. `width` and `height` are level 0's. Few slides say if `jpeg`."""
 
     vendor: str
     width: int
@@ -15,6 +15,7 @@ class Layout(NamedTuple):
     downsample: float
     size: tuple[int, int]
     block: tuple[int, int] | None
+    jpeg: bool | None = None
 
 
 def _pair(first: Any, second: Any) -> tuple[int, int] | None:
@@ -36,6 +37,7 @@ def from_properties(slide: Any, level: int, library: str) -> Layout:
         downsample=float(slide.level_downsamples[level]),
         size=(int(width), int(height)),
         block=_pair(*block),
+        jpeg=False if " J2K/" in str(properties.get(f"{library}.comment")) else None,
     )
 
 

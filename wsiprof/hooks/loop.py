@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from . import channel, collector
-from .shared.meter import GilMeter, bytes_written
+from .shared.meter import GilMeter, bytes_written, written_between
 
 # Older batches that no pass has taken are counted together.
 _MAX_UNCLAIMED = 256
@@ -85,7 +85,7 @@ class Loop:
         self._written = counts and (counts[0] - channel.bytes_sent(), counts[1])
         if not (before and self._written):
             return None
-        return max(0, *(new - old for new, old in zip(self._written, before)))
+        return written_between(before, self._written)
 
     def start_loader(self, began: int, **facts: object) -> None:
         if self.is_here():  # A thread that prefetches may still have batches on their way.

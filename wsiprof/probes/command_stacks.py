@@ -11,6 +11,7 @@ from wsiprof.events import Event, RunClock
 from wsiprof.probes.own_frames import parse_trace
 from wsiprof.probes.processes import is_alive
 from wsiprof.probes.py_spy import PySpy, PySpyCall
+from wsiprof.probes.py_spy_traces import record_options
 from wsiprof.units import SECOND
 
 # Seconds, and samples a second. py-spy writes only when it ends, so the first spans are short.
@@ -53,8 +54,7 @@ class CommandStackProbe:
             self._spans = self._spans + 1 if pid == self._followed else 0
             self._followed, self._last_seen = pid, {}
             seconds, self._rate = _SPANS[min(self._spans, len(_SPANS) - 1)]
-            options = ["--idle", "--threads", "--full-filenames", "--format", "chrometrace"]
-            options += ["--rate", str(self._rate), "--duration", str(seconds)]
+            options = record_options("chrometrace", self._rate, seconds)
             self._call = self._py_spy.start("record", pid, *options)
         return events
 

@@ -14,7 +14,7 @@ class CoreProbe:
     def __init__(self, proc: Path = cgroup.PROC_SELF, stat: Path = Path("/proc/stat")) -> None:
         self._stat = stat
         self._quota_stat = cgroup.quota_stat_file(proc)
-        self._labels = {f"cpu{core}".encode() for core in os.sched_getaffinity(0)}
+        self._labels = {f"cpu{core}".encode() for core in cgroup.allowed_cores(proc)}
         self._last_own: dict[int, tuple[int, int]] = {}
         self._bystanders_ns = self._bystanders_kernel_ns = 0
 

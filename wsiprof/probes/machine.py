@@ -21,18 +21,19 @@ LIBRARIES = (
 _PACKAGE = Path(__file__).parent.parent
 
 
-def describe_machine() -> Machine:
+def describe_machine(proc: Path = cgroup.PROC_SELF) -> Machine:
+    """With the limits of the process that has this folder in /proc."""
     return Machine(
         host=socket.gethostname(),
         system=f"{platform.system()} {platform.release()} {platform.machine()}",
         cpu=_cpu_model(),
         host_cores=os.cpu_count(),
-        usable_cores=cgroup.usable_cores(),
-        cpu_quota=cgroup.cpu_quota(),
+        usable_cores=cgroup.usable_cores(proc),
+        cpu_quota=cgroup.cpu_quota(proc),
         memory_bytes=psutil.virtual_memory().total,
         libraries={"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
-        physical_cores=_physical_cores(),
-        own_cgroup=cgroup.is_own(),
+        physical_cores=_physical_cores(proc),
+        own_cgroup=cgroup.is_own(proc),
         shm_free_bytes=_shm_free_bytes(),
     )
 
@@ -57,10 +58,10 @@ def _cpu_model() -> str | None:
     return None
 
 
-def _physical_cores() -> int | None:
+def _physical_cores(proc: Path) -> int | None:
     siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     with suppress(OSError):
-        return len({Path(siblings.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)})
+        return len({Path(siblings.format(cpu)).read_text() for cpu in cgroup.allowed_cores(proc)})
     return None
 
 

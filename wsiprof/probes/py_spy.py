@@ -5,8 +5,10 @@ Each py-spy is a short process of its own that is polled, so a slow one holds up
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import time
 from contextlib import suppress
@@ -27,15 +29,32 @@ def find_py_spy() -> str | None:
 def explain_failure(printed: str, yama: Path = _YAMA) -> str:
     if not re.search("permission denied|not permitted", printed, re.IGNORECASE):
         return f"py-spy failed: {first_line(RuntimeError(printed)).removeprefix('Error: ')}"
-    scope = 0
-    with suppress(OSError, ValueError):
-        scope = int(yama.read_text())
+    scope = _ptrace_scope(yama)
     if scope > 1:
         return f"ptrace is denied; kernel.yama.ptrace_scope is {scope}, and 1 would allow it"
     return (
         "ptrace is denied; the SYS_PTRACE capability would allow it, as with Docker's"
         " --cap-add SYS_PTRACE or Kubernetes' securityContext.capabilities.add"
     )
+
+
+def _ptrace_scope(yama: Path) -> int:
+    with suppress(OSError, ValueError):
+        return int(yama.read_text())
+    return 0
+
+
+def how_to_allow(pid: int, yama: Path = _YAMA) -> str:
+    """For a process that we did not start, and were refused."""
+    scope = _ptrace_scope(yama)
+    if scope > 2:
+        return "this machine lets nobody read stacks, so start the job under `wsiprof run`"
+    if os.geteuid() == 0:
+        inside = f"docker exec -it --privileged CONTAINER wsiprof attach {pid}"
+        return f"to read stacks, come in with more rights, as with: {inside}"
+    as_root = shlex.join(["sudo", sys.executable, "-m", "wsiprof", "attach", str(pid)])
+    for_all = "; or allow it until the next boot: sudo sysctl kernel.yama.ptrace_scope=0"
+    return f"to read stacks, run: {as_root}{for_all if scope else ''}"
 
 
 class PySpyCall:
@@ -86,6 +105,11 @@ class PySpy:
         self._program = find_py_spy()
         self._worked = False
         self.reason: str | None = None
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether no later call can work."""
+        return self._program is None
 
     def start(self, verb: str, pid: int, *options: str) -> PySpyCall | None:
         if self._program is None:

@@ -23,11 +23,27 @@ class Role(NamedTuple):
     worker: int | None = None
 
 
+class Read(NamedTuple):
+    """The arguments of a call of `read_region`."""
+
+    x: int
+    y: int
+    level: int
+    width: int
+    height: int
+
+
+class _Local(msgspec.Struct):
+    name: str
+    repr: str | None = None
+
+
 class _Frame(msgspec.Struct):
     name: str
     filename: str
     short_filename: str | None
     line: int
+    locals: list[_Local] | None = None
 
 
 class _Thread(msgspec.Struct):
@@ -37,11 +53,30 @@ class _Thread(msgspec.Struct):
     frames: list[_Frame]
 
 
-def parse_dump(text: str) -> list[ThreadStack]:
+def _threads(dump: str) -> list[_Thread]:
     try:
-        threads = msgspec.json.decode(text, type=list[_Thread])
+        return msgspec.json.decode(dump, type=list[_Thread])
     except msgspec.DecodeError:
         return []
+
+
+def parse_read(text: str) -> Read | None:
+    """From a dump with locals, if that caught the process reading a region."""
+    values = {
+        local.name: [*map(int, re.findall(r"-?\d+", local.repr))]
+        for thread in _threads(text)
+        for frame in thread.frames
+        if frame.name.endswith("read_region")
+        for local in frame.locals or ()
+        if local.repr and "<" not in local.repr  # Or it is an object's address.
+    }
+    corner = values.get("location") or [*values.get("x", [0]), *values.get("y", [0])]
+    numbers = [*corner, *values.get("level", []), *values.get("size", [])]
+    return Read(*numbers) if len(numbers) == len(Read._fields) and min(numbers[3:]) > 0 else None
+
+
+def parse_dump(text: str) -> list[ThreadStack]:
+    threads = _threads(text)
     return [
         ThreadStack(
             # py-spy finds names through `threading`, and lists the main thread last.

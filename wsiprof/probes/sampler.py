@@ -17,6 +17,7 @@ from wsiprof.probes.pressure import PressureProbe
 from wsiprof.probes.processes import TreeProbe
 from wsiprof.probes.py_spy_output import Role
 from wsiprof.probes.stacks import StackProbe
+from wsiprof.system.cgroup import proc_of
 from wsiprof.system.children import describe_error
 
 TICK_SECONDS = 0.1
@@ -42,7 +43,8 @@ class Sampler:
     """With `stacks`, the whole steady phase is sampled with py-spy.
 
     A `watched` command's workers end when they please, so only its hooks can say that one died.
-    Its stacks are always sampled, at a low rate.
+    Its stacks are always sampled, at a low rate. One that is `attached` to has a cgroup and cores
+    of its own, and its source samples the stacks.
     """
 
     def __init__(
@@ -52,14 +54,16 @@ class Sampler:
         nvml: Callable[[], Nvml] = Nvml,
         stacks: bool = False,
         watched: bool = False,
+        attached: bool = False,
     ) -> None:
+        self._attached, self._proc = attached, proc_of(engine_pid if attached else None)
         self._root = engine_pid
         self._clock = clock
         self._failures: dict[str, str] = {}
         self._tree, self._host = TreeProbe(engine_pid), PressureProbe.for_host()
         self._cgroup = PressureProbe({})
         with self.guarding("cgroup PSI"):
-            self._cgroup = PressureProbe.for_cgroup()
+            self._cgroup = PressureProbe.for_cgroup(self._proc)
         self._open_nvml = nvml
         self._gpu_limits: dict[str, str] = {}
         self._lanes = {0: _Lane(engine_pid, ThreadsProbe(engine_pid))}
@@ -83,7 +87,7 @@ class Sampler:
 
     @cached_property
     def _cores(self) -> CoreProbe:
-        return CoreProbe()
+        return CoreProbe(self._proc)
 
     @contextmanager
     def guarding(self, subject: str) -> Iterator[None]:
@@ -116,7 +120,7 @@ class Sampler:
         elif isinstance(event, ev.LaneStarted):
             self._lanes[event.lane] = _Lane(event.pid, ThreadsProbe(event.pid))
             self._list_roles()
-            if event.lane == min(self._lanes_started | {event.lane}):
+            if event.lane == min(self._lanes_started | {event.lane}) and not self._attached:
                 self._command.lane_pid = event.pid
             self._lanes_started.add(event.lane)
         elif isinstance(event, ev.PythonStarted):

@@ -12,6 +12,7 @@ import msgspec
 
 from wsiprof.errors import InputError, RunError
 from wsiprof.events.facts import Run
+from wsiprof.record.attach.recording import AttachedRecording
 from wsiprof.record.engine.recording import EngineRecording
 from wsiprof.record.recorder import EXIT_CODES
 from wsiprof.record.script.recording import ScriptRecording
@@ -29,7 +30,7 @@ class DetachedRecording:
     def __init__(
         self, run: Run, out: Path, argv: Sequence[str] = (), workset: Workset | None = None
     ) -> None:
-        self._watched = not run.origin.own_loop
+        self._watched = not (run.origin.own_loop or run.attached)
         # In memory, since what it has to say may be that the disk is full.
         self._errors = os.fdopen(os.memfd_create("wsiprof-errors"), "w+b")
         self._process = children.spawn(
@@ -106,6 +107,12 @@ def main() -> int:
             recorder = EngineRecording(run, Path(out), workset)
             _claimed()
             return EXIT_CODES[recorder.record().status]
+        if run.attached:
+            children.die_with_parent()  # Nobody would know that it still samples the job.
+            sampler = AttachedRecording(run, Path(out))
+            _claimed()
+            sampler.record()
+            return 0
         watcher = ScriptRecording(
             run, Path(out), [*map(os.fsdecode, argv)], dict(environment), logged=True
         )

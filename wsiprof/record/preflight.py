@@ -1,5 +1,6 @@
 """What can be checked before the engine starts, and the description that heads the session."""
 
+import math
 import os
 import sys
 import time
@@ -16,12 +17,14 @@ from wsiprof import __version__
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.inputs.slide_names import SlideEntry, slide_id
+from wsiprof.probes.job_family import find_job
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.record.script.changes import check_changes
 from wsiprof.record.workset import Workset, choose_slides
 from wsiprof.settings import Settings
 from wsiprof.store.format import log_path, rank_path
 from wsiprof.store.locks import keep_off_inputs
+from wsiprof.system import cgroup
 
 
 def require_linux() -> None:
@@ -96,6 +99,25 @@ def plan_watch(
     # The command may use other libraries than ours, and says which once its model runs.
     machine = msgspec.structs.replace(run.machine, libraries={})
     return msgspec.structs.replace(run, machine=machine, watched=True), out
+
+
+def plan_attach(
+    pid: int, out: Path | None, *, duration: float | None, force: bool
+) -> tuple[Run, Path]:
+    require_linux()
+    if duration is not None and not 0 < duration < math.inf:
+        raise InputError(f"--duration must be more than 0 seconds, not {duration:g}")
+    job = find_job(pid)
+    folder = job.folder and _as_text(job.folder)
+    settings = {"command": [*map(_as_text, job.command)], "folder": folder, "force": force}
+    inputs = [str(Path(job.folder or "", word)) for word in job.command]
+    run, out = _describe(settings | {"duration": duration}, [], out, inputs)
+    try:
+        machine = describe_machine(cgroup.proc_of(job.pid))
+    except ProcessLookupError:
+        raise InputError(f"process {pid} has just ended") from None
+    machine = msgspec.structs.replace(machine, libraries={}, shm_free_bytes=None)
+    return msgspec.structs.replace(run, machine=machine, watched=True, attached=job.pid), out
 
 
 def _as_text(argument: str) -> str:

@@ -75,7 +75,9 @@ class Recorder:
         self._watch = watch
         clock = RunClock(run.monotonic_origin_ns)
         stacks, watched = run.typed_settings.stacks, not run.origin.own_loop
-        self._sampler = Sampler(pids[0], clock, stacks=stacks, watched=watched)
+        self._sampler = Sampler(
+            pids[0], clock, stacks=stacks, watched=watched, attached=run.origin.sampled
+        )
         for pid in pids[1:]:
             self._sampler.add_engine(pid)
         self._stalls = StallWatch(self._sampler.stacks, self._writer.timeline)

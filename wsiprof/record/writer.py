@@ -41,7 +41,7 @@ class SessionWriter:
     def add(self, event: Event) -> None:
         if self._journal.unwritten_bytes > MAX_UNWRITTEN_BYTES and isinstance(event, _READINGS):
             self._dropped += 1
-            self._dropped_tiles += event.tiles if isinstance(event, Batch) else 0
+            self._dropped_tiles += (event.tiles or 0) if isinstance(event, Batch) else 0
         else:
             self._journal.append(event)
         try:

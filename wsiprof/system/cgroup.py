@@ -1,4 +1,4 @@
-"""This process's control groups, and the CPU and memory that they leave it."""
+"""A process's control groups, and the CPU and memory that they leave it."""
 
 import math
 import os
@@ -9,11 +9,22 @@ from pathlib import Path
 PROC_SELF = Path("/proc/self")
 
 
+def proc_of(pid: int | None) -> Path:
+    """What the functions here take for that process, or for this one with None."""
+    return PROC_SELF.with_name(str(pid)) if pid else PROC_SELF
+
+
+def allowed_cores(proc: Path = PROC_SELF) -> set[int]:
+    return os.sched_getaffinity(int(proc.name) if proc.name.isdigit() else 0)
+
+
 def directories(controller: str | None, proc: Path = PROC_SELF) -> Iterator[Path]:
     """Our group's folder and then its ancestors: for a v1 controller, or for v2 with None."""
+    # Another process's groups are shown as we would see them, so it is our mounts that count.
+    ours = proc.with_name("self") if proc.name.isdigit() else proc
     try:
         memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
-        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
+        mounts = [line.split() for line in (ours / "mountinfo").read_text().splitlines()]
     except OSError:
         return
     groups = [
@@ -63,7 +74,7 @@ def is_own(proc: Path = PROC_SELF) -> bool | None:
 
 def usable_cores(proc: Path = PROC_SELF) -> int:
     """Cores that affinity and quota allow. `os.cpu_count` would count the whole host's."""
-    cores = len(os.sched_getaffinity(0))
+    cores = len(allowed_cores(proc))
     quota = cpu_quota(proc)
     return cores if quota is None else max(1, min(cores, math.ceil(quota)))
 

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from wsiprof.analysis.diagnosis.causes import Cause
-from wsiprof.analysis.diagnosis.remedies import UNKNOWN_ADVICE
 from wsiprof.analysis.diagnosis.verdict import Verdict, judge
 from wsiprof.analysis.metrics.window import measure, rate_before
 from wsiprof.analysis.thresholds import RECENT_NS
@@ -56,7 +55,9 @@ def explain(lane: Lane, stall: Stall, at: int) -> Alert:
         if settled:
             _settled(lane)[stall] = verdict
     dumps = lane.dumps_between(stall.start, end)
-    return Alert(stall.start, end, is_open, stall.symptom, verdict, dumps)
+    is_still = lane.head.origin.sampled and not stall.has_culprit
+    message = "the job stands still" if is_still else stall.symptom
+    return Alert(stall.start, end, is_open, message, verdict, dumps)
 
 
 def _settled(lane: Lane) -> dict[Stall, Verdict]:
@@ -96,7 +97,8 @@ def _judge_stall(lane: Lane, stall: Stall, end: int) -> Verdict:
     verdict = judge(lane, measure(lane, min(stall.start, end - 1), end), known)
     # A model at its usual pace cannot be why batches stopped.
     if verdict.cause == Cause.MODEL.key:
-        return Verdict(Cause.UNKNOWN.key, verdict.evidence, UNKNOWN_ADVICE)
+        return Verdict(Cause.UNKNOWN.key, verdict.evidence, lane.head.origin.words.see_more)
+    verdict = replace(verdict, predicted_speedup=None)  # There is no rate to multiply.
     if verdict.predicted_tiles_per_second and not verdict.flags:
         # What is left of a stall says little about the rate without it, and the time before does.
         rate = rate_before(lane, stall.start) or verdict.predicted_tiles_per_second

@@ -24,6 +24,8 @@ from wsiprof.units import SECOND, percent
 
 _HOST_STAGES = ("preprocess", "forward", "write", "other")
 _EVEN_SAMPLES = 2000
+# Where no tile is counted, costs are worked out for this rate, and only ratios are shown.
+_ASSUMED_RATE = 100
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,16 @@ class Case:
 
     @property
     def rate(self) -> float:
-        return self.window.tiles_per_second or 0
+        return _ASSUMED_RATE if self.origin.sampled else self.window.tiles_per_second or 0
+
+    def foretell(self, rate: float | None) -> tuple[float | None, float | None]:
+        """A predicted rate as it may be shown: in tiles a second, or else as a speed-up."""
+        return (None, ratio(rate, self.rate)) if self.origin.sampled else (rate, None)
+
+    @cached_property
+    def is_blind(self) -> bool:
+        """Whether the job is attached to, and its stacks cannot be read."""
+        return self.origin.sampled and self.window.shares["write"] is None
 
     @property
     def on_gpu(self) -> bool:
@@ -125,7 +136,7 @@ class Case:
         """The share of time by which a watched model's first pass, with no warm-up, was slow."""
         batches = self.lane.batches
         passes, tiles = (batches[name][: limit.STALL_HISTORY] for name in ("forward_ns", "tiles"))
-        if self.origin.warms_up or len(passes) < 2 or np.isnan(passes).any():
+        if self.origin.warms_up or self.origin.sampled or len(passes) < 2 or np.isnan(passes).any():
             return 0
         usual = np.median(passes[1:] * np.maximum(1, tiles[0] / np.maximum(1, tiles[1:])))
         if passes[0] < limit.SLOW_FIRST_PASS * usual:
@@ -137,6 +148,8 @@ class Case:
     @cached_property
     def between_loaders(self) -> float:
         """The share of time in which a watched script did other things between its loaders."""
+        if self.origin.sampled:
+            return 0 if self.is_blind else self.share("other")
         if not (self.origin.times_loaders and self.engine.has_model):
             return 0
         turns = slide_changes(self.lane, self.window.start, self.window.end)
@@ -164,7 +177,7 @@ class Case:
 
     @cached_property
     def sees_reads(self) -> bool:
-        return bool(self.slide or self.lane.file_reads)
+        return bool(self.slide or self.lane.file_reads) and not self.is_blind
 
     @cached_property
     def shortage(self) -> Shortage | None:

@@ -12,7 +12,6 @@ from wsiprof.analysis.diagnosis.rules.threads import worker_threads
 from wsiprof.analysis.diagnosis.rules.workers import interruptions
 from wsiprof.analysis.metrics.window import rate_before
 
-UNKNOWN_ADVICE = "Record with --stacks to see where the time goes."
 OUTSIDE_ADVICE = "Speed that work up, or run it beside the loop, as for the next slide."
 UNSURE_OF_STORAGE = "Double the workers, which helps only if the storage is slow to answer."
 
@@ -54,7 +53,7 @@ gpu_throttled = plainly("Have the card's cooling, power limit and clock settings
 
 
 def unknown(case: Case, finding: Finding) -> Remedy:
-    return Remedy(UNKNOWN_ADVICE)
+    return Remedy(case.origin.words.see_more)
 
 
 def outside_loop(case: Case, finding: Finding) -> Remedy:
@@ -85,6 +84,9 @@ def faster_model(case: Case, half_precision: tuple[str, ...]) -> Remedy:
     """`half_precision` is how this pipeline asks for it."""
     if case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
+        return Remedy(advice, None, half_precision, changes_results=True)
+    if case.on_gpu and case.origin.sampled:
+        advice = "Reading keeps up; if the model runs in fp32, half precision would speed it."
         return Remedy(advice, None, half_precision, changes_results=True)
     device, ceiling = "faster GPU" if case.on_gpu else "GPU", case.lane.model_alone
     advice = f"Reading keeps up; only a smaller model or a {device} would go faster."

@@ -16,7 +16,8 @@ from wsiprof.units import SECOND
 Change = Callable[[Case, Pipeline], Remedy | None]
 READ_TILES = "wsiprof.read_tiles"
 AUTOCAST = 'torch.autocast("cuda")'
-_SET_CACHE = "slide.set_cache(OpenSlideCache(1 << 30))"
+SET_CACHE = "slide.set_cache(OpenSlideCache(1 << 30))"
+SERVE_BLOCKS = "--apply reader=blocks"
 _BLOCK_FORMATS = ("aperio", "generic-tiff")
 # These run half precision at about 15 times their fp32 rate, and other cards at 2 to 8 times.
 _DATA_CENTRE_GPUS = re.compile(r"\b(A100|A800|A30|H100|H200|H800|GH200|G?B[123]00)\b")
@@ -65,13 +66,17 @@ def keep_open(case: Case, now: Pipeline) -> Remedy | None:
     return _remedy(advice, now.change("keep_open", opening=0))
 
 
+def _painting(case: Case, now: Pipeline) -> float:
+    """What a tile costs besides its blocks, in decodes of its own pixels."""
+    is_served = "served" in now.changes or case.lane.timeline.command.has_applied("reader")
+    return limit.SERVED_PAINTING if is_served else limit.OPENSLIDE_PAINTING
+
+
 def _read_cost(case: Case, now: Pipeline, decodes: float) -> float | None:
     """A tile's time in the library, were it to cost this many decodes of its own pixels."""
-    amplification = _cached_amplification(case) if "cache" in now.changes else None
+    amplification = _cached_amplification(case) if now.changes & {"cache", "served"} else None
     amplification = amplification or case.window.workers.read_amplification
-    return (
-        now.read * decodes / (amplification + limit.OPENSLIDE_PAINTING) if amplification else None
-    )
+    return now.read * decodes / (amplification + _painting(case, now)) if amplification else None
 
 
 def _cached_amplification(case: Case) -> float | None:
@@ -81,30 +86,45 @@ def _cached_amplification(case: Case) -> float | None:
 
 def larger_cache(case: Case, now: Pipeline) -> Remedy | None:
     cached, amplification = _cached_amplification(case), case.window.workers.read_amplification
-    if not _by_openslide(case, now) or "cache" in now.changes or cached is None:
+    if not _by_openslide(case, now) or now.changes & {"cache", "served"} or cached is None:
         return None
-    read = _read_cost(case, now, cached + limit.OPENSLIDE_PAINTING)
+    read = _read_cost(case, now, cached + _painting(case, now))
     if not read or cached > (amplification or 0) / 2:
         return None
     advice = "Keep decoded blocks, at up to 1 GiB in each worker."
-    return _remedy(advice, now.change("cache", read=read), _SET_CACHE)
+    return _remedy(advice, now.change("cache", read=read), SET_CACHE)
+
+
+def serve_blocks(case: Case, now: Pipeline) -> Remedy | None:
+    cached, slide, log = _cached_amplification(case), case.slide, case.lane.timeline.command
+    if not (cached and slide and _by_openslide(case, now) and slide.vendor in _BLOCK_FORMATS):
+        return None
+    was_tried = "served" in now.changes or log.has_applied("reader") or log.has_declined("reader")
+    # At other levels the tiles mostly lie between pixels, and are left to OpenSlide.
+    if was_tried or slide.level or slide.jpeg is False:
+        return None
+    if not (read := _read_cost(case, now, cached + limit.SERVED_PAINTING)):
+        return None
+    advice = "Install wsiprof beside the job, and let its decoder serve OpenSlide's reads."
+    return _remedy(advice, now.change("served", read=read), SERVE_BLOCKS)
 
 
 def read_tiles(case: Case, now: Pipeline) -> Remedy | None:
+    if case.origin.sampled:  # Its own costs are by the tile, and no tile was counted.
+        return None
     read, slide = _read_cost(case, now, limit.BLOCKS_READER_COST), case.slide
     if not (read and slide and _by_openslide(case, now) and slide.vendor in _BLOCK_FORMATS):
         return None
     # A transform that dwarfs the reading is no mere resize, and will not be free on a GPU.
-    if (
-        now.transform + now.collate > limit.ORDINARY_TRANSFORM * now.read
-        and "cache" not in now.changes
-    ):
+    is_heavy = now.transform + now.collate > limit.ORDINARY_TRANSFORM * now.read
+    is_served = _painting(case, now) != limit.OPENSLIDE_PAINTING
+    if is_heavy and not (is_served or "cache" in now.changes):
         return None
     advice = "Decode each block only once"
     if case.engine.has_model:
         advice += ", and transform whole batches on the model's device"
     # A tile is now copied as it was read. Its workers share each batch, so the first comes soon.
-    copy = 3 * slide.read_size**2 * SECOND / limit.READ_TILES_BYTES_PER_S
+    copy = 3 * slide.read_edge**2 * SECOND / limit.READ_TILES_BYTES_PER_S
     before = max(0, now.before - _copy_ns(case, now)) + copy
     before += 0 if case.on_gpu else now.transform
     fixed = now.fixed + limit.READ_TILES_START_NS / max(1, case.lane.batches["tiles"].sum())
@@ -206,5 +226,5 @@ def lighter_post_process(case: Case, now: Pipeline) -> Remedy | None:
 
 #: Those that a later step may make, with the least work first.
 SETTINGS: tuple[Change, ...] = (
-    *(more_workers, pin_memory, keep_open, larger_cache, half_precision, read_tiles),
+    *(more_workers, pin_memory, keep_open, larger_cache, serve_blocks, half_precision, read_tiles),
 )

@@ -45,7 +45,8 @@ _move_preprocessing = _by(change.preprocess_in_workers)
 
 
 def decode(case: Case, finding: Finding) -> Remedy:
-    if remedy := _useful(case, change.keep_open, change.more_workers, change.read_tiles):
+    changes = change.keep_open, change.more_workers, change.serve_blocks, change.read_tiles
+    if remedy := _useful(case, *changes):
         return remedy
     if not case.engine.has_model:
         return Remedy("Read fewer pixels, or several slides at once.")
@@ -60,7 +61,7 @@ def decode(case: Case, finding: Finding) -> Remedy:
 def amplification(case: Case, finding: Finding) -> Remedy:
     advice = "Read neighbouring tiles as one region through one open slide"
     otherwise = Remedy(f"{advice}, or use {change.READ_TILES}.")
-    return _useful(case, change.larger_cache, change.read_tiles) or otherwise
+    return _useful(case, change.larger_cache, change.serve_blocks, change.read_tiles) or otherwise
 
 
 def storage(case: Case, finding: Finding) -> Remedy:
@@ -81,6 +82,8 @@ def preprocess(case: Case, finding: Finding) -> Remedy:
 
 
 def launch_bound(case: Case, finding: Finding) -> Remedy:
+    if case.engine.batch_size is None:
+        return Remedy("Give each launch more work, with larger batches.", changes_results=True)
     if larger := larger_batch(case):
         flags = (f"batch_size={larger[0]}",)
         return Remedy("Give each launch more work.", larger[1], flags, changes_results=True)

@@ -1,13 +1,13 @@
 """The remedies in order, each with the rate after it and what would then hold the run back."""
 
-import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis import script_changes
 from wsiprof.analysis.diagnosis.case import Case
 from wsiprof.analysis.diagnosis.causes import Cause
+from wsiprof.analysis.diagnosis.commands import command_for
 from wsiprof.analysis.diagnosis.pipeline import Pipeline, measure_pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.analysis.diagnosis.rules.loop import saves_results
@@ -22,9 +22,6 @@ _CURES: dict[Cause, script_changes.Change] = {
     Cause.WRITE: script_changes.lighter_write,
     Cause.POST_PROCESS: script_changes.lighter_post_process,
 }
-# A command to paste must not overwrite the session, and the blocks reader refuses the other two.
-_DROPPED = ("--out",)
-_NOT_WITH_BLOCKS = ("--supertile", "--openslide-cache")
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class Step:
     """Each step assumes those before it. `predicted_seconds` is for the whole command.
 
     `command` is None where the step is an edit of the user's code, which `flags` then shows.
+    `predicted_speedup` is over the present rate, and is given where that is not known.
     """
 
     cause: str
@@ -42,6 +40,7 @@ class Step:
     changes_results: bool
     binds_next: str | None = None
     predicted_seconds: float | None = None
+    predicted_speedup: float | None = None
 
 
 def plan_steps(case: Case, cause: Cause, cure: Remedy, others: Collection[Cause]) -> list[Step]:
@@ -54,7 +53,7 @@ def plan_steps(case: Case, cause: Cause, cure: Remedy, others: Collection[Cause]
     steps = [_step(case, cause, cure)] if cure.after else []
     now = cure.after or measure_pipeline(case)
     while now and len(steps) < _MOST_STEPS and (remedy := _next_remedy(case, now, others)):
-        steps.append(_step(case, binding_cause(case, now), remedy))
+        steps.append(_step(case, binding_cause(case, now), remedy, steps))
         now = remedy.after
     return steps
 
@@ -81,7 +80,7 @@ def _next_remedy(case: Case, now: Pipeline, others: Collection[Cause]) -> Remedy
 
 def binding_cause(case: Case, now: Pipeline) -> Cause:
     """The largest cost on the slower side: the workers', or the loop's."""
-    is_as_read = not now.changes & {"cache", "read_tiles"}
+    is_as_read = not now.changes & {"cache", "served", "read_tiles"}
     reading = Cause.READ_AMPLIFICATION if is_as_read and is_amplified(case) else Cause.DECODE
     after = Cause.WRITE if saves_results(case) else Cause.POST_PROCESS
     in_workers = {
@@ -101,8 +100,9 @@ def binding_cause(case: Case, now: Pipeline) -> Cause:
     return max(costs, key=costs.__getitem__)
 
 
-def _step(case: Case, cause: Cause, remedy: Remedy) -> Step:
-    flags, rate = [str(flag) for flag in remedy.flags], remedy.predicted
+def _step(case: Case, cause: Cause, remedy: Remedy, earlier: Sequence[Step] = ()) -> Step:
+    flags = [str(flag) for flag in remedy.flags]
+    rate, speedup = case.foretell(remedy.predicted)
     loop_seconds = (case.window.end - case.window.start) / SECOND
     is_whole = case.lane.is_whole(case.window.start, case.window.end) and not case.settings.duration
     saved = loop_seconds * (1 - case.rate / rate) if rate and is_whole else None
@@ -110,27 +110,10 @@ def _step(case: Case, cause: Cause, remedy: Remedy) -> Step:
         cause=cause.key,
         advice=remedy.advice,
         flags=flags,
-        command=_command(case, flags),
+        command=command_for(case, flags, [flag for step in earlier for flag in step.flags]),
         predicted_tiles_per_second=rate,
         changes_results=remedy.changes_results,
         binds_next=binding_cause(case, remedy.after).key if remedy.after else None,
         predicted_seconds=None if saved is None else case.lane.now / SECOND - saved,
+        predicted_speedup=speedup,
     )
-
-
-def _command(case: Case, flags: list[str]) -> str | None:
-    if not flags:
-        return None
-    if not case.origin.own_loop:
-        is_variable = flags[0].partition("=")[0].isupper()
-        return shlex.join(["env", *flags, *case.settings.command]) if is_variable else None
-    words = case.lane.head.command
-    if words[1:2] != ["record"]:
-        return None
-    dropped = {*_DROPPED, *flags[::2], *(_NOT_WITH_BLOCKS if "blocks" in flags else ())}
-    kept = [
-        word
-        for previous, word in zip(["", *words], words, strict=False)
-        if word.partition("=")[0] not in dropped and previous not in dropped
-    ]
-    return shlex.join([*kept, *flags])

@@ -20,11 +20,15 @@ class Alternative:
     advice: str
     flags: list[str]
     predicted_tiles_per_second: float | None
+    predicted_speedup: float | None = None
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`evidence` is a list of sentences, the most telling first."""
+    """`evidence` is a list of sentences, the most telling first.
+
+    `predicted_speedup` is over the present rate, and is given where that is not known.
+    """
 
     #: The key of a `Cause`, or of one that only a later release knows.
     cause: str
@@ -35,6 +39,7 @@ class Verdict:
     predicted_tiles_per_second: float | None = None
     alternatives: list[Alternative] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    predicted_speedup: float | None = None
 
     @property
     def rate_if_followed(self) -> float | None:
@@ -49,7 +54,7 @@ def judge(
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
     if window is None or lane.engine is None:
         return Verdict(
-            Cause.UNKNOWN.key, ["No batch has been timed."], "A verdict needs tiles to run."
+            Cause.UNKNOWN.key, [lane.head.origin.words.no_loop], "A verdict needs tiles to run."
         )
     if not leading and (early := _too_early(lane, window)):
         return early
@@ -80,24 +85,27 @@ def judge(
     also = [
         next(line for line in each.evidence if line != case.waiting) for each in others.values()
     ]
-    alternatives = [_as_alternative(other) for other in cure.alternatives]
+    alternatives = [_as_alternative(case, other) for other in cure.alternatives]
     if first.value.from_outside:
         # What flags can mend may gain far more, though no rate can be foretold meanwhile.
         cures = (cause.remedy(case, each) for cause, each in others.items())
-        alternatives += [_as_alternative(c._replace(predicted=None)) for c in cures if c.flags]
+        alternatives += [
+            _as_alternative(case, c._replace(predicted=None)) for c in cures if c.flags
+        ]
     if hidden := _hidden_cause(case, first, cure):
         others.setdefault(hidden, finding)
     has_steps = with_steps and first is not Cause.UNKNOWN
     steps = plan_steps(case, first, cure, others) if has_steps else []
+    advised = vars(_as_alternative(case, cure))
     if steps and cure.predicted is None and not cure.flags:  # It had nothing to offer.
-        cure = Remedy(steps[0].advice, steps[0].predicted_tiles_per_second, (*steps[0].flags,))
+        advised = {name: getattr(steps[0], name) for name in advised}
     return Verdict(
         steps=steps,
         cause=first.key,
         evidence=list(dict.fromkeys(finding.evidence + also + _named_stages(case))),
         other_causes=[cause.key for cause in others],
         alternatives=alternatives,
-        **vars(_as_alternative(cure)),
+        **advised,
     )
 
 
@@ -145,9 +153,9 @@ def _named_stages(case: Case) -> list[str]:
     ]
 
 
-def _as_alternative(cure: Remedy) -> Alternative:
+def _as_alternative(case: Case, cure: Remedy) -> Alternative:
     flags = [str(flag) for flag in cure.flags]
-    return Alternative(cure.advice, flags, cure.predicted)
+    return Alternative(cure.advice, flags, *case.foretell(cure.predicted))
 
 
 def _how_to_mark_model(case: Case) -> str | None:
@@ -159,6 +167,8 @@ def _without_fault(case: Case, waits_for_starts: bool) -> tuple[Cause, Finding]:
     forward, rate, ceiling = case.share("forward"), case.rate, case.lane.model_alone
     if not case.origin.warms_up:  # Its ceiling comes from the same passes, and proves nothing.
         ceiling = None
+    if case.origin.sampled and case.window.shares["forward"] is None:
+        return _unknown("Without stacks, the model cannot be told from the rest of the loop.")
     if _how_to_mark_model(case):
         return _unknown(
             f"No model was seen, and the loop waits only {percent(case.wait)} of the time."
@@ -191,30 +201,3 @@ def _without_fault(case: Case, waits_for_starts: bool) -> tuple[Cause, Finding]:
 
 def _unknown(*evidence: str) -> tuple[Cause, Finding]:
     return Cause.UNKNOWN, Finding(0, list(evidence))
-
-
-def suggestions(verdict: Verdict, rate: float | None) -> list[str]:
-    """A line for the advice, one for each later step, and one for each other alternative."""
-    lines = [suggestion(verdict.flags, verdict.advice, verdict.rate_if_followed, rate)]
-    for position, step in enumerate(verdict.steps):
-        if position:
-            advice = f"Then: {step.advice}"
-            lines.append(suggestion(step.flags, advice, step.predicted_tiles_per_second, rate))
-        notes = ["may change the results a little"] if step.changes_results else []
-        notes += [f"the limit is then {step.binds_next}"] if step.binds_next else []
-        lines[-1] = "; ".join([lines[-1].removesuffix("."), *notes]) + "." if notes else lines[-1]
-    return lines + [
-        suggestion(other.flags, f"Or: {other.advice}", other.predicted_tiles_per_second, rate)
-        for other in verdict.alternatives
-        if other.advice not in (step.advice for step in verdict.steps)
-    ]
-
-
-def suggestion(flags: list[str], advice: str, predicted: float | None, rate: float | None) -> str:
-    """The advice as one line, with the flags to try and what they should gain."""
-    line = f"{advice} Try {' '.join(flags)}" if flags else advice
-    gain = predicted / rate if predicted and rate else None
-    if predicted is None or (not flags and gain and gain < 1 + limit.LOOP_COST):
-        return line
-    times = f" ({number(gain)}x)" if gain else ""
-    return f"{line.removesuffix('.')}: about {number(predicted)} tiles/s{times}"

@@ -27,7 +27,7 @@ PHASE_NAMES: dict[PhaseName, str] = {
 class Progress:
     """`total` is None when the run ends by the clock. With slides yet to open, it is projected."""
 
-    tiles: int
+    tiles: int | None
     total: int | None
     fraction: float | None
     seconds_left: float | None
@@ -55,6 +55,8 @@ def run_progress(
     timeline: Timeline, at: int, recent_rate: float | None = None, loop: int | None = None
 ) -> Progress:
     """Of all the lanes. Slides differ, so a cohort's ETA goes by the rate since the start."""
+    if timeline.head.origin.sampled:
+        return Progress(None, None, None, None)
     lanes = (timeline.lanes if loop is None else timeline.loops[loop]).values()
     planned = [
         opened.facts.tiles

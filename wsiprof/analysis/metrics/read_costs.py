@@ -33,7 +33,7 @@ def job_costs(lane: Lane, opened: SlideOpened, grid: NDArray[np.int32], at: int)
     tiles = jobs["tiles"][rows]
     if opened.facts.reader == "blocks":
         # A job also feeds tiles that others complete, so count the tiles' worth that it decoded.
-        tiles = np.nan_to_num(jobs["pixels_decoded"][rows]) / opened.facts.read_size**2
+        tiles = np.nan_to_num(jobs["pixels_decoded"][rows]) / opened.facts.read_edge**2
     # The extra last entry is for the grid's -1, "no job".
     spent, read = (np.bincount(numbers, each, count + 1) for each in (jobs["read_ns"][rows], tiles))
     return np.asarray(spent / MS / np.where(read > 0, read, np.nan))[grid]
@@ -47,7 +47,7 @@ def cell_costs(slide: Slide, reads: Iterable[TilesRead], width: int, height: int
     sums, counts = np.zeros((2, height, width))
     # A cell marks a tile's corner, and on a small slide a tile covers several.
     across, down = (
-        max(1, MAP_CELLS * slide.read_size * slide.downsample / max(1, side))
+        max(1, MAP_CELLS * (slide.read_size or 0) * slide.downsample / max(1, side))
         for side in (slide.width, slide.height)
     )
     for event in reads:

@@ -26,6 +26,8 @@ def spread(starts: Floats, ends: Floats, amounts: Floats, edges: Floats) -> Floa
 
 
 def tiles(lane: Lane, edges: Floats) -> Floats:
+    if lane.head.origin.sampled:
+        return np.full(len(edges) - 1, np.nan)
     batches = lane.batches
     rows = batches.around(edges[0], edges[-1])
     return spread(batches["start"][rows], batches["t"][rows], batches["tiles"][rows], edges)
@@ -45,6 +47,8 @@ def stage_ns(lane: Lane, edges: Floats) -> dict[str, Floats]:
     rows = batches.around(edges[0], edges[-1])
     ends = batches["t"][rows]
     merged = batches["merged"][rows] > 1 if lane.bucket_ns else None
+    if lane.head.origin.sampled:
+        merged = np.ones(len(ends), bool)
     spent = {}
     for stage in reversed(LOOP_STAGES):
         lengths = batches[f"{stage}_ns"][rows]
@@ -56,7 +60,7 @@ def stage_ns(lane: Lane, edges: Floats) -> dict[str, Floats]:
         starts = ends - lengths
         if merged is None:
             spent[stage] = spread(starts, ends, lengths, edges)
-        else:  # The stages of merged batches took turns all through their row.
+        else:  # The stages of merged or sampled batches took turns all through their row.
             firsts = np.where(merged, batches["start"][rows], starts)
             lasts = np.where(merged, batches["t"][rows], ends)
             spent[stage] = spread(firsts, lasts, lengths, edges)

@@ -39,7 +39,8 @@ def stage_rows(lane: Lane, start: float, end: float) -> Iterator[tuple[str, Seri
             for name, timed in lane.named_stages.items()
         ]
     for stage, series, column in columns:
-        rows = series.between(start, end)
+        # A slice of time is no batch, and its length no stage's.
+        rows = slice(0, 0) if origin.sampled else series.between(start, end)
         if stage == "slide_gap":
             rows = slice(max(1, rows.start), max(1, rows.stop))
             is_first = (series["index"][rows] == 0) & np.isnan(series["merged"][rows])

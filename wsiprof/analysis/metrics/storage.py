@@ -24,7 +24,7 @@ def storage_shortage(lane: Lane, start: int, end: int) -> Shortage | None:
     jobs = lane.jobs
     rows = np.arange(len(jobs))[jobs.between(start, end)]
     rows = rows[np.isnan(jobs["merged"][rows]) & (jobs["bytes_read"][rows] > 0)][-_MOST_JOBS:]
-    if len(rows) < _LEAST_JOBS:
+    if len(rows) < _LEAST_JOBS or lane.head.origin.sampled:
         return None
     began, ended, size = (jobs[name][rows] for name in ("start", "t", "bytes_read"))
     lengths = np.maximum(1, ended - began)

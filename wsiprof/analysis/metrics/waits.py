@@ -56,11 +56,11 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
     recent = np.array([[end - lengths[np.isnan(jobs["merged"][rows])].max(initial=0)], [end]])
 
     turns = lane.batches.around(start, end)
-    merged = np.array([lane.batches[name][turns] for name in ("start", "t")])
-    merged = merged[:, lane.batches["merged"][turns] > 1]
+    slices = np.array([lane.batches[name][turns] for name in ("start", "t")])
+    merged = slices[:, lane.batches["merged"][turns] > 1]
 
     marks = [np.array([start, end], np.float64), began, ended, *dead, *frozen, *starting, *recent]
-    marks += [*merged]
+    marks += [*(slices if lane.head.origin.sampled else merged)]
     edges = np.unique(np.clip(np.concatenate(marks), start, end))
     waited = np.nan_to_num(spans.stage_ns(lane, edges)["loader_wait"])
     # Of merged batches it is known how long they waited with no job running, but not when.
@@ -78,6 +78,9 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
 
     on_dead, on_frozen = claim(dead), claim(frozen)
     in_jobs = np.hstack([[began, ended], merged])
+    if lane.head.origin.sampled:  # When in its slice of time a job ran is not known.
+        has_job = np.isin(slices[1], jobs["t"][jobs.around(start, end)])
+        in_jobs = np.hstack([slices[:, has_job], merged])
     on_jobs, on_startup, on_recent = map(claim, (in_jobs, starting, recent))
     so_far = np.concatenate([[0], np.cumsum(np.where(on_jobs, waited, 0))])
     covered = np.interp(ended, edges, so_far) - np.interp(began, edges, so_far)
@@ -107,6 +110,8 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
         split = replace(split, cpu=split.cpu + split.blocked - blocked, blocked=blocked)
 
     times_dataset = lane.head.origin.times_dataset
+    has_no_stacks = lane.head.origin.sampled and np.isnan(jobs["transform_ns"][rows]).all()
+    is_divided = times_dataset and not has_no_stacks
 
     def share(mask: NDArray[np.bool_]) -> float:
         return float(waited[mask].sum()) / (end - start)
@@ -121,7 +126,7 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
         in_storage=in_storage,
         in_opens=opening,
         cpu_in_reads=in_reads if times_dataset else 1,
-        cpu_in_transform=max(0.0, 1 - in_reads - in_collate - in_gc) if times_dataset else 0,
+        cpu_in_transform=max(0.0, 1 - in_reads - in_collate - in_gc) if is_divided else 0,
         cpu_in_collate=in_collate,
         cpu_in_gc=in_gc,
         in_collate=ratio(total(weights * collating), wall) or 0,
@@ -132,7 +137,7 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
 def wait_causes(lane: Lane) -> dict[str, Floats]:
     """Columns for what `explain_wait` could no longer tell of batches once they are merged."""
     batches, jobs = lane.batches, lane.jobs
-    if not (new := np.isnan(batches["idle_wait_ns"])).any():
+    if lane.head.origin.sampled or not (new := np.isnan(batches["idle_wait_ns"])).any():
         return {}
     starts, ends = batches["start"][new], batches["t"][new]
     rows = jobs.between(starts[0], np.inf)

@@ -52,7 +52,7 @@ def measure(lane: Lane, start: int, end: int) -> Window | None:
     return Window(
         start=start,
         end=end,
-        tiles_per_second=float(spans.tiles(lane, edges)[0]) * SECOND / (end - start),
+        tiles_per_second=known(float(spans.tiles(lane, edges)[0]) * SECOND / (end - start)),
         shares=shares,
         gpu_busy=known(spans.gpu_busy(lane, edges)[0]),
         cores_used=known(spans.counter_rate(lane.timeline.system, "cpu_ns", edges)[0]),

@@ -26,7 +26,7 @@ class WorkerTime:
     """One worker's shares of the span, which add up to 1."""
 
     worker: int
-    tiles: int
+    tiles: int | None
     cpu_fraction: float
     run_queue_fraction: float | None
     blocked_fraction: float
@@ -46,12 +46,9 @@ def worker_times(lane: Lane, start: int, end: int) -> list[WorkerTime]:
         busy = min(1.0, float(weights @ (ended - began)) / (end - start))
         if split := weighted_split(lane, rows, weights):
             queue = None if split.run_queue is None else busy * split.run_queue
-            tiles = int(jobs["tiles"][rows][numbers == worker].sum())
-            times.append(
-                WorkerTime(
-                    int(worker), tiles, busy * split.cpu, queue, busy * split.blocked, 1 - busy
-                )
-            )
+            tiles = total(jobs["tiles"][rows][numbers == worker])
+            shares = busy * split.cpu, queue, busy * split.blocked, 1 - busy
+            times.append(WorkerTime(int(worker), None if tiles is None else int(tiles), *shares))
     return times
 
 

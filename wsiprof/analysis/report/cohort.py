@@ -76,18 +76,19 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
                 status = "unfinished" if is_cut else "done"
             lost = timeline.failed_tiles.get((lane.number, number), [])
             seconds = tally.loop_ns / SECOND or None
+            tiles = None if timeline.head.origin.sampled else tally.tiles
             rows.append(
                 SlideSummary(
                     number=number,
                     id=facts.id,
                     lane=lane.number,
                     status=status,
-                    tiles=tally.tiles,
+                    tiles=tiles,
                     tiles_planned=facts.tiles,
                     failed_tiles=len(lost),
                     failed_coords=lost[:_MAX_LISTED],
                     seconds=seconds,
-                    tiles_per_second=ratio(tally.tiles, seconds),
+                    tiles_per_second=ratio(tiles, seconds),
                     loader_wait_fraction=ratio(tally.wait_ns, tally.loop_ns),
                     vendor=facts.vendor,
                     block=facts.block,
@@ -125,7 +126,7 @@ def is_outlier(tiles: int, seconds: float, usual: float | None) -> bool:
 def mark_outliers(rows: Sequence[SlideSummary]) -> None:
     usual = usual_rate(rows)
     for row in rows:
-        row.outlier = is_outlier(row.tiles, row.seconds or 0, usual)
+        row.outlier = is_outlier(row.tiles or 0, row.seconds or 0, usual)
 
 
 def outlier_ids(rows: Sequence[SlideSummary]) -> list[str]:

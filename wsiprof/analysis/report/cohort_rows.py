@@ -1,7 +1,7 @@
 """A cohort and its slides in words, for the reports and the Slides view."""
 
 from wsiprof.analysis.report.summary_types import Cohort, SlideSummary
-from wsiprof.units import NA, clock, number, plural, printable
+from wsiprof.units import NA, clock, count, number, plural, printable
 
 
 def lane_name(rank: int | None, lane: int, short: bool = False) -> str:
@@ -23,13 +23,13 @@ def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
         counts["running"] = counts.pop("left")
     if cohort.empty:
         progress[0] += f" ({cohort.empty:,} with no tiles)"
-    progress += [f"{count:,} {state}" for state, count in counts.items() if count]
+    progress += [f"{slides:,} {state}" for state, slides in counts.items() if slides]
     if cohort.eta_seconds is not None and cohort.left:
         progress.append(f"ETA {clock(cohort.eta_seconds)}")
     hours = NA if cohort.gpu_hours is None else f"{_hours(cohort.gpu_hours)} used"
     if cohort.gpu_hours_left:
         hours += f", about {_hours(cohort.gpu_hours_left)} to go"
-    outliers = "none"
+    outliers = "none" if cohort.median_tiles_per_second or not cohort.done else NA
     if cohort.outliers:
         outliers = f"{len(cohort.outliers):,} at under half"
         outliers += f" the median {number(cohort.median_tiles_per_second)} tiles/s: "
@@ -84,9 +84,9 @@ def has_failed(slide: SlideSummary) -> bool:
     return slide.status == "failed" or bool(slide.failed_tiles)
 
 
-def notable_slides(slides: list[SlideSummary], count: int) -> list[SlideSummary]:
+def notable_slides(slides: list[SlideSummary], most: int) -> list[SlideSummary]:
     """The worst, in their own order."""
-    worst = sorted(range(len(slides)), key=lambda n: worst_first(slides[n]))[:count]
+    worst = sorted(range(len(slides)), key=lambda n: worst_first(slides[n]))[:most]
     return [slides[n] for n in sorted(worst)]
 
 
@@ -95,5 +95,5 @@ SLIDE_HEADINGS = ("Slide", "tiles", "tiles/s", "layout", "verdict")
 
 def slide_cells(slide: SlideSummary) -> tuple[str, ...]:
     verdict = f"{outcome(slide)}, outlier" if slide.outlier else outcome(slide)
-    cells = slide.id, f"{slide.tiles:,}", number(slide.tiles_per_second), layout(slide), verdict
+    cells = slide.id, count(slide.tiles), number(slide.tiles_per_second), layout(slide), verdict
     return tuple(map(printable, cells))

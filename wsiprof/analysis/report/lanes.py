@@ -32,7 +32,7 @@ def describe_lane(number: int, summary: Summary, engine: Engine | None, slides: 
 
 def pace_of(lane: Lane) -> LaneSummary:
     """What `describe_lane` gives, less all that is too slow to work out for every frame."""
-    tiles, began = int(lane.batches["tiles"].sum()), lane.steady_start
+    tiles, began = lane.tiles_until(lane.now), lane.steady_start
     seconds = None if began is None else (lane.accounted_until(lane.now) - began) / SECOND
     return LaneSummary(
         lane=lane.number,

@@ -33,6 +33,7 @@ def limits(lane: Lane, window: Window | None) -> dict[str, str]:
         why, has_reads = lane.head.origin.limits, bool(lane.slides)
         is_estimated = has_reads and window and window.workers.read_amplification is not None
         reasons = {
+            "tiles": why.tiles,
             "ceiling": why.ceiling if lane.model_alone else None,
             "model": None if lane.engine.has_model else why.no_model,
             "slide reads": None if has_reads else why.no_reads,

@@ -10,7 +10,7 @@ from wsiprof.analysis.report.lanes import loop_seconds, mark_stragglers
 from wsiprof.analysis.report.limits import ONE_GPU_LIMITS
 from wsiprof.analysis.report.models import add_up
 from wsiprof.analysis.report.summary_types import LaneSummary, Summary
-from wsiprof.analysis.timeline.series import ratio
+from wsiprof.analysis.timeline.series import ratio, sum_of_counts
 
 _AVERAGED = (
     *("gpu_busy_fraction", "loader_wait_fraction", "data_pipeline_fraction"),
@@ -40,12 +40,17 @@ def merge(parts: Mapping[int, Part], noun: Noun, *, rates_add: bool = False) -> 
         for part in parts.values()
         if (span := part.summary.loop_span_s)
     ]
-    tiles = sum(summary.tiles for summary in each.values())
+    tiles = sum_of_counts(summary.tiles for summary in each.values())
     rate = ratio(tiles, covered_seconds(loops))
     if rates_add:
         rate = sum_of_known(summary.tiles_per_second for summary in each.values())
     timed = {number: one for number, one in each.items() if one.tiles_per_second is not None}
     slowest = min(timed or each, key=lambda number: each[number].tiles_per_second or 0)
+    which = f"That is {noun} {slowest}, the slowest of {len(parts)}."
+    if tiles is None:
+        timed = {number: one for number, one in each.items() if one.loop_span_s}
+        slowest = min(timed or each, key=lambda number: each[number].forward_fraction or 0)
+        which = f"That is {noun} {slowest}, whose model has the least of its time."
 
     def mean(values: Iterable[float | None]) -> float | None:
         pairs = [
@@ -66,7 +71,6 @@ def merge(parts: Mapping[int, Part], noun: Noun, *, rates_add: bool = False) -> 
         for number, summary in each.items()
         for alert in summary.alerts
     ]
-    which = f"That is {noun} {slowest}, the slowest of {len(parts)}."
     return replace(
         each[slowest],
         **shares,

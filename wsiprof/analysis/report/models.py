@@ -29,7 +29,7 @@ def model_rows(timeline: Timeline) -> list[ModelSummary]:
 def _of_the_loop(timeline: Timeline) -> list[ModelSummary]:
     lanes, engine = timeline.running_lanes, timeline.run.engine
     spent = sum(total(lane.batches["forward_ns"]) or 0 for lane in lanes)
-    if not (engine and engine.has_model and spent):
+    if not (engine and engine.has_model and spent) or timeline.head.origin.sampled:
         return []
     tiles = sum(int(lane.batches["tiles"].sum()) for lane in lanes)
     parameters = engine.weights.parameters if engine.weights else None

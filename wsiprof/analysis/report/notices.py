@@ -3,6 +3,7 @@
 import shlex
 
 from wsiprof import events as ev
+from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.events.facts import Engine, KernelTrace, Run
 from wsiprof.units import NA, number, percent, plural, size
 
@@ -58,6 +59,11 @@ def labels(engine: Engine | None, synthetic: bool) -> list[str]:
     random = engine is not None and engine.weights is not None and engine.weights.kind == "random"
     holds = {"synthetic slide": synthetic, "random weights": random}
     return [label for label in holds if holds[label]]
+
+
+def lane_labels(lane: Lane) -> list[str]:
+    synthetic = any(slide.facts.synthetic for slide in lane.slides.values())
+    return labels(lane.engine, synthetic) + (["sampled"] if lane.head.origin.sampled else [])
 
 
 def kernel_trace_rows(trace: KernelTrace) -> list[tuple[str, str]]:

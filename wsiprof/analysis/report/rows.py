@@ -5,6 +5,7 @@ from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.changes import change_rows
 from wsiprof.analysis.report.cohort_rows import lane_name
 from wsiprof.analysis.report.job_rows import model_lines
+from wsiprof.analysis.report.sampled import sampled_rows
 from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.thresholds import LOOP_COST, OVER_CEILING
 from wsiprof.events.facts import Run
@@ -31,9 +32,11 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         slides = plural(summary.cohort.slides, "slide")  # Less those left to other tasks.
     if not (paths or origin.plans_slides):
         slides = "none seen"
-    rows = [("Slide", f"{slides}: {plural(summary.tiles, 'tile')} done")]
+    done = "" if summary.tiles is None else f": {plural(summary.tiles, 'tile')} done"
+    rows = [("Slide", slides + done)]
     if not origin.own_loop:
-        rows.insert(0, ("Command", notices.command_line(run)))
+        label = f"Process {run.attached}" if run.attached else "Command"
+        rows.insert(0, (label, notices.command_line(run)))
     if len(run.slides) == 1:
         slide = run.slides[0]
         spacing = "" if slide.tile_mpp is None else f", {slide.tile_mpp:.3g} µm/px"
@@ -43,6 +46,8 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         is_served = any(change.setting == "reader" for change in summary.applied)
         reader = "blocks" if is_served else slide.reader
         reading = f"{slide.read_size} px at level {slide.level}{spacing}, {reader} reader"
+        if slide.read_size is None:
+            reading = f"size {NA}"
         blocks = f", {slide.block[0]}x{slide.block[1]} px blocks" if slide.block else ""
         rows.append(("Tiles", reading + blocks))
     if engine := run.engine:
@@ -84,11 +89,11 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         if rate > OVER_CEILING * ceiling:
             throughput += ", which was timed in a slower moment"
     between = sum(part.seconds for part in summary.job or () if part.name == "between")
-    if rate and between * rate >= LOOP_COST * summary.tiles:
+    if rate and between * rate >= LOOP_COST * (summary.tiles or 0):
         throughput += ", with any time between its slides"
     amplification = number(summary.read_amplification, "x")
     if summary.read_amplification is not None and summary.read_amplification_estimated:
-        amplification += " (estimated)"
+        amplification += " (sampled and estimated)" if summary.sampled else " (estimated)"
     shares = (summary.loop_fractions or {}).items()
     loop = [f"{words(stage)} {percent(share, 1)}" for stage, share in shares if share is not None]
     phases = [f"{words(name)} {time:,.1f}" for name, time in summary.phases.items() if time]
@@ -98,13 +103,16 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
         whole += f" ({clock(summary.end_to_end_seconds)})"
     if summary.ranks:
         whole += "; in the slowest rank"
+    times = [
+        ("Loop time", ", ".join(loop) or NA),
+        ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
+    ]
     rows = [
         ("Throughput", throughput),
         ("GPU busy", percent(summary.gpu_busy_fraction)),
-        ("Loop time", ", ".join(loop) or NA),
-        ("Worker time", _worker_time(summary.workers) if summary.workers else NA),
+        *(sampled_rows(summary.sampled) if summary.sampled else times),
         ("Amplification", amplification),
-        ("Seconds", whole if summary.job else f"{whole}: {', '.join(phases)}"),
+        ("Seconds", whole if summary.job or run.attached else f"{whole}: {', '.join(phases)}"),
         ("CPU, memory", f"{cores}, {size(summary.peak_rss_bytes)} at the peak"),
     ]
     for scope, resources in summary.pressure.items():

@@ -116,5 +116,4 @@ class Snapshot:
 
     @cached_property
     def labels(self) -> list[str]:
-        synthetic = any(slide.facts.synthetic for slide in self.lane.slides.values())
-        return notices.labels(self.lane.engine, synthetic)
+        return notices.lane_labels(self.lane)

@@ -23,11 +23,14 @@ from wsiprof.analysis.report.lanes import describe_lane
 from wsiprof.analysis.report.limits import limits
 from wsiprof.analysis.report.merge import Part, merge, on_shared_gpus
 from wsiprof.analysis.report.models import model_rows
+from wsiprof.analysis.report.sampled import sampled_shares
 from wsiprof.analysis.report.summary_types import AlertSummary, Summary
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import ratio, total
 from wsiprof.analysis.timeline.timeline import SCOPES, Timeline
 from wsiprof.units import SECOND
+
+_NOT_OF_ALERTS = ("steps", "predicted_speedup")
 
 
 def summarise(timeline: Timeline) -> Summary:
@@ -48,6 +51,7 @@ def summarise(timeline: Timeline) -> Summary:
         whole,
         job=parts,
         models=model_rows(timeline),
+        sampled=sampled_shares(running),
         applied=applied_changes(timeline),
         declined=declined_changes(timeline),
         verdict=judge_job(timeline, parts, whole.verdict, whole.loop_fractions or {}),
@@ -89,9 +93,8 @@ def _summarise_lane(lane: Lane) -> Summary:
     window = measure(lane, 0, now)
     shares = window.shares if window else {}
     dropped = [event for event in told if isinstance(event, ev.Dropped)]
-    tiles = int(lane.batches["tiles"].sum()) + sum(
-        e.tiles for e in dropped if e.lane == lane.number
-    )
+    if (tiles := lane.tiles_until(now)) is not None:
+        tiles += sum(event.tiles for event in dropped if event.lane == lane.number)
     failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
     slides = [opened.facts for opened in lane.slides.values()]
     pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
@@ -100,15 +103,17 @@ def _summarise_lane(lane: Lane) -> Summary:
     return Summary(
         status=timeline.status,
         message=timeline.end.message if timeline.end else None,
-        labels=notices.labels(lane.engine, any(slide.synthetic for slide in slides)),
+        labels=notices.lane_labels(lane),
         tiles=tiles,
-        timed_batches=lane.batches.count(),
+        timed_batches=0 if tiles is None else lane.batches.count(),
         slides=len(slides) + failed_slides,
         failed_slides=failed_slides,
         failed_tiles=sum(len(e.coords) for e in told if isinstance(e, ev.TilesFailed)),
         dropped_events=sum(event.count for event in dropped),
         ceiling_tiles_per_second=lane.model_alone,
-        tiles_per_second=ratio(tiles * SECOND, window.end - window.start) if window else None,
+        tiles_per_second=ratio(tiles and tiles * SECOND, window.end - window.start)
+        if window
+        else None,
         end_to_end_seconds=now / SECOND,
         phases=phase_seconds(lane, now),
         gpu_busy_fraction=window.gpu_busy if window else None,
@@ -151,7 +156,9 @@ def _summarise_alert(alert: Alert) -> AlertSummary:
         message=alert.message,
         open=alert.open,
         stacks=group_dumps(alert.dumps),
-        **{name: value for name, value in vars(alert.verdict).items() if name != "steps"},
+        **{
+            name: value for name, value in vars(alert.verdict).items() if name not in _NOT_OF_ALERTS
+        },
     )
 
 

@@ -38,7 +38,7 @@ class LaneSummary:
     """`straggler` says how it holds the others up, if it does."""
 
     lane: int
-    tiles: int
+    tiles: int | None
     tiles_per_second: float | None
     gpu_busy_fraction: float | None
     loader_wait_fraction: float | None
@@ -81,6 +81,19 @@ class Declined:
     reason: str
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """What `attach` found. Each table's shares add up to 1, and are None if they are not known.
+
+    `loop` has "waiting", "model" and "rest". `workers` has "reading", "transform", "blocked" and
+    "queueing", of the time in which they had work. `gpu_utilisation` is the whole device's.
+    """
+
+    loop: dict[str, float | None]
+    workers: dict[str, float | None]
+    gpu_utilisation: float | None
+
+
 SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
 
 
@@ -95,7 +108,7 @@ class SlideSummary:
     id: str
     lane: int
     status: SlideStatus
-    tiles: int = 0
+    tiles: int | None = 0
     tiles_planned: int | None = None
     failed_tiles: int = 0
     failed_coords: list[tuple[int, int]] = field(default_factory=list)
@@ -167,7 +180,7 @@ class Summary:
     status: ev.Status
     message: str | None
     labels: list[str]
-    tiles: int
+    tiles: int | None
     timed_batches: int
     slides: int
     failed_slides: int
@@ -210,3 +223,4 @@ class Summary:
     models: list[ModelSummary] = field(default_factory=list)
     applied: list[Applied] = field(default_factory=list)
     declined: list[Declined] = field(default_factory=list)
+    sampled: Sampled | None = None

@@ -13,7 +13,7 @@ from wsiprof import events as ev
 from wsiprof.analysis.thresholds import CONTENTION_COST, RULES_VERSION
 from wsiprof.analysis.timeline.readings import Readings
 from wsiprof.analysis.timeline.series import ratio
-from wsiprof.analysis.timeline.stalls import Stall, StallDetector
+from wsiprof.analysis.timeline.stalls import Stall, StallDetector, StandstillDetector
 from wsiprof.events.facts import Engine, Gpu, Run
 from wsiprof.units import SECOND
 
@@ -55,7 +55,7 @@ class Lane(Readings):
         self.kernel_trace: ev.KernelTraced | None = None
         self.dumps: list[ev.StackDump] = []
         self.stack_samples: list[ev.StackSamples] = []
-        self.detector = StallDetector()
+        self.detector = StandstillDetector() if self.head.origin.sampled else StallDetector()
         #: The verdicts that a roll-up saved with its stalls, as they are in the session.
         self.saved_verdicts: dict[Stall, dict[str, Any]] = {}
         #: When the stalls were noticed whose readings have been merged.
@@ -102,6 +102,8 @@ class Lane(Readings):
                 self.slides[event.slide] = event
             case ev.OverviewProgress():
                 self.overviews.append(event)
+            case ev.Standstill():  # The detector has it.
+                pass
             case ev.Rollup():
                 self._restore_readings(event)
                 self._restore_stalls(event)
@@ -148,7 +150,7 @@ class Lane(Readings):
     @property
     def model_alone(self) -> float | None:
         """The ceiling's rate, unless another lane's model was on the GPU while it was timed."""
-        if self.shares_gpu:
+        if self.shares_gpu or self.head.origin.sampled:
             return None
         if self.head.origin.warms_up:
             return self.ceiling.tiles_per_second if self.ceiling else None
@@ -178,6 +180,11 @@ class Lane(Readings):
         """Whether it may yet run more batches."""
         is_over = self.phases[-1].name in ("trace", "finish")
         return self.timeline.status == "running" and not is_over
+
+    def tiles_until(self, time: int) -> int | None:
+        if self.head.origin.sampled:
+            return None
+        return int(self.batches["tiles"][: self.batches.count_until(time)].sum())
 
     def is_whole(self, start: int, end: int) -> bool:
         return start <= (self.steady_start or 0) and end >= self.batches_end

@@ -1,7 +1,7 @@
 """Readings as columns, so that any span of time can be summed at once."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -115,6 +115,11 @@ def total(values: Floats) -> float | None:
     """The sum of what was measured, or None if nothing was."""
     measured = values[~np.isnan(values)]
     return float(measured.sum()) if len(measured) else None
+
+
+def sum_of_counts(counts: Iterable[int | None]) -> int | None:
+    measured = [count for count in counts if count is not None]
+    return sum(measured) if measured else None
 
 
 def ratio(top: float | None, bottom: float | None) -> float | None:

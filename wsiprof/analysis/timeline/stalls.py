@@ -21,6 +21,7 @@ from wsiprof.events import (
     LoopEntered,
     LoopLeft,
     Phase,
+    Standstill,
     SystemSample,
     Waiting,
     WorkerBatch,
@@ -44,6 +45,10 @@ class Stall:
     stopped_pids: tuple[int, ...] = ()
 
     @property
+    def has_culprit(self) -> bool:
+        return bool(self.stopped or self.dead)
+
+    @property
     def symptom(self) -> str:
         for workers, state in ((self.dead, "died"), (self.stopped, "stopped by a signal")):
             if workers:
@@ -53,10 +58,6 @@ class Stall:
         if self.usual_interval_ns is None:
             return "the first batch is slow to come"
         return f"no batch; usually every {_span(self.usual_interval_ns)}"
-
-
-def _has_culprit(stall: Stall) -> bool:
-    return bool(stall.stopped or stall.dead)
 
 
 def _span(nanoseconds: int) -> str:
@@ -92,9 +93,9 @@ class StallDetector:
     def interruptions(self) -> list[Stall]:
         """The stalls in which a worker stopped or died. Only the last two can still change."""
         settled = max(self._searched, len(self.stalls) - 2)
-        self._interruptions += filter(_has_culprit, self.stalls[self._searched : settled])
+        self._interruptions += [s for s in self.stalls[self._searched : settled] if s.has_culprit]
         self._searched = settled
-        return [*self._interruptions, *filter(_has_culprit, self.stalls[settled:])]
+        return [*self._interruptions, *(s for s in self.stalls[settled:] if s.has_culprit)]
 
     @property
     def state(self) -> DetectorState:
@@ -133,7 +134,7 @@ class StallDetector:
         elif isinstance(event, Phase | End | LoopLeft):
             last = self.stalls[-1] if self._gap_open else None
             on_time = isinstance(event, LoopLeft) and not self._is_stall(event.t - self._last_batch)
-            if last and (on_time or event.t <= last.start) and not _has_culprit(last):
+            if last and (on_time or event.t <= last.start) and not last.has_culprit:
                 self.stalls.pop()  # A watched loop turns out to have been over already.
             self._gap_open, self._stopped, self._dead = False, (), ()
             self._away = isinstance(event, LoopLeft)
@@ -161,7 +162,7 @@ class StallDetector:
         if self._is_stall(interval):
             self._last_batch, self._gap_open = start, True
             self._update(batch.t)
-        elif self._gap_open and not (self.stalls[-1].stopped or self.stalls[-1].dead):
+        elif self._gap_open and not self.stalls[-1].has_culprit:
             self.stalls.pop()  # The batches came on time; only the news of them was late.
         self._last_batch, self._gap_open = max(batch.t, start), False
         if interval >= 0:  # Or it is from before the loop was entered again.
@@ -186,7 +187,7 @@ class StallDetector:
         """Workers may be back just before the gap that they left is long enough to count."""
         if not (self._gap_open and self.stalls and self._last_batch is not None):
             return False
-        return _has_culprit(last := self.stalls[-1]) and (last.end or 0) > self._last_batch
+        return (last := self.stalls[-1]).has_culprit and (last.end or 0) > self._last_batch
 
     def _update(self, now: int) -> None:
         current = self.stalls[-1] if self.stalls and self.stalls[-1].end is None else None
@@ -210,3 +211,18 @@ class StallDetector:
             stopped_pids=tuple(self._pids[n] for n in self._stopped) or current.stopped_pids,
             dead=tuple(sorted({*current.dead, *self._dead})),
         )
+
+
+class StandstillDetector(StallDetector):
+    """For a job whose batches cannot be seen. The recorder says when it stands still."""
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Standstill):
+            if self._last_batch is not None:
+                self._last_batch, self._gap_open = event.start, not event.over
+                self._update(event.t)
+        elif not isinstance(event, Batch):
+            super().add(event)
+
+    def _is_stall(self, gap: int) -> bool:
+        return self._gap_open

@@ -6,6 +6,7 @@ import os
 import resource
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from .signals import raise_if_scripts
@@ -15,7 +16,8 @@ _PROBE_EVERY_SECONDS = 0.25
 # Long enough for a thread that wants the GIL to wake up and take it.
 _PROBE_SLEEP_NS = 100_000
 _CONTENDED_NS = 2_000_000
-_BUSY_SHARE = 0.25
+BUSY_SHARE = 0.25
+_DATES_BYTES = 8192
 
 Usage = tuple[Any, ...]
 
@@ -52,6 +54,12 @@ def bytes_written() -> tuple[int, int] | None:
     return (int(counts[1]), int(counts[5])) if (counts := _io_counts(False)) else None
 
 
+def written_between(before: Sequence[int], after: Sequence[int]) -> int:
+    """From two `bytes_written`. A file's new date alone dirties a page, even a pipe's."""
+    called, dirtied = (new - old for new, old in zip(after, before))
+    return max(0, called, dirtied if dirtied > _DATES_BYTES else 0)
+
+
 def read(whole_process: bool = False) -> Usage:
     """A value for each of `FIELDS`, and then each thread's `schedstat`."""
     tasks = ["/proc/thread-self"]
@@ -82,7 +90,7 @@ def since(before: Usage, after: Usage | None = None) -> dict[str, Any]:
 def busy_threads(before: Usage, after: Usage) -> int | None:
     """How many threads wanted a core for a fair part of the time between two readings."""
     wanted = [sum(now) - sum(before[-1].get(task, ())) for task, now in after[-1].items()]
-    return sum(each >= _BUSY_SHARE * max(wanted) for each in wanted) or None
+    return sum(each >= BUSY_SHARE * max(wanted) for each in wanted) or None
 
 
 class GilMeter:

@@ -63,8 +63,12 @@ class Changes:
         if news in self._heard or len(self._heard) >= _MOST_REPORTED:
             return []
         self._heard.add(news)
-        what = {"setting": told.setting, "value": told.value, "note": told.note}
-        return [ev.SettingChanged(t=told.t, least_cosine=told.least_cosine, **what)]
+        setting, value, note, cosine = news
+        return [
+            ev.SettingChanged(
+                t=told.t, setting=setting, value=value, note=note, least_cosine=cosine
+            )
+        ]
 
     def finish(self, now: int) -> list[ev.Event]:
         return [

@@ -190,6 +190,7 @@ class Slide(Message, kw_only=True):
     slide_mpp: float | None
     downsample: float
     block: tuple[int, int] | None
+    jpeg: bool | None = None
 
 
 class Stage(Span, kw_only=True):

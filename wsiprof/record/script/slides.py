@@ -5,8 +5,8 @@ from collections import defaultdict
 from wsiprof import events as ev
 from wsiprof.events.facts import Slide
 from wsiprof.hooks.shared.decode_model import MAP_CELLS
-from wsiprof.inputs.slide_names import slide_id
 from wsiprof.record.script import messages
+from wsiprof.record.watched_slide import watched_slide
 
 
 class SlidesSeen:
@@ -54,22 +54,17 @@ class SlidesSeen:
 
 def _facts(slide: messages.Slide, read_size: int) -> Slide:
     """The recorder never opens the file, which would change what is in the page cache."""
-    unknown = ("file_bytes", "fingerprint", "tiles", "batches", "coords_sha256")
-    return Slide(
-        **dict.fromkeys((*unknown, "blocks_refusal", "blocks_tile_ns", "tiling_ns")),
-        id=slide_id(slide.path),
-        path=slide.path,
+    return watched_slide(
+        slide.path,
+        slide.slide_mpp,
+        slide.downsample,
         vendor=slide.vendor,
-        synthetic=False,
         width=slide.width,
         height=slide.height,
-        slide_mpp=slide.slide_mpp,
-        tile_mpp=slide.slide_mpp and slide.slide_mpp * slide.downsample,
         level=slide.level,
-        downsample=slide.downsample,
         block=slide.block,
+        jpeg=slide.jpeg,
         read_size=read_size,
         reader=slide.library,
-        supertile=1,
         openslide_cache_bytes=slide.cache_bytes,
     )

@@ -63,9 +63,10 @@ def throttled(case: Case) -> Finding | None:
 def launch_bound(case: Case) -> Finding | None:
     if (cost := (case.launch_gap or 0) * case.in_loop.own) < limit.LOOP_COST:
         return None
+    batch = f" at batch {case.engine.batch_size}" if case.engine.batch_size else ""
     sign = (
         f"The model takes {percent(case.share('forward'))} of the loop's time, yet a kernel runs"
-        f" for only {percent(case.window.gpu_busy)}: at batch {case.engine.batch_size} the GPU"
+        f" for only {percent(case.window.gpu_busy)}:{batch} the GPU"
         " ends each one before the next is launched."
     )
     return Finding(cost, [sign])

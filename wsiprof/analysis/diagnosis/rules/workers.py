@@ -133,9 +133,10 @@ def decode(case: Case) -> Finding | None:
     libraries = " and ".join(read.library for read in case.lane.file_reads)
     work = f"Reading with {libraries} takes" if libraries and not case.slide else "Decoding takes"
     workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
+    taken = f"{number(cost * reading / MS)} ms a tile" if cost else f"{percent(share)} of each job"
     evidence = [
         case.waiting,
-        f"{work} {number(cost and cost * reading / MS)} ms a tile in"
+        f"{work} {taken} in"
         f" {plural(workers, 'worker') if workers else 'the loop'}, with"
         f" {number(case.window.cores_used)} of {cores} in use.",
     ]
@@ -166,7 +167,9 @@ def transform(case: Case) -> Finding | None:
         ratio(total(case.readings(jobs, f"{n}_ns")), tiles) for n in ("transform", "read")
     )
     sign = f"The dataset spends {number(spent and spent / MS)} ms a tile"
-    if read is None:
+    if case.origin.sampled:
+        sign = f"The dataset spends {percent(work + blocked)} of each job outside a slide library."
+    elif read is None:
         sign += ". No slide library was seen, so that includes its reading."
     else:
         sign += f" outside the slide library, against {number(read / MS)} ms reading."
@@ -183,10 +186,8 @@ def collate(case: Case) -> Finding | None:
     if work + blocked < limit.COLLATE_SHARE:
         return None
     spent = ratio(*(total(case.readings(case.lane.jobs, name)) for name in ("collate_ns", "tiles")))
-    sign = (
-        f"The loader's collate function takes {percent(work + blocked)} of each job,"
-        f" {number(spent and spent / MS)} ms a tile."
-    )
+    each = f", {number(spent / MS)} ms a tile" if spent else ""
+    sign = f"The loader's collate function takes {percent(work + blocked)} of each job{each}."
     cost = case.waited.on_jobs * (work * _avoidable(case, work) + blocked)
     return Finding(cost, [sign, *workers_evidence(case)])
 
@@ -195,6 +196,10 @@ def unexplained_wait(case: Case) -> Finding | None:
     waited = case.waited
     if not case.starved or _hung_read(case):
         return None
+    if case.is_blind:
+        busy = percent(case.window.workers.busy)
+        unseen = f"The workers want a core {busy} of the time, but what for only stacks can tell."
+        return Finding(case.wait * case.in_workers.own, [case.waiting, unseen])
     is_timed = case.origin.times_dataset and case.sees_reads
     elsewhere = 0 if is_timed else case.blocked_elsewhere - _blocked_in_collate(case)
     cost = waited.unexplained + waited.on_jobs * (elsewhere if waited.split else 1)

@@ -1,0 +1,1 @@
+"""`wsiprof attach`: a job that is already running, as a source of events."""

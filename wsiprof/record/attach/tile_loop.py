@@ -1,0 +1,72 @@
+"""Finds a job's tile loop from its stacks, and says in which of the loop's stages a stack is."""
+
+from collections import Counter, defaultdict
+from typing import Literal
+
+from wsiprof.probes.own_frames import is_own
+from wsiprof.probes.py_spy_traces import Stack
+from wsiprof.record.attach.code import Code, Extent
+from wsiprof.record.attach.frames import is_waiting, reader_in, sign_in
+
+Stage = Literal["loader_wait", "preprocess", "forward", "write", "outside", "imports"]
+# Of the time in a loader, or in a model. A warm-up or a slide's own model has less.
+_LEAST_SHARE = 0.2
+
+
+class TileLoop:
+    """It is the `for` or `while` in which a loader is asked for a batch, or a model is called."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self._seen: dict[str, Counter[Extent]] = defaultdict(Counter)
+        self._to_model: dict[Extent, Stack] = {}
+        self._extents: list[Extent] = []
+
+    def learn(self, stacks: Counter[Stack]) -> None:
+        """From the time in which each was seen."""
+        for seen in self._seen.values():  # A job may move on to another loop.
+            for extent in seen:
+                seen[extent] //= 2
+        callers = []
+        for stack, ns in reversed(stacks.most_common()):
+            if (sign := sign_in(stack)) and sign.of != "imports":
+                if around := self._around(stack[: sign.depth]):
+                    self._seen[sign.of][around] += ns
+                callers += [stack[: sign.depth]] if sign.of == "model" else []
+        for seen in self._seen.values():
+            likely = (each for each, ns in seen.items() if ns > _LEAST_SHARE * seen.total())
+            self._extents += [extent for extent in likely if extent not in self._extents]
+        for stack in callers:
+            for extent, depth in self._holding(stack):
+                self._to_model[extent] = stack[depth:]
+
+    def _around(self, callers: Stack) -> Extent | None:
+        if extent := next(filter(None, map(self._code.loop_around, reversed(callers))), None):
+            return extent
+        # With no source to read, all of the function must stand for the loop.
+        own = next((place for place in reversed(callers) if is_own(place[1])), None)
+        return Extent(own[1], None, own[0]) if own and not self._code.line(own) else None
+
+    def _holding(self, stack: Stack) -> list[tuple[Extent, int]]:
+        """The loops that it is in, outermost first, each with the depth of its frame."""
+        return [
+            (e, depth) for depth, place in enumerate(stack) for e in self._extents if e.holds(place)
+        ]
+
+    def stage_of(self, stack: Stack) -> Stage:
+        if sign := sign_in(stack):
+            stages: dict[str, Stage] = {"loader": "loader_wait", "model": "forward"}
+            return stages.get(sign.of, "imports")
+        if not (loops := self._holding(stack)):
+            return "outside"
+        if not self._is_before_model(stack, loops):
+            return "write"
+        is_fetching = reader_in(stack, self._code) or is_waiting(stack)
+        return "loader_wait" if is_fetching else "preprocess"
+
+    def _is_before_model(self, stack: Stack, loops: list[tuple[Extent, int]]) -> bool:
+        for extent, depth in loops:
+            for ours, models in zip(stack[depth:], self._to_model.get(extent, ()), strict=False):
+                if ours != models:
+                    return ours[:2] != models[:2] or ours[2] < models[2]
+        return False
