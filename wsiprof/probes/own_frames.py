@@ -12,7 +12,9 @@ _MAX_PLACES = 12
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/([^/]+)")
 # Python's own library, code with no file, and the scripts that pip writes to start a package.
 _NOBODYS = re.compile(r"/lib(?:64)?/python3[\d.t]*/|^<(?!string>|stdin>)|/bin/[^/.]+$")
-WAITS = re.compile(r"/(threading|queue|selectors)\.py$|/(concurrent/futures|multiprocessing)/")
+WAITS = re.compile(
+    r"/(threading|queue|selectors|socket)\.py$|/(concurrent/futures|multiprocessing)/"
+)
 _PLAINLY = {"_call_impl (": "a torch module", "(data/dataloader.py)": "a DataLoader"}
 _OURS = str(Path(__file__).parents[1] / "hooks")
 

@@ -74,7 +74,7 @@ class Findings:
         stages = {stack: self._loop.stage_of(stack) for stack in own}
         for stack, ns in own.items():
             self._models.update({name: ns} if (name := frames.model_name(stack)) else {})
-            self.has_loader |= any("/torch/utils/data/" in file for _, file, _ in stack)
+            self.has_loader |= _in_loader(stack)
         self.pins |= any(
             p[1].endswith(_PINNING) for each in by_thread.values() for s in each for p in s
         )
@@ -113,7 +113,11 @@ class Findings:
         seen = {thread: self._count(stacks) for thread, stacks in samples.working.items()}
         if not (seen and samples.used):
             return Counter()
-        thread = max(seen, key=lambda n: (seen[n].total() - seen[n]["idle"], n == samples.worker))
+        of_loader = {n for n, stacks in samples.working.items() if any(map(_in_loader, stacks))}
+        thread = max(
+            of_loader or seen,
+            key=lambda n: (seen[n].total() - seen[n]["idle"], n == samples.worker),
+        )
         stacks: Counter[Stack] = Counter()
         for stack, count in samples.working[thread].items():
             stacks[frames.after_fork(stack)] += count
@@ -142,6 +146,10 @@ class Findings:
         wanting = min(1.0, sum(samples.used.times(thread)) / samples.used_ns)
         running = self._count(samples.running.get(self.thread or 0, Counter()), inline=True)
         self.inline = mix_of(seen, running, wanting, works_alone=False)
+
+
+def _in_loader(stack: Stack) -> bool:
+    return any(frames.TORCH_DATA in file for _, file, _ in stack)
 
 
 def _as_event(

@@ -11,6 +11,7 @@ from wsiprof.probes.py_spy_traces import Stack
 from wsiprof.record.attach.code import Code
 
 Work = Literal["reading", "transform", "collate", "idle"]
+TORCH_DATA = "/torch/utils/data/"
 _LOADER = re.compile(r"/torch/utils/data/dataloader\.py$|/engine/api/read_tiles\.py$")
 _FETCH = "/torch/utils/data/_utils/fetch.py"
 _MODULE = "/torch/nn/modules/module.py"
@@ -93,7 +94,5 @@ def work_in(stack: Stack, code: Code) -> Work:
         return "reading"
     if fetch := next((place for place in stack if place[1].endswith(_FETCH)), None):
         return "collate" if "collate_fn" in code.line(fetch) else "transform"
-    is_between_jobs = any(
-        "/torch/utils/data/" in file or _OUR_WORKER in file for _, file, _ in stack
-    )
+    is_between_jobs = any(TORCH_DATA in file or _OUR_WORKER in file for _, file, _ in stack)
     return "idle" if is_between_jobs or is_waiting(stack) else "transform"

@@ -1,0 +1,165 @@
+"""`wsiprof run --apply` on real scripts, each against the same script with nothing applied."""
+
+import json
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+import wsiprof
+from wsiprof.record.script.changes import check_changes
+from wsiprof.system.cgroup import usable_cores
+
+from support import needs_gpu, run_cli
+from watched_scripts import PRELUDE
+
+DATASETS = """
+import hashlib, json, random
+import numpy as np
+
+def digest(dataset, **options):
+    torch.manual_seed(0), random.seed(0), np.random.seed(0)
+    loader, seen, pids = DataLoader(dataset, 4, **options), hashlib.sha256(), set()
+    for values, pid in loader:
+        seen.update(values.numpy().tobytes()), pids.update(pid.tolist())
+    after = [torch.rand(1).item(), random.random(), np.random.rand(), loader.num_workers]
+    return {"results": [seen.hexdigest(), *after], "workers": len(pids - {os.getpid()})}
+
+class Items(torch.utils.data.Dataset):
+    def __init__(self, make): self.make, self.count = make, 0
+    def __len__(self): return 24
+    def __getitem__(self, index): return self.make(self, index), os.getpid()
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self): return ((torch.tensor([n]), os.getpid()) for n in range(24))
+
+def count(self, _):
+    self.count += 1
+    return torch.tensor([self.count // 10])
+
+tiles, table = Tiles(sys.argv[1], 24), open(__file__, "rb", 0)
+generator = np.random.default_rng(0)
+print(json.dumps({
+    "plain": digest(Items(lambda _, n: tiles[n]["image"])),
+    "shuffled": digest(Items(lambda _, n: tiles[n]["image"]), shuffle=True),
+    "torch's random": digest(Items(lambda _, n: (torch.rand(1) < 1e-9) + n)),
+    "Python's random": digest(Items(lambda _, n: torch.tensor([random.random()]))),
+    "own generator": digest(Items(lambda _, n: torch.tensor([generator.random() < 1e-9]))),
+    "stateful": digest(Items(count)),
+    "shared file": digest(Items(lambda _, n: torch.tensor([*table.read(2)]))),
+    "iterable": digest(Stream()),
+}))
+"""
+
+
+def apply(code, *changes, arguments=(), out="s.json", python=sys.executable, prelude=PRELUDE):
+    Path("job.py").write_text(prelude + code)
+    flags = [word for change in changes for word in ("--apply", change)]
+    done = run_cli("run", "--out", out, *flags, "--", python, "job.py", *arguments)
+    assert done.returncode == 0, done.stderr
+    return wsiprof.load(out).summary, done
+
+
+def values_of(summary):
+    return {each["setting"]: each["value"] for each in summary["applied"]}
+
+
+def reasons_for(setting, summary):
+    return " ".join(each["reason"] for each in summary["declined"] if each["setting"] == setting)
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(slide):
+    plain, before = apply(DATASETS, arguments=[slide], out="before.json")
+    summary, after = apply(DATASETS, "safe", arguments=[slide], out="after.json")
+    before, changed = json.loads(before.stdout), json.loads(after.stdout)
+    assert plain["applied"] == plain["declined"] == []
+    assert [each["results"] for each in changed.values()] == [e["results"] for e in before.values()]
+    assert [name for name, each in changed.items() if each["workers"]] == ["plain", "shuffled"]
+    assert values_of(summary)["reader"] == "blocks" and "autocast" not in values_of(summary)
+    for reason in ("random numbers", "state of its own", "position", "iterable"):
+        assert reason in reasons_for("num_workers", summary)
+    assert "reader=blocks" in after.stderr
+    assert (
+        "reader: not asked for → blocks" in run_cli("compare", "before.json", "after.json").stdout
+    )
+
+
+def test_what_is_asked_for_is_done_unless_it_would_spoil_the_job(slide):
+    changes = "num_workers=3", "prefetch_factor=1", "openslide_cache=64M", "pin_memory=true"
+    summary, done = apply(DATASETS, *changes, "autocast=bf16", arguments=[slide])
+    workers = {name: each["workers"] for name, each in json.loads(done.stdout).items()}
+    assert (workers["plain"], workers["stateful"]) == (3, 3)
+    assert (workers["shared file"], workers["iterable"]) == (0, 0)
+    expected = {"num_workers": "3", "prefetch_factor": "1", "openslide_cache": "64MiB"}
+    assert values_of(summary) == expected
+    [workers] = (each for each in summary["applied"] if each["setting"] == "num_workers")
+    assert "results may change" in workers["note"]
+    assert "repeat the whole" in reasons_for("num_workers", summary)
+    assert "nothing on its current GPU" in reasons_for("pin_memory", summary)
+    assert reasons_for("autocast", summary) == "no torch model was called"
+
+
+AUTOCAST = """
+device = sys.argv[2]
+model, exact = Encoder().eval().to(device), Encoder().eval().to(device)
+exact.register_forward_hook(lambda *_: None)
+class Brittle(Encoder):
+    def forward(self, images):
+        features = super().forward(images)
+        assert features.dtype == torch.float32
+        return features
+for batch in DataLoader(Tiles(sys.argv[1], 16), 8, num_workers=1):
+    images = batch["image"].to(device)
+    ours, theirs = model(images), exact(images)
+    cosine = torch.nn.functional.cosine_similarity(ours, theirs).min().item()
+    print(ours.dtype, torch.equal(ours, theirs), batch["image"].is_pinned(), cosine)
+print(torch.equal(Brittle().eval().to(device)(images), theirs))
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_autocast_keeps_types_says_its_error_and_gives_way_if_the_model_fails(slide, device):
+    half = {"cpu": "bf16", "cuda": "fp16"}[device]
+    summary, done = apply(
+        AUTOCAST, f"autocast={half}", "pin_memory=true", arguments=[slide, device]
+    )
+    first, second, brittle = (line.split() for line in done.stdout.splitlines())
+    assert first[:3] == second[:3] == ["torch.float32", "False", str(device == "cuda")]
+    [autocast] = (each for each in summary["applied"] if each["setting"] == "autocast")
+    assert autocast["least_cosine"] == pytest.approx(float(first[3]), abs=1e-6)
+    assert brittle == ["True"]
+    assert "has hooks" in reasons_for("autocast", summary)
+    assert "switched off: AssertionError" in reasons_for("autocast", summary)
+
+
+def test_the_reader_says_so_where_wsiprof_is_not_installed(slide, tmp_path):
+    venv.create(tmp_path / "lab")
+    libraries = Path(sys.modules["openslide"].__file__).parents[1]
+    code = f"""
+import sys
+sys.path.append({str(libraries)!r})
+import openslide
+print(openslide.OpenSlide(sys.argv[1]).read_region((0, 0), 0, (8, 8)).size)
+"""
+    python = tmp_path / "lab" / "bin" / "python"
+    summary, done = apply(code, "reader=blocks", arguments=[slide], python=python, prelude="")
+    assert (done.stdout, summary["applied"]) == ("(8, 8)\n", [])
+    assert "wsiprof is not installed in the job's environment" in reasons_for("reader", summary)
+
+
+@pytest.mark.parametrize(
+    "word", ["", "fast", "num_workers", "num_workers=-1", "reader=cucim", "openslide_cache=1.2.3"]
+)
+def test_a_bad_change_is_refused_before_the_command_starts(word):
+    with pytest.raises(wsiprof.InputError):
+        check_changes([word])
+
+
+def test_a_refusal_is_one_line_and_starts_nothing():
+    done = run_cli("run", "--apply", "autocast=fp8", "--", "touch", "started")
+    assert (done.returncode, [*Path().glob("[!.]*")]) == (2, [])
+    assert (
+        done.stderr == "wsiprof: cannot --apply autocast=fp8; after autocast= give fp16 or bf16\n"
+    )
