@@ -111,7 +111,7 @@ def _queue_depths(frame: Frame, edges: Floats, lengths: Floats) -> Floats:
     waits = batches["loader_wait_ns"][rows] * np.isnan(batches["merged"][rows])
     waits_until = np.append(batches["start"][rows] + waits, np.inf)
     depths = np.where(middles < waits_until[taken], 0, np.append(batches["ready"][rows], 0)[taken])
-    return np.where(np.isnan(lengths), np.nan, depths)
+    return np.where(np.isnan(lengths) | frame.lane.head.origin.sampled, np.nan, depths)
 
 
 def _worker_states(frame: Frame, workers: range, edges: Floats) -> tuple[Floats, Floats]:

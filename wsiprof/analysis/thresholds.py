@@ -20,6 +20,8 @@ RECENT_NS = 10 * SECOND
 VERDICT_MIN_NS = 250 * MS
 #: `attach` divides time into slices of this length.
 SLICE_NS = 500 * MS
+#: A slide that was sampled for less than this has too few samples for a verdict of its own.
+SAMPLED_SLIDE_NS = 5 * SECOND
 
 STARVED_WAIT = 0.10
 MODEL_FORWARD = 0.80

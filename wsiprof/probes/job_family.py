@@ -148,6 +148,8 @@ class Family:
 
 def find_job(pid: int) -> Job:
     """The job that this shell, launcher, loop or worker is part of. Raises `InputError`."""
+    if pid < 1:
+        raise InputError(f"{pid} is no process's id; {_LIST}")
     try:
         process = psutil.Process(pid)
         while _is_copy(process) and (parent := process.parent()):
@@ -164,7 +166,7 @@ def find_job(pid: int) -> Job:
             folder = started.cwd()
         seconds, workers = time.time() - started.create_time(), sum(map(len, loops.values()))
         return Job(process.pid, started.cmdline(), folder, seconds, workers)
-    except (psutil.NoSuchProcess, ValueError, OverflowError):
+    except (psutil.NoSuchProcess, OverflowError):
         raise InputError(f"there is no process {pid} here; {_LIST}") from None
     except psutil.AccessDenied:
         raise InputError(

@@ -37,7 +37,8 @@ def known_cause(lane: Lane, number: int) -> str | None:
 def slide_cause(lane: Lane, number: int) -> str | None:
     """The verdict on the time that the loop spent on one slide, if that was long enough."""
     tally, known = lane.tallies.by_slide.get(number, _NOT_BEGUN), known_cause(lane, number)
-    if known or tally.end - tally.since < limit.VERDICT_MIN_NS:
+    least = limit.SAMPLED_SLIDE_NS if lane.head.origin.sampled else limit.VERDICT_MIN_NS
+    if known or tally.end - tally.since < least:
         return known
     cause = judge(lane, measure(lane, tally.since, tally.end)).cause
     if lane.now > tally.end + limit.RECENT_NS:  # By when its last readings have arrived.

@@ -124,8 +124,9 @@ class Findings:
         self._note_libraries(stacks)
         in_model = sum(count for stack, count in stacks.items() if frames.model_name(stack))
         self.worker_has_loop = in_model > _OWN_LOOP * stacks.total()
-        is_telling = seen[thread].total() >= _LEAST_SAMPLES and seen[thread].keys() != {"idle"}
-        if is_telling or (self.workers is None and seen[thread].keys() != {"idle"}):
+        if seen[thread].keys() == {"idle"}:  # What little it runs is likely the same work.
+            self.workers = self.workers and self.workers.scaled(1, 0)
+        elif self.workers is None or seen[thread].total() >= _LEAST_SAMPLES:
             running = sum(map(self._count, samples.running.values()), Counter[Work]())
             self.wanting = min(1.0, sum(samples.used.times()) / samples.used_ns)
             self.workers = mix_of(seen[thread], running, self.wanting, works_alone=True)

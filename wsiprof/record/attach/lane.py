@@ -160,9 +160,9 @@ class SampledLane:
     def _note_standstill(self, each: Slice) -> None:
         since, is_still = self._still_since, max(each.cores, each.gpu or 0) < limit.STANDSTILL_CORES
         self._still_since = (each.start if since is None else since) if is_still else None
-        time = each.end if is_still else each.start
-        if since is not None and time - since >= limit.STANDSTILL_NS:
-            self._emit(ev.Standstill(t=time, start=since, over=not is_still))
+        until = each.end if is_still else each.start
+        if since is not None and until - since >= limit.STANDSTILL_NS:
+            self._emit(ev.Standstill(t=each.end, start=since, over=not is_still))
 
     def _take(self, samples: Samples) -> None:
         self._span, found = None, self._found
