@@ -23,7 +23,7 @@ _HELPERS = re.compile(
     r"resource_tracker import|compile_worker|^\S+ (-P )?(-m |\S*/)wsiprof( |\.record)"
 )
 _FORK_SERVER = "multiprocessing.forkserver"
-_RESCAN_SECONDS = 2.0
+_RESCAN_SECONDS = 5.0
 _LIST = "leave out the pid to list the likely jobs"
 
 

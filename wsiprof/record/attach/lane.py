@@ -17,15 +17,12 @@ from wsiprof.probes.own_frames import own_stacks
 from wsiprof.probes.py_spy import PySpy
 from wsiprof.record.attach import slices
 from wsiprof.record.attach.findings import Findings, Mark
+from wsiprof.record.attach.pace import pace_of_span
 from wsiprof.record.attach.slices import IN_LOOP, Slice, Stages
 from wsiprof.record.attach.slides import SlideWatch
 from wsiprof.record.attach.span import Samples, Span
 from wsiprof.units import NA
 
-# Seconds, and samples a second. A start of py-spy costs about 40 ms of a core and a sample 1 ms, so
-# after the first verdict the rate follows the cores that can bear that.
-_FIRST_SPANS = ((2, 25), (4, 25))
-_SPAN_SECONDS, _RATE_PER_CORE, _RATES = 5, 2, range(4, 21)
 # A reader that is blocked for this much of its time is sampled twice, to find out where.
 _BLOCKED = 0.1
 _TRIES = 3
@@ -109,21 +106,12 @@ class SampledLane:
         self._emit(ev.Phase(t=self._last_end or now, name="finish"))
 
     def _begin_span(self) -> Span:
-        usual = _SPAN_SECONDS, min(max(_RATE_PER_CORE * self._shared.cores, _RATES[0]), _RATES[-1])
-        seconds, rate = (*_FIRST_SPANS, usual)[min(self._spans, len(_FIRST_SPANS))]
+        pace = pace_of_span(self._spans, self._shared.cores)
         worker = self._workers[self._spans % len(self._workers)] if self._workers else None
         mix = self._found.workers if worker else self._found.inline
         is_blocked = sum(mix.blocked.values()) >= _BLOCKED if mix else not self._spans
         self._spans += 1
-        pace = {"seconds": seconds, "rate": rate}
-        return Span(
-            self._shared.py_spy,
-            self._shared.clock,
-            self.pid,
-            worker,
-            **pace,
-            tell_running=is_blocked,
-        )
+        return Span(self._shared.py_spy, self._shared.clock, self.pid, worker, pace, is_blocked)
 
     def _end_slice(self, now: int) -> None:
         readings = {pid: read_counters(pid) for pid in self._workers}

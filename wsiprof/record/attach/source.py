@@ -12,6 +12,7 @@ from wsiprof.probes.job_gpu import gpu_of
 from wsiprof.probes.nvml import Nvml
 from wsiprof.probes.py_spy import how_to_allow
 from wsiprof.record.attach.lane import SampledLane, Shared
+from wsiprof.record.attach.pace import extra_pause
 from wsiprof.record.stop_requests import StopRequests
 from wsiprof.units import SECOND
 
@@ -87,7 +88,7 @@ class AttachedSource:
         self._emit(ev.Limit(t=now, subject="stacks", reason=f"{reason}, {_BLIND}"))
 
     def wait(self, seconds: float) -> None:
-        time.sleep(seconds)
+        time.sleep(seconds + extra_pause(self._clock.now(), self._shared.cores))
 
     def ending(self) -> ev.End:
         return ev.End(t=self._clock.now(), status="complete")

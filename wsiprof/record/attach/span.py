@@ -11,6 +11,7 @@ from wsiprof.events import RunClock
 from wsiprof.probes.job_usage import Counters, read_counters
 from wsiprof.probes.py_spy import PySpy, PySpyCall
 from wsiprof.probes.py_spy_traces import Moment, Stack, counted_stacks, record_options, timed_stacks
+from wsiprof.record.attach.pace import Pace
 from wsiprof.units import SECOND
 
 _OVERDUE_SECONDS = 10
@@ -41,11 +42,10 @@ class Span:
         clock: RunClock,
         pid: int,
         worker: int | None,
-        *,
-        seconds: int,
-        rate: int,
+        pace: Pace,
         tell_running: bool,
     ) -> None:
+        seconds, rate = pace
         self._py_spy, self._clock, self._worker, self._rate = py_spy, clock, worker, rate
         self._reader, self._deadline = worker or pid, time.monotonic() + seconds + _OVERDUE_SECONDS
 
