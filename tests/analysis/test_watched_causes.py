@@ -78,6 +78,32 @@ def test_steps_go_on_past_the_model_and_each_assumes_those_before_it():
         assert step.predicted_tiles_per_second == pytest.approx(measured, rel=0.1)
 
 
+def commands_after(*changes, **asked):
+    job = Watched().loop(batches=200, workers=8, read=900, forward=160, gpu=H100, cached=1)
+    job.run.settings.update(asked)
+    for setting, value in changes:
+        job.add(ev.SettingChanged, setting=setting, value=value)
+    return [step.command for step in job.end().summary().verdict.steps]
+
+
+def test_each_step_is_the_users_command_with_all_the_changes_so_far():
+    changes = ["--apply autocast=fp16", "--apply num_workers=16", "--apply reader=blocks"]
+    expected = [f"wsiprof run {' '.join(changes[:n])} -- python job.py" for n in (1, 2, 3)]
+    assert commands_after()[:3] == expected
+
+
+def test_a_command_keeps_what_was_applied_and_asks_for_nothing_that_was_declined():
+    declined = ("autocast", None), ("reader", None)
+    commands = commands_after(
+        *declined, ("num_workers", "8"), apply=["num_workers=8", "safe", "autocast=fp16"]
+    )
+    assert commands[0] is None
+    assert commands[1].startswith(
+        "wsiprof run --apply num_workers=16 --apply safe --apply autocast"
+    )
+    assert not any("reader" in command for command in filter(None, commands))
+
+
 def test_no_prediction_counts_on_a_core_that_others_take():
     free, crowded = (summary_of({"taken": n}, batches=200, read=1600).verdict for n in (0, 10))
     assert (free.flags, crowded.flags) == (["num_workers=16"], ["num_workers=6"])

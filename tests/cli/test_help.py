@@ -51,7 +51,7 @@ def flags(topics):
 
 def test_the_verbs_are_listed_by_topic(topics):
     listed = topics()
-    assert list(listed["Run and profile"]) == ["demo", "tui", "record", "run"]
+    assert list(listed["Run and profile"]) == ["demo", "tui", "record", "run", "attach"]
     assert flags(listed) == {*VERBS, "--help", "--version"}
 
 

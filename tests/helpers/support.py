@@ -1,5 +1,6 @@
 """Slides, references and processes for the tests."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -113,3 +114,11 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def oldest_python():
+    found = [shutil.which("python3.9"), *Path.home().glob(".pyenv/versions/3.9*/bin/python")]
+    for python in filter(None, found):
+        if not subprocess.run([python, "-c", ""], capture_output=True).returncode:
+            return python
+    return pytest.skip("Python 3.9 is not installed")

@@ -124,7 +124,19 @@ def _model(time, name, parameters, gpu):
     return m.Model(pid=1, t=time, **known, **running, **kind)
 
 
-def _job(pid, worker, start, path, size, read=40, transform=20, collate=1, threads=1, queued=0):
+def _job(
+    pid,
+    worker,
+    start,
+    path,
+    size,
+    read=40,
+    transform=20,
+    collate=1,
+    threads=1,
+    queued=0,
+    cached=None,
+):
     cpu, place = (read + transform + collate) * MS, {"pid": pid, "thread": 0}
     reads = m.Reads(**place, path=path, level=0, size=size, count=BATCH, cells=[0], costs_us=[9])
     return reads, m.Job(
@@ -143,6 +155,7 @@ def _job(pid, worker, start, path, size, read=40, transform=20, collate=1, threa
         collate_cpu_ns=collate * MS,
         pixels_covered=BATCH * size**2,
         pixels_decoded=BATCH * size**2,
+        pixels_if_cached=cached and cached * BATCH * size**2,
         first=(0, 0),
         threads=threads,
     )

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pytest
 
 import wsiprof
 
-from support import WSIPROF, is_alive, run_cli, wait_for
+from support import WSIPROF, is_alive, oldest_python, run_cli, wait_for
 
 RUN = [*WSIPROF, "run", "--out", "s.json", "--"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -177,18 +176,11 @@ Slow(sys.argv[1]).read_region((0, 0), 0, (8, 8))
     assert b"TimeoutError: the script's own" in both_ways(code, slide)[1].stderr
 
 
-def oldest_python():
-    found = [shutil.which("python3.9"), *Path.home().glob(".pyenv/versions/3.9*/bin/python")]
-    for python in filter(None, found):
-        if not subprocess.run([python, "-c", ""], capture_output=True).returncode:
-            return python
-    return pytest.skip("Python 3.9 is not installed")
-
-
 def test_the_hooks_run_on_python_3_9_with_no_libraries():
     code = """
 import importlib, sys, time
 importlib.import_module("_wsiprof_hooks.install")
+importlib.import_module("_wsiprof_hooks.changes.install")
 timed = importlib.import_module("_wsiprof_hooks.stages").timed
 for _ in range(5):
     with timed("loader_wait", None): time.sleep(0.01)

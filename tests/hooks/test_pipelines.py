@@ -219,7 +219,8 @@ def test_planted_faults_get_advice_in_the_scripts_terms(slide, tmp_path, cause):
     assert verdict["cause"] == cause
     if cause == "read-amplification":
         assert verdict["flags"] == ["slide.set_cache(OpenSlideCache(1 << 30))"]
-        assert verdict["alternatives"][0]["flags"] == ["wsiprof.read_tiles"]
+        others = [each["flags"] for each in verdict["alternatives"]]
+        assert others == [["--apply reader=blocks"], ["wsiprof.read_tiles"]]
     elif cause == "storage":
         advised = [each["flags"] for each in (verdict, *verdict["alternatives"]) if each["flags"]]
         assert advised[0][0].startswith("num_workers=")

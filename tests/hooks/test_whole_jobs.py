@@ -11,6 +11,7 @@ from PIL import Image
 
 import wsiprof
 from wsiprof import events as ev
+from wsiprof.hooks.shared.meter import written_between
 from wsiprof.probes.stacks import why_no_stacks
 
 import faults
@@ -204,6 +205,11 @@ while (images := ready.get()) is not None: model.forward_features(images)
     assert [row["tiles"] for row in summary["per_slide"]] == [40, 80]
 
 
+def test_a_page_that_a_files_date_dirties_is_not_taken_for_saving():
+    assert written_between((0, 0), (0, 4096)) == 0
+    assert [written_between((0, 0), after) for after in ((700, 4096), (0, 65536))] == [700, 65536]
+
+
 def test_a_loop_ends_with_its_process_and_a_few_pictures_are_no_loop(slide):
     Image.fromarray(stained(200, 200)).save("mask.png")
     mask = "from PIL import Image; Image.open('mask.png').load()"
@@ -219,4 +225,4 @@ for x in range(9):
     run_cli("run", "--force", "--out", "s.json", "--", "sh", "-c", *twice)
     summary = wsiprof.load("s.json").summary
     assert (summary["tiles"], summary["alerts"]) == (18, [])
-    assert parts_of(summary)["between"]["seconds"] > 1.5
+    assert parts_of(summary)["between"]["seconds"] > 1.1  # An exit is seen a tick or so late.

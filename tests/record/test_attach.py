@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import jsonschema
 import pexpect
 import psutil
+import pynvml
 import pytest
 
 import wsiprof
@@ -22,22 +23,39 @@ from wsiprof import events as ev
 from wsiprof.analysis.rollup.rollup import Budget
 from wsiprof.probes.job_family import Family, find_job
 from wsiprof.probes.stacks import why_no_stacks
+from wsiprof.record.attach.recording import AttachedRecording
+from wsiprof.record.preflight import plan_attach
 from wsiprof.sessions.follower import Follower
 from wsiprof.store.reader import SessionReader
 from wsiprof.tui.app import ProfilerApp
 
 from driven_app import Viewer
 from rolled import rolled_up
-from support import ROOT, WSIPROF, events_of, is_alive, run_cli, stained, wait_for, write_slide
+from support import (
+    ROOT,
+    WSIPROF,
+    events_of,
+    is_alive,
+    oldest_python,
+    run_cli,
+    stained,
+    wait_for,
+    write_slide,
+)
 from watched_scripts import PRELUDE
 
 pytestmark = pytest.mark.skipif(bool(why_no_stacks()), reason="ptrace is denied here")
 
-# It lets a stranger read it even under Yama, and notes any signal. A file says how it behaves.
-JOB = """
-import ctypes, signal
+# Under Yama, a process must let a stranger read it.
+ALLOW = """
+import ctypes, os
 def allow(): ctypes.CDLL(None).prctl(0x59616D61, *map(ctypes.c_ulong, (-1, 0, 0, 0)))
-allow(), os.register_at_fork(after_in_child=allow), torch.set_num_threads(1)
+allow(), os.register_at_fork(after_in_child=allow)
+"""
+# It notes any signal, and files say how it behaves.
+JOB = """
+import signal
+torch.set_num_threads(1)
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGCONT, signal.SIGUSR1):
     signal.signal(number, lambda *_: open("signalled", "w"))
 def now(fault): return os.path.exists(fault)
@@ -116,7 +134,7 @@ class Job:
 
 @contextmanager
 def running(folder, slide, extra=""):
-    (folder / "job's.py").write_text(PRELUDE + extra + JOB)
+    (folder / "job's.py").write_text(PRELUDE + ALLOW + extra + JOB)
     command = shlex.join([sys.executable, "job's.py", str(slide)])
     options = {"cwd": folder, "stdout": subprocess.PIPE, "start_new_session": True}
     with subprocess.Popen(["sh", "-c", f"{command}; true"], **options) as shell:
@@ -161,6 +179,30 @@ def test_a_planted_fault_is_named(job, flags):
     assert summary["sampled"]["loop"][largest] > 0.7
     if flags[0] == "transform":
         assert summary["sampled"]["workers"]["reading"] == 0
+
+
+@pytest.mark.alone
+def test_a_loop_that_waits_for_a_busy_gpu_is_bound_by_its_model(job, monkeypatch):
+    """The time after the model stands for a loop that spins in `.cpu()`."""
+    job.behave("post-process")
+    users = [SimpleNamespace(pid=job.loop.pid)]
+    driver = {
+        **dict.fromkeys(("Count", "HandleByIndex", "HandleByUUID"), 1),
+        **{"UUID": "GPU-1", "Name": "H100", "ComputeRunningProcesses": users},
+        "UtilizationRates": SimpleNamespace(gpu=96),
+        "MemoryInfo": SimpleNamespace(total=80, used=8),
+    }
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    for name, value in driver.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", lambda *_, value=value: value)
+    AttachedRecording(
+        *plan_attach(job.shell.pid, Path("s.json"), duration=2.5, force=False)
+    ).record()
+    session = wsiprof.load("s.json")
+    verdict, sampled = session.summary["verdict"], session.summary["sampled"]
+    assert (session.run["machine"]["gpu"]["name"], verdict["cause"]) == ("H100", "model")
+    assert sampled["gpu_utilisation"] == pytest.approx(0.96) and sampled["loop"]["model"] > 0.9
+    assert "--apply autocast=fp16 --" in verdict["steps"][0]["command"]
 
 
 @pytest.mark.alone
@@ -267,6 +309,16 @@ def test_with_ptrace_denied_it_gives_what_proc_knows_and_the_command_for_more(sl
     assert summary["sampled"]["workers"]["reading"] is None and summary["cores_used"] > 0.5
     assert f"wsiprof attach {job.shell.pid}" in done.stderr
     assert summary["limits"]["stacks"].startswith("ptrace is denied")
+
+
+def test_a_job_on_python_3_9_has_its_functions_named():
+    code = ALLOW + "def segment():\n    print(flush=True), input()\nsegment()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([oldest_python(), "-c", code], **pipes) as job:
+        job.stdout.readline()
+        assert not run_cli("attach", job.pid, "--duration", 2, "--out", "s.json").returncode
+    [part] = wsiprof.load("s.json").summary["job"]
+    assert part["functions"][0]["function"] == "segment"
 
 
 RANKS = """
