@@ -90,7 +90,7 @@ class _Level:
         if stored.gpu_refusal or level.block is None:
             raise UnsupportedLayoutError("the slide's blocks are not plain JPEG")
         self._size, self._block = (level.width, level.height), level.block
-        self._jpeg, self._file = JpegDecoder(stored.jpeg_tables, stored.ycbcr), SteadyFile(path)
+        self._jpeg, self._path = JpegDecoder(stored.jpeg_tables, stored.ycbcr), path
 
     def read(self, left: int, top: int, width: int, height: int, capacity: int) -> Pixels:
         """RGBA, and transparent past the slide's edges."""
@@ -115,7 +115,9 @@ class _Level:
             raise LeftToOpenSlide("the slide has blocks with no data")
         block = decode_buffer((*self._block[::-1], 4))
         try:
-            stream = memoryview(self._file.read_at(int(offset), int(count)))
+            # As in OpenSlide, so that a slide that the script deletes gives its room back.
+            with SteadyFile(self._path) as file:
+                stream = memoryview(file.read_at(int(offset), int(count)))
             is_whole = self._jpeg.decode(stream, block, "RGBA").shape == block.shape
         except (ValueError, OSError, InputError):
             is_whole = False
@@ -147,7 +149,7 @@ class ServedSlide:
         status = Path(path).stat()
         self._slide = weakref.proxy(slide)
         self._file = str(Path(path).absolute()), (status.st_size, status.st_mtime_ns)
-        self._downsamples, self._capacity = slide.level_downsamples, capacity
+        self._downsamples, self.capacity = slide.level_downsamples, capacity
 
     def read(self, original: Original, *args: Any, **kwargs: Any) -> Image.Image:
         """It takes `read_region`'s arguments. Any error in them is OpenSlide's to raise."""
@@ -164,7 +166,7 @@ class ServedSlide:
         if (level := _level(*self._file, number)).refusal:
             raise LeftToOpenSlide(level.refusal)
         step = int(downsample)
-        region = level.read(x // step, y // step, width, height, self._capacity)
+        region = level.read(x // step, y // step, width, height, self.capacity)
         try:
             level.check(region, lambda: original(*args, **kwargs))
         except openslide.OpenSlideError:

@@ -104,6 +104,14 @@ def test_a_command_keeps_what_was_applied_and_asks_for_nothing_that_was_declined
     assert not any("reader" in command for command in filter(None, commands))
 
 
+def test_no_command_overrules_what_safe_found_to_be_unsafe():
+    job = Watched().loop(batches=200, read=1600)
+    job.run.settings["apply"] = ["safe"]
+    job.add(ev.SettingChanged, setting="num_workers", for_results=True)
+    step = job.end().summary().verdict.steps[0]
+    assert (step.flags, step.command, step.changes_results) == (["num_workers=16"], None, True)
+
+
 def test_no_prediction_counts_on_a_core_that_others_take():
     free, crowded = (summary_of({"taken": n}, batches=200, read=1600).verdict for n in (0, 10))
     assert (free.flags, crowded.flags) == (["num_workers=16"], ["num_workers=6"])

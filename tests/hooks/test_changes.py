@@ -15,7 +15,7 @@ from support import needs_gpu, run_cli
 from watched_scripts import PRELUDE
 
 DATASETS = """
-import hashlib, json, random
+import hashlib, json, random, subprocess
 import numpy as np
 
 def digest(dataset, **options):
@@ -38,8 +38,23 @@ def count(self, _):
     self.count += 1
     return torch.tensor([self.count // 10])
 
-tiles, table = Tiles(sys.argv[1], 24), open(__file__, "rb", 0)
-generator = np.random.default_rng(0)
+class Logged(Items):
+    seen = []
+def note(_, index): return Logged.seen.append(index) or torch.tensor([0])
+def fill(_, index):
+    filled[index] = 1
+    return torch.tensor([0])
+def append(_, index):
+    with open(f"{os.getppid() if IS_COPY() else os.getpid()}.log", "a") as file: file.write("x")
+    return torch.tensor([os.path.getsize(file.name)])
+def ask(_, index): return torch.tensor([echo.stdin.write(bytes([index])) * echo.stdout.read(1)[0]])
+class Unpicklable(torch.Tensor):
+    def __reduce_ex__(self, _): raise TypeError
+
+tiles, table = Tiles(sys.argv[1], 24), open(__file__, "r+b", 0)
+generator, filled, log = np.random.default_rng(0), np.zeros(24), open("qc.csv", "w")
+echo, IS_COPY = subprocess.Popen(["cat"], 0, stdin=-1, stdout=-1), torch.utils.data.get_worker_info
+torch.set_num_threads(2)
 print(json.dumps({
     "plain": digest(Items(lambda _, n: tiles[n]["image"])),
     "shuffled": digest(Items(lambda _, n: tiles[n]["image"]), shuffle=True),
@@ -49,6 +64,13 @@ print(json.dumps({
     "stateful": digest(Items(count)),
     "shared file": digest(Items(lambda _, n: torch.tensor([*table.read(2)]))),
     "iterable": digest(Stream()),
+    "a class's list": digest(Logged(note)),
+    "an array": digest(Items(fill)),
+    "an open log": digest(Items(lambda _, n: torch.tensor([log.write("x")]))),
+    "a log that it opens": digest(Items(append)),
+    "a pipe": digest(Items(ask)),
+    "a mean": digest(Items(lambda _, n: torch.ones(9).nanmean())),
+    "unpicklable": digest(Items(lambda _, n: torch.ones(1).as_subclass(Unpicklable))),
 }))
 """
 
@@ -86,12 +108,33 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     )
 
 
+def test_a_script_that_had_no_workers_may_keep_its_batches_and_read_beside_the_trial():
+    code = """
+import resource, threading
+resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+class Numbers(torch.utils.data.Dataset):
+    def __len__(self): return 150
+    def __getitem__(self, index): return time.sleep(0.05 * (index < 2)) or torch.tensor(index)
+def copy(source, parts):
+    while part := source.read(8): parts.append(part), time.sleep(0.002)
+copier = threading.Thread(target=copy, args=[open(__file__, "rb", 0), parts := []])
+copier.start()
+kept = [*DataLoader(Numbers())]
+copier.join()
+print(sum(kept).item(), b"".join(parts) == open(__file__, "rb").read())
+"""
+    summary, done = apply(code, "num_workers=2")
+    assert (done.stdout, values_of(summary)) == ("11175 True\n", {"num_workers": "2"})
+
+
 def test_what_is_asked_for_is_done_unless_it_would_spoil_the_job(slide):
     changes = "num_workers=3", "prefetch_factor=1", "openslide_cache=64M", "pin_memory=true"
     summary, done = apply(DATASETS, *changes, "autocast=bf16", arguments=[slide])
     workers = {name: each["workers"] for name, each in json.loads(done.stdout).items()}
-    assert (workers["plain"], workers["stateful"]) == (3, 3)
-    assert (workers["shared file"], workers["iterable"]) == (0, 0)
+    assert workers["plain"] == workers["Python's random"] == 3
+    assert not any(
+        map(workers.get, ("shared file", "iterable", "stateful", "an open log", "a pipe"))
+    )
     expected = {"num_workers": "3", "prefetch_factor": "1", "openslide_cache": "64MiB"}
     assert values_of(summary) == expected
     [workers] = (each for each in summary["applied"] if each["setting"] == "num_workers")
@@ -110,11 +153,18 @@ class Brittle(Encoder):
         features = super().forward(images)
         assert features.dtype == torch.float32
         return features
+class Overflowing(Encoder):
+    def forward(self, images):
+        features = super().forward(images)
+        return features / (len(images) > 1 or features.dtype == torch.float32)
+model(torch.zeros(1, 3, 64, 64, device=device))
 for batch in DataLoader(Tiles(sys.argv[1], 16), 8, num_workers=1):
     images = batch["image"].to(device)
     ours, theirs = model(images), exact(images)
     cosine = torch.nn.functional.cosine_similarity(ours, theirs).min().item()
     print(ours.dtype, torch.equal(ours, theirs), batch["image"].is_pinned(), cosine)
+overflowing = Overflowing().eval().to(device)
+print([overflowing(each).isfinite().all().item() for each in (images, images[:1])][1], end=" ")
 print(torch.equal(Brittle().eval().to(device)(images), theirs))
 """
 
@@ -128,8 +178,8 @@ def test_autocast_keeps_types_says_its_error_and_gives_way_if_the_model_fails(sl
     first, second, brittle = (line.split() for line in done.stdout.splitlines())
     assert first[:3] == second[:3] == ["torch.float32", "False", str(device == "cuda")]
     [autocast] = (each for each in summary["applied"] if each["setting"] == "autocast")
-    assert autocast["least_cosine"] == pytest.approx(float(first[3]), abs=1e-6)
-    assert brittle == ["True"]
+    assert 0.99 < autocast["least_cosine"] <= float(first[3]) + 1e-6
+    assert brittle == ["True", "True"] and "run again in fp32" in reasons_for("autocast", summary)
     assert "has hooks" in reasons_for("autocast", summary)
     assert "switched off: AssertionError" in reasons_for("autocast", summary)
 

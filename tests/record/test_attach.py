@@ -185,7 +185,7 @@ def test_a_planted_fault_is_named(job, flags):
 def test_a_loop_that_waits_for_a_busy_gpu_is_bound_by_its_model(job, monkeypatch):
     """The time after the model stands for a loop that spins in `.cpu()`."""
     job.behave("post-process")
-    users = [SimpleNamespace(pid=job.loop.pid)]
+    users = [SimpleNamespace(pid=job.loop.pid, usedGpuMemory=8)]
     driver = {
         **dict.fromkeys(("Count", "HandleByIndex", "HandleByUUID"), 1),
         **{"UUID": "GPU-1", "Name": "H100", "ComputeRunningProcesses": users},

@@ -15,6 +15,7 @@ from wsiprof.probes.py_spy_output import parse_read
 from wsiprof.probes.py_spy_traces import counted_stacks
 from wsiprof.record.attach.code import Code
 from wsiprof.record.attach.frames import work_in
+from wsiprof.record.attach.gpu import GpuUse
 from wsiprof.record.attach.shares import mix_of
 from wsiprof.record.attach.slices import with_gpu
 from wsiprof.record.attach.tile_loop import TileLoop
@@ -57,6 +58,17 @@ def test_the_tile_loop_is_told_from_the_loop_over_slides_and_from_a_generators()
     assert {stack: loop.stage_of(stack) for stack in expected} == expected
 
 
+def test_with_no_loader_and_no_model_it_is_the_loop_that_reads():
+    (script := Path("reader.py").absolute()).write_text(SOURCE)
+    reading, thumbnail = (
+        (("main", str(script), 8),),
+        (("main", str(script), 6), *[("f", "/a.py", 1)] * 2, H5PY),
+    )
+    loop = TileLoop(Code(os.getpid()))
+    loop.learn(Counter({reading: 1, thumbnail: 1}))
+    assert (loop.stage_of(reading), loop.stage_of(thumbnail)) == ("loader_wait", "outside")
+
+
 def test_a_workers_helper_threads_are_idle():
     serving = ("_serve", "/lib/python3.11/multiprocessing/resource_sharer.py", 1)
     stack = serving, ("socket.accept", "/lib/python3.11/socket.py", 1)
@@ -72,9 +84,11 @@ def test_blocked_time_goes_to_where_the_thread_was_seen_but_not_running():
 
 def test_time_in_which_the_gpu_works_is_the_models_wherever_the_loop_waits_for_it():
     sampled = {"loader_wait": 0.3, "preprocess": 0.1, "forward": 0.1, "write": 0.5}
-    assert with_gpu(sampled, 0.05) == with_gpu(sampled, None) == sampled
-    assert with_gpu(sampled, 0.55) == pytest.approx(sampled | {"forward": 0.55, "write": 0.05})
-    assert [*with_gpu(sampled, 0.9).values()] == pytest.approx([0.1, 0, 0.9, 0])
+    assert with_gpu(sampled, GpuUse(0.05)) == with_gpu(sampled, None) == sampled
+    expected = sampled | {"forward": 0.55, "write": 0.05}
+    assert with_gpu(sampled, GpuUse(0.55)) == pytest.approx(expected)
+    assert [*with_gpu(sampled, GpuUse(0.9)).values()] == pytest.approx([0.1, 0, 0.9, 0])
+    assert with_gpu(sampled, GpuUse(1, is_own=False))["loader_wait"] == 0.3
 
 
 def test_an_older_pythons_threads_and_odd_file_names_are_read():
@@ -113,7 +127,13 @@ def test_the_command_that_would_allow_stacks_suits_the_machine(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("users", "uuid"), [([[], [7]], "1"), ([[98], [99]], "0"), ([[], []], None)]
+    ("users", "uuid"),
+    [
+        ([[7], [7]], "1"),
+        ([[2**23], [2**24]], "0"),
+        ([[os.getpid()], []], None),
+        ([[], []], None),
+    ],
 )
 def test_a_jobs_gpu_is_found_by_its_pid_or_in_a_container_by_its_files(monkeypatch, users, uuid):
     files = {7: ["/dev/nvidiactl", "/dev/nvidia5", "/dev/nvidia4", "/dev/nvidia4"]}
@@ -122,7 +142,9 @@ def test_a_jobs_gpu_is_found_by_its_pid_or_in_a_container_by_its_files(monkeypat
         nvmlInit=lambda: None,
         nvmlDeviceGetCount=lambda: 2,
         nvmlDeviceGetHandleByIndex=lambda n: n,
-        nvmlDeviceGetComputeRunningProcesses=lambda n: [SimpleNamespace(pid=p) for p in users[n]],
+        nvmlDeviceGetComputeRunningProcesses=lambda n: [
+            SimpleNamespace(pid=p, usedGpuMemory=n) for p in users[n]
+        ],
         nvmlDeviceGetMinorNumber=lambda n: n + 4,
         nvmlDeviceGetUUID=lambda n: f"GPU-{n}",
         nvmlDeviceGetName=lambda n: "H100",

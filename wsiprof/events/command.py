@@ -62,12 +62,14 @@ class SettingChanged(Event, frozen=True, kw_only=True):
     """`--apply` set a value. With none it left the setting as it was, and `note` says why.
 
     `least_cosine` is of any tile's output with what it was before, on a model's first batch.
+    A setting that was left `for_results` could have changed them.
     """
 
     setting: str
     value: str | None = None
     note: str | None = None
     least_cosine: float | None = None
+    for_results: bool = False
 
 
 class CallStack(msgspec.Struct, frozen=True, array_like=True):

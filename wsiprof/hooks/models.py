@@ -147,7 +147,7 @@ def install(torch: Any) -> None:
                     goes_on = HOOK.call(watcher.begin, model, (inputs, kwargs), sys._getframe(1))
                     LOOP.in_module = goes_on is not None
                     if runners and is_method and LOOP.in_module:
-                        return runners[0](original, args, kwargs)
+                        return runners[0](original, args, kwargs, goes_on)
                 return original(*args, **kwargs)
             except BaseException as error:
                 failed = True

@@ -16,8 +16,8 @@ from wsiprof.errors import InputError
 
 _PYTHON = re.compile(r"python|pt_(main_thread|data_worker|elastic)")
 _LOADERS_WORKER = "pt_data_worker"  # Torch names its workers so, from version 2.3.
-_MODEL_LIBRARIES = re.compile(rb"libtorch|onnxruntime|libtensorflow|jaxlib|libnvinfer")
-_SLIDE_LIBRARIES = re.compile(rb"libopenslide|libcucim")
+MODEL_LIBRARIES = re.compile(rb"libtorch|onnxruntime|libtensorflow|jaxlib|libnvinfer")
+SLIDE_LIBRARIES = re.compile(rb"libopenslide|libcucim")
 _STARTED_AS_COPY = re.compile(r"-c from multiprocessing\.|-m wsiprof\.engine\.")
 _HELPERS = re.compile(
     r"resource_tracker import|compile_worker|^\S+ (-P )?(-m |\S*/)wsiprof( |\.record)"
@@ -48,7 +48,7 @@ class Job:
     workers: int
 
 
-def has_mapped(pid: int, libraries: re.Pattern[bytes] = _SLIDE_LIBRARIES) -> bool:
+def has_mapped(pid: int, libraries: re.Pattern[bytes]) -> bool:
     with suppress(OSError):
         return bool(libraries.search(Path(f"/proc/{pid}/maps").read_bytes()))
     return False
@@ -132,7 +132,7 @@ class Family:
         self._with_models = {
             pid
             for pid, each in pythons.items()
-            if not each.copy and (pid in self._with_models or has_mapped(pid, _MODEL_LIBRARIES))
+            if not each.copy and (pid in self._with_models or has_mapped(pid, MODEL_LIBRARIES))
         }
         with_copies = {each.parent for each in pythons.values() if each.copy and each.parent}
         likely = self._known_loops | self._with_models | with_copies
@@ -182,7 +182,7 @@ def likely_jobs() -> list[Job]:
             is_own = os.geteuid() in (0, process.uids().real) and process.pid != os.getpid()
             if is_own and _is_python(process) and not (_is_copy(process) or _is_helper(process)):
                 pid = process.pid
-                if has_mapped(pid, _MODEL_LIBRARIES) or has_mapped(pid, _SLIDE_LIBRARIES):
+                if has_mapped(pid, MODEL_LIBRARIES) or has_mapped(pid, SLIDE_LIBRARIES):
                     found[pid] = process
     jobs = []
     for pid, process in found.items():

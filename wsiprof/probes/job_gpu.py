@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from wsiprof.events.facts import Gpu
@@ -12,17 +13,18 @@ _DEVICE_FILE = re.compile(r"/dev/nvidia(\d+)")
 
 
 def gpu_of(nvml: Nvml, pid: int) -> Gpu | None:
+    """The one on which it has the most memory, since a rank often leaves a context on the first."""
     users = [(handle, _users(nvml, handle)) for handle in nvml.handles()]
-    handle = next((handle for handle, pids in users if pid in pids), None)
+    choices = [(memory[pid] + 1, handle) for handle, memory in users if pid in memory]
     # In a container NVML may give the host's pids. CUDA opens the card that it uses most often.
-    if handle is None and not any(_is_ours(each) for _, pids in users for each in pids):
+    if not any(Path(f"/proc/{each}").exists() for _, pids in users for each in pids):
         opened = Counter(int(m[1]) for m in map(_DEVICE_FILE.fullmatch, open_files(pid)) if m)
-        counts = [
+        choices += [
             (opened[nvml.call("GPU list", "nvmlDeviceGetMinorNumber", handle)], handle)
             for handle, pids in users
             if pids
         ]
-        handle = max((c for c in counts if c[0]), key=lambda c: c[0], default=(0, None))[1]
+    handle = max((c for c in choices if c[0]), key=lambda c: c[0], default=(0, None))[1]
     if handle is None or not (uuid := nvml.call("GPU list", "nvmlDeviceGetUUID", handle)):
         return None
     memory = nvml.call("GPU memory", "nvmlDeviceGetMemoryInfo", handle)
@@ -32,11 +34,11 @@ def gpu_of(nvml: Nvml, pid: int) -> Gpu | None:
     )
 
 
-def _users(nvml: Nvml, handle: Any) -> list[int]:
+def _users(nvml: Nvml, handle: Any) -> dict[int, int]:
     running = nvml.call("GPU processes", "nvmlDeviceGetComputeRunningProcesses", handle)
-    return [process.pid for process in running or ()]
+    return {process.pid: process.usedGpuMemory or 0 for process in running or ()}
 
 
-def _is_ours(pid: int) -> bool:
-    """Whether NVML's pid is the same process to us."""
-    return any(map(_DEVICE_FILE.fullmatch, open_files(pid)))
+def has_hidden_gpu(nvml: Nvml, pid: int) -> bool:
+    """Whether it has opened a GPU, though NVML shows us none."""
+    return not nvml.handles() and any(map(_DEVICE_FILE.fullmatch, open_files(pid)))

@@ -1,11 +1,14 @@
 """What `--apply reader=blocks` serves is OpenSlide's very bytes, or is left to OpenSlide."""
 
+import os
+
 import openslide
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from wsiprof.engine.api.served_regions import LeftToOpenSlide, ServedSlide
+from wsiprof.probes.job_usage import open_files
 
 from support import corrupt_block, shared_slide, stained, write_slide
 
@@ -67,6 +70,12 @@ def test_so_are_other_codecs_damaged_blocks_and_closed_slides(tmp_path, slide):
     for _, read in readers:
         with pytest.raises(LeftToOpenSlide):
             read((0, 0), 0, (64, 64))
+
+
+def test_no_file_stays_open(tmp_path):
+    slide = write_slide(tmp_path / "a.tiff", stained(512, 512))
+    serve(slide)[1]((0, 0), 0, (64, 64))
+    assert str(slide) not in open_files(os.getpid())
 
 
 def test_drawing_on_a_region_spoils_no_later_one(slide):

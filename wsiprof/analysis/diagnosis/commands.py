@@ -52,11 +52,11 @@ def _run(case: Case, flags: Sequence[str], earlier: Sequence[str]) -> str | None
 
 
 def _as_change(case: Case, flag: str) -> str | None:
-    """None too for one that this run asked for in vain."""
+    """None too for one that this run asked for in vain, or found to be unsafe."""
     change = flag if _setting(flag) == "num_workers" else _APPLIED_AS.get(flag)
-    was_asked = change and _setting(change) in map(_setting, case.settings.apply)
-    is_vain = change and was_asked and not case.lane.timeline.command.has_applied(_setting(change))
-    return None if is_vain else change
+    setting, log = _setting(change or ""), case.lane.timeline.command
+    is_vain = setting in map(_setting, case.settings.apply) and not log.has_applied(setting)
+    return None if is_vain or log.would_change_results(setting) else change
 
 
 def _setting(change: str) -> str:

@@ -47,7 +47,8 @@ def more_workers(case: Case, now: Pipeline) -> Remedy | None:
     best = max(option.rate for option in options)
     after = next(option for option in options if option.rate >= limit.NEARLY_BEST * best)
     advice = "Overlap the waits with more workers." if overlaps else "Put the idle cores to work."
-    return _remedy(advice, after, workers_setting(case, after.workers))
+    is_risky = case.lane.timeline.command.would_change_results("num_workers")
+    return _remedy(advice, after, workers_setting(case, after.workers), changes_results=is_risky)
 
 
 def workers_setting(case: Case, count: int) -> str:

@@ -71,6 +71,9 @@ class CommandLog:
     def has_declined(self, setting: str) -> bool:
         return any(each.setting == setting and each.value is None for each in self.changes)
 
+    def would_change_results(self, setting: str) -> bool:
+        return any(each.setting == setting and each.for_results for each in self.changes)
+
     def loop_at(self, time: int) -> int | None:
         """The one that was entered last."""
         stays = (p for p in self.parts_until(time) if p.name == "loop" and p.start <= time)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import models
 from ..batches import arrays_in
+from ..loop import LOOP
 from ..model_facts import autocast_type, has_weights
 from ..model_names import MODELS
 from . import request
@@ -23,31 +24,55 @@ def install(torch: Any) -> None:
         models.runners.append(_Autocast(torch, precision).run)
 
 
+class _Tried(NamedTuple):
+    """`on` is the kind of device, and whether a loader gave the batch. A warm-up proves little."""
+
+    on: tuple[str, bool]
+    passed: bool = False
+    was_finite: bool = False
+
+
 class _Autocast:
     def __init__(self, torch: Any, precision: str) -> None:
         self._torch, self._precision = torch, precision
         self._half = getattr(torch, _TYPES[precision])
-        #: For each model that has been tried, the kind of its device, or None if it was declined.
-        self._devices: weakref.WeakKeyDictionary[Any, str | None] = weakref.WeakKeyDictionary()
+        self._tried: weakref.WeakKeyDictionary[Any, _Tried] = weakref.WeakKeyDictionary()
 
-    def run(self, call: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`args` begins with the model."""
-        if HOOK.call(self._needs_trial, args, kwargs):
-            return self._try(call, args, kwargs)
-        if device := HOOK.call(self._devices.get, args[0]):
-            outputs = HOOK.call(self._in_half, device, call, args, kwargs)
-            if HOOK.on:
+    def run(self, call: Run, args: tuple[Any, ...], kwargs: dict[str, Any], is_part: bool) -> Any:
+        """`args` begins with the model, or with a part of it that one of its methods calls."""
+        way = HOOK.call(self._choose, args, kwargs)
+        if way == "both":
+            return self._try(call, args, kwargs, is_part)
+        if way != "half":
+            return call(*args, **kwargs)
+        tried, failure = self._tried[args[0]], None
+        try:
+            outputs = self._in_half(tried.on[0], call, args, kwargs)
+            if not tried.was_finite or self._is_finite(outputs):
                 return outputs
-        return call(*args, **kwargs)
+        except Exception as error:
+            failure = error
+        outputs = call(*args, **kwargs)  # If this fails too, the fault is the job's own.
+        if failure:
+            HOOK.fail(failure)
+            MODELS.set_precision("fp32")
+        else:
+            request.declined("autocast", "batches that overflowed were run again in fp32")
+        return outputs
 
-    def _needs_trial(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         model, torch = args[0], self._torch
-        if model in self._devices or not has_weights(torch, model):
-            return False
-        self._devices[model] = None
-        if refusal := self._refusal(model, next(arrays_in((args[1:], kwargs)), None)):
+        if not has_weights(torch, model):
+            return None
+        tensor: Any = next(arrays_in((args[1:], kwargs)), None)
+        if refusal := self._refusal(model, tensor):
             request.declined("autocast", refusal)
-        return not refusal
+            return None
+        on = next(model.parameters(), tensor).device.type, LOOP.fed
+        if (tried := self._tried.get(model)) and tried.on[0] == on[0] and tried.on[1] >= on[1]:
+            return "half" if tried.passed else None
+        self._tried[model] = _Tried(on)
+        return "both"
 
     def _refusal(self, model: Any, tensor: Any) -> str | None:
         """The trial runs the model twice, which must leave no mark."""
@@ -63,17 +88,19 @@ class _Autocast:
             return "the model is in training mode"
         return None
 
-    def _try(self, call: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _try(self, call: Run, args: tuple[Any, ...], kwargs: dict[str, Any], is_part: bool) -> Any:
         """The first batch is run both ways."""
         copies = HOOK.call(self._map, self._torch.clone, (args[1:], kwargs))
         expected = call(*args, **kwargs)
-        outputs = HOOK.call(self._compare, call, args[0], copies, expected)
+        outputs = HOOK.call(self._compare, call, args[0], copies, expected, is_part)
         return outputs[0] if outputs else expected
 
-    def _compare(self, call: Run, model: Any, given: Any, expected: Any) -> tuple[Any] | None:
+    def _compare(
+        self, call: Run, model: Any, given: Any, expected: Any, is_part: bool
+    ) -> tuple[Any] | None:
         torch, flatten = self._torch, self._torch.utils._pytree.tree_flatten
-        device = next(model.parameters(), next(arrays_in(given))).device.type
-        outputs = self._in_half(device, call, (model, *given[0]), given[1])
+        on = self._tried[model].on
+        outputs = self._in_half(on[0], call, (model, *given[0]), given[1])
         pairs = list(zip(flatten(outputs)[0], flatten(expected)[0]))
         tensors = [pair for pair in pairs if isinstance(pair[0], torch.Tensor)]
         floats = [(a.detach(), b.detach()) for a, b in tensors if a.is_floating_point()]
@@ -84,11 +111,19 @@ class _Autocast:
         if not all(torch.equal(a.isfinite(), b.isfinite()) for a, b in floats):
             request.declined("autocast", f"the model overflows in {self._precision}")
             return None
-        self._devices[model] = device
+        self._tried[model] = _Tried(on, True, self._is_finite(outputs))
         MODELS.set_precision(self._precision)
-        cosine = min(self._least_cosine(*pair) for pair in floats)
-        request.applied("autocast", self._precision, least_cosine=cosine)
+        if is_part:  # The parts' errors add up, and the method's own result is never seen.
+            note = "its error is not measured, as the script calls a method and not the model"
+            request.applied("autocast", self._precision, note)
+        else:
+            cosine = min(self._least_cosine(*pair) for pair in floats)
+            request.applied("autocast", self._precision, least_cosine=cosine)
         return (outputs,)
+
+    def _is_finite(self, outputs: Any) -> bool:
+        leaves = self._torch.utils._pytree.tree_flatten(outputs)[0]
+        return all(each.isfinite().all() for each in leaves if isinstance(each, self._torch.Tensor))
 
     def _least_cosine(self, ours: Any, theirs: Any) -> float:
         """Of any tile's output."""

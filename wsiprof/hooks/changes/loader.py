@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import jobs
 from ..guard import hide_frame
-from . import request, room
+from . import request, room, slide_reads
 from .trial import Trial, try_dataset
 
 SETTINGS = ("num_workers", "prefetch_factor", "pin_memory")
@@ -59,10 +59,28 @@ def _start_changed(torch: Any, start: Any, loader: Any, values: Values, note: st
     finally:
         for name, value in reversed(own.items()):
             setattr(loader, name, value)
+    if values.get("num_workers") and not own["num_workers"]:
+        HOOK.call(_unshare_batches, torch, iterator)
     for name in SETTINGS:
         if name in values and (request.asked(name) or own[name] not in (None, values[name])):
             request.applied(name, values[name], note if name == "num_workers" else None)
     return iterator
+
+
+def _unshare_batches(torch: Any, iterator: Any) -> None:
+    """A worker's tensor holds a file open, and a script that had no workers may keep them all."""
+    iterator.__class__ = _unsharing(torch, iterator.__class__)
+
+
+@functools.cache
+def _unsharing(torch: Any, kind: Any) -> type:
+    def unshared(value: Any) -> Any:
+        return value.clone() if isinstance(value, torch.Tensor) and value.is_shared() else value
+
+    def _next_data(iterator: Any) -> Any:
+        return torch.utils._pytree.tree_map(unshared, kind._next_data(iterator))
+
+    return type(kind.__name__, (kind,), {"_next_data": _next_data})
 
 
 def _plan(torch: Any, loader: Any) -> tuple[Values, str | None] | None:
@@ -70,6 +88,7 @@ def _plan(torch: Any, loader: Any) -> tuple[Values, str | None] | None:
     if jobs.in_loader() or getattr(loader, "_iterator", None) is not None:
         return None  # A loader within a dataset, or one whose workers persist.
     room.claim_share()
+    slide_reads.READER.call(slide_reads.load_server)  # Or each worker would, for each loader.
     free = room.measure()
     values, trial = _plan_workers(torch, loader, free)
     workers = values.get("num_workers", loader.num_workers)
@@ -91,6 +110,7 @@ def _plan_workers(torch: Any, loader: Any, free: room.Room) -> tuple[Values, Tri
     if workers != own:
         trial = _try(torch, loader) if workers else Trial(None, "the loop now reads for itself")
         refusal = trial.harm or (trial.doubt if is_ours else None)
+        is_risky = bool(refusal)
         if not refusal and workers > own:
             most = _most_workers(trial, prefetch, free)
             if is_ours and not depth and most < workers:
@@ -99,7 +119,7 @@ def _plan_workers(torch: Any, loader: Any, free: room.Room) -> tuple[Values, Tri
                 refusal = "there is too little memory or /dev/shm for their batches"
             workers = min(workers, most)
         if refusal:
-            request.declined("num_workers", refusal)
+            request.declined("num_workers", refusal, for_results=is_risky)
             workers, count, trial = own, None, trial._replace(doubt=None)
             prefetch = int(depth or loader.prefetch_factor or _USUAL_PREFETCH)
     elif is_ours:
@@ -151,8 +171,10 @@ def _plan_pinning(
         return {"pin_memory": True}
     elif not queued:
         reason = "with no workers, the loop would have to pin the batches itself"
+    elif not (size := (trial or _try(torch, loader)).batch_bytes):
+        reason = "it is not known how large the batches are, or whether they can be pinned"
     # Torch rounds pinned buffers up to a power of two.
-    elif 2 * queued * (trial or try_dataset(torch, loader)).batch_bytes > free.memory / 4:
+    elif 2 * queued * size > free.memory / 4:
         reason = "there is too little memory to pin the queue of batches"
     else:
         return {"pin_memory": True}

@@ -23,8 +23,8 @@ def applied(setting: str, value: object, note: str | None = None, **figures: flo
     _tell(setting, str(value).lower() if isinstance(value, bool) else str(value), note, **figures)
 
 
-def declined(setting: str, reason: str) -> None:
-    _tell(setting, None, reason)
+def declined(setting: str, reason: str, for_results: bool = False) -> None:
+    _tell(setting, None, reason, for_results=for_results)
 
 
 def _tell(setting: str, value: str | None, note: str | None, **figures: float) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import sys
 import weakref
 from typing import Any
 
@@ -15,6 +16,7 @@ from . import request, room
 
 CACHE, READER = request.Change("openslide_cache"), request.Change("reader")
 _SERVER = "wsiprof.engine.api.served_regions"
+_IS_WANTED = request.SAFE or bool(request.asked("reader"))
 _MIB = 1 << 20
 # Tiles come in rows or in columns, and may lie across two of the blocks'.
 _ROWS_OF_BLOCKS = 3
@@ -25,14 +27,20 @@ _caches: dict[int, Any] = {}
 _server: list[Any] = []
 
 
-def install_reader(openslide: Any) -> None:
-    if not (request.SAFE or request.asked("reader")):
+def load_server() -> None:
+    """It imports numpy, so it waits until the script has had its chance to set numpy up."""
+    if _server or not (_IS_WANTED and "openslide" in sys.modules):
         return
     try:
         _server.append(importlib.import_module(_SERVER))
     except ImportError as error:
+        READER.on = False
         lack = f"wsiprof is not installed in the job's environment, or is too old ({error})"
         request.declined("reader", lack[:300])
+
+
+def install_reader(openslide: Any) -> None:
+    if not _IS_WANTED:
         return
     original = openslide.OpenSlide.read_region
 
@@ -49,7 +57,7 @@ def install_reader(openslide: Any) -> None:
 
 
 def install_cache(openslide: Any) -> None:
-    if not (request.SAFE or request.asked("reader") or request.asked("openslide_cache")):
+    if not (_IS_WANTED or request.asked("openslide_cache")):
         return
     kind = openslide.OpenSlide
 
@@ -63,16 +71,20 @@ def install_cache(openslide: Any) -> None:
     # Either of the two may fail and leave the other on.
     both = request.Change("openslide_cache", "reader")
     both.patch(kind, "__init__", lambda arguments, _: arguments, opened)
-    if request.asked("openslide_cache") and hasattr(kind, "set_cache"):
-        CACHE.patch(kind, "set_cache", _note_own_cache, None)
+    if hasattr(kind, "set_cache"):
+        both.patch(kind, "set_cache", _note_own_cache, None)
 
 
 def _note_own_cache(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if (*args, *kwargs.values())[-1] not in _caches.values():
+    slide, cache = (*args, *kwargs.values())
+    if cache not in _caches.values():
         request.declined("openslide_cache", "the job then sets a cache of its own")
+        if served := _served.get(slide):
+            served.capacity = getattr(cache, "_capacity", served.capacity)
 
 
 def _prepare_serving(slide: Any, capacity: int) -> None:
+    load_server()
     if _server:
         _served[slide] = _server[0].ServedSlide(slide, os.fsdecode(slide._filename), capacity)
 

@@ -1,35 +1,27 @@
 """Finds out whether a dataset gives the same items with another number of workers.
 
-No rule about classes can tell, so a few items are fetched. That is done in a forked copy of the
-process, which leaves the job's own dataset and random numbers as they were.
+No rule about classes can tell, so a few items are fetched in a copy of the process.
 """
 
 from __future__ import annotations
 
-import marshal
-import os
+import pickle
 import random
-import re
-import select
-import signal
 import sys
-from contextlib import nullcontext, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
-from .. import channel
-from ..batches import count_bytes
+from ..batches import arrays_in, count_bytes
 from . import fingerprints, room
-
-_PATIENCE_SECONDS = 30
-# Their rounding depends on how torch divides a tensor among its threads, and a worker has one.
-_ROUNDS_BY_THREADS = re.compile(
-    r"(^|_)(sum|mean|std|var|norm|prod|cumsum|b?mm|matmul|einsum|dot|linear|conv\dd|softmax"
-    r"|pow|exp|log|sigmoid|tanh|lstsq|svd|eigh?|interpolate)(_|$)"
-)
+from .calls import Calls
+from .forked_copy import Copy, in_a_copy
 
 
 class Trial(NamedTuple):
-    """`harm` is why more workers would spoil the job, and `doubt` why its results may change."""
+    """`harm` is why more workers would spoil the job, and `doubt` why its results may change.
+
+    `batch_bytes` is 0 where it is not known, or the batch is not all in ordinary memory.
+    """
 
     harm: str | None
     doubt: str | None = None
@@ -38,128 +30,121 @@ class Trial(NamedTuple):
 
 
 def try_dataset(torch: Any, loader: Any) -> Trial:
-    answer, reply = os.pipe()
-    try:
-        if not (pid := os.fork()):
-            try:
-                os.write(reply, marshal.dumps(tuple(_in_the_copy(torch, loader))))
-            finally:
-                os._exit(0)
-    finally:
-        os.close(reply)
-    try:
-        waiting = select.poll()
-        waiting.register(answer)
-        if not waiting.poll(_PATIENCE_SECONDS * 1000):
-            raise TimeoutError(f"the dataset gave no item in {_PATIENCE_SECONDS} s")
-        told = os.read(answer, channel.MAX_WRITE)
-        return Trial(*marshal.loads(told)) if told else Trial("the dataset crashes in a worker")
-    finally:
-        os.close(answer)
-        with suppress(ProcessLookupError, ChildProcessError):  # The script may reap it.
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+    found = in_a_copy(lambda copy: _Examination(torch, loader, copy).run())
+    return Trial(*found) if found else _untried(loader, "crashes")
 
 
-def _in_the_copy(torch: Any, loader: Any) -> Trial:
-    channel.mute()
-    for fd in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), fd)
-    places, threads = _file_places(), torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return _examine(torch, loader, places, threads)
-    except BaseException as error:
-        return Trial(f"the dataset fails in a worker, with {type(error).__name__}")
-    finally:
-        for fd, place in places.items():  # They are shared with the job.
-            with suppress(OSError):
-                if os.lseek(fd, 0, os.SEEK_CUR) != place:
-                    os.lseek(fd, place, os.SEEK_SET)
+def _untried(loader: Any, outcome: str) -> Trial:
+    """The copy has less than a worker has, so its failure proves nothing of workers that work."""
+    if loader.num_workers:
+        return Trial(None, f"the dataset {outcome} when it is tried alone")
+    return Trial(f"the dataset {outcome} in a worker")
 
 
-def _examine(torch: Any, loader: Any, places: dict[int, int], threads: int) -> Trial:
-    dataset, was_inline = loader.dataset, not loader.num_workers
-    is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
-    wanted = next(iter(loader._index_sampler))
-    count = len(wanted) if loader._auto_collation else 1
-    first, last = ([wanted[0]], [wanted[-1]]) if loader._auto_collation else (wanted, wanted)
-    module = vars(sys.modules[type(dataset).__module__])
-    roots = dataset, loader.collate_fn, *module.values()
-    calls: set[str] = set()
-    moved: list[bool] = []
+class _Examination:
+    def __init__(self, torch: Any, loader: Any, copy: Copy) -> None:
+        self._torch, self._loader, self._copy, self._calls = torch, loader, copy, Calls(torch)
+        self._is_inline, self._is_stream = not loader.num_workers, bool(loader._dataset_kind)
+        self._threads = torch.get_num_threads()
+        torch.set_num_threads(1)
 
-    def fetch(worker: int, indices: Any) -> Any:
-        info = torch.utils.data._utils.worker
-        info._worker_info = info.WorkerInfo(id=worker, num_workers=2, seed=0, dataset=dataset)
-        if loader.worker_init_fn and not was_inline and (is_stream or not moved):
-            loader.worker_init_fn(worker)
-        fetcher = torch.utils.data.dataloader._DatasetKind.create_fetcher(
-            loader._dataset_kind, dataset, loader._auto_collation, loader.collate_fn, False
+    def run(self) -> Trial:
+        try:
+            trial = self._examine()
+        except BaseException as error:
+            trial = _untried(self._loader, f"fails with {type(error).__name__}")
+        if self._copy.tried_to_write:
+            return Trial(None, "the dataset writes files")
+        if self._calls.wrote and self._is_inline:
+            return Trial("what the dataset writes would be lost in a worker")
+        return trial
+
+    def _examine(self) -> Trial:
+        loader, inline = self._loader, self._is_inline
+        batches = [*islice(loader._index_sampler, 2)]
+        first, other, count = batches[0], batches[-1], 1
+        if loader._auto_collation:
+            first, other, count = first[:1], other[-1:], len(first)
+        self._start_worker(0)
+        item = self._fetch(first)
+        before = self._state()  # By now it has opened what it opens once.
+        if self._is_stream:
+            self._start_worker(1)
+        else:
+            self._fetch(other)
+        is_repeated = fingerprints.of_item(self._fetch(first)) == fingerprints.of_item(item)
+        after = self._state()
+        is_plain = all(map(self._is_plain, arrays_in(item)))
+        harms = {
+            "the dataset reads through an open file, whose position workers would share": (
+                self._copy.has_moved
+            ),
+            "each worker would repeat the whole of this iterable dataset": (
+                self._is_stream and is_repeated
+            ),
+            "the dataset keeps a state of its own": inline and before.values != after.values,
+            "a worker could not hand its batches on": inline and not (is_plain and _pickles(item)),
+        }
+        doubts = {
+            "the dataset is iterable": self._is_stream,
+            "the dataset draws random numbers": before.generators != after.generators,
+            "the dataset gives another item each time": not is_repeated,
+            "the loader gives its batches in any order": not getattr(loader, "in_order", True),
+            "the loader's worker_init_fn would now be run": inline and loader.worker_init_fn,
+            "workers would share a connection that is open": inline and after.has_socket,
+            "the dataset holds too much to check": inline and not after.is_whole,
+            "the transform may round otherwise on a worker's one thread": (
+                inline and self._threads > 1 and self._calls.may_round
+            ),
+        }
+        return Trial(
+            next(filter(harms.get, harms), None),
+            next(filter(doubts.get, doubts), None),
+            count * count_bytes(item) if is_plain else 0,
+            room.kib_field("/proc/self/smaps_rollup", "Private_Dirty"),
         )
-        with _noting(torch, calls):
-            item = fetcher.fetch(indices)
-        moved.append(any(places.get(fd, at) != at for fd, at in _file_places().items()))
-        return item
 
-    def state() -> tuple[object, object]:
-        generators, values = fingerprints.of_state(*roots)
-        return [*generators, *_global_generators(torch)], values
+    def _start_worker(self, number: int) -> None:
+        workers, dataset = self._torch.utils.data._utils.worker, self._loader.dataset
+        workers._worker_info = workers.WorkerInfo(id=number, num_workers=2, seed=0, dataset=dataset)
+        if self._loader.worker_init_fn and not self._is_inline:
+            self._loader.worker_init_fn(number)
 
-    item = fetch(0, first)
-    before = state()  # By now it has opened what it opens once.
-    if not is_stream:
-        fetch(0, last)
-    is_repeated = fingerprints.of_item(fetch(1, first)) == fingerprints.of_item(item)
-    after = state()
-    harms = {
-        "the dataset reads through an open file, whose position workers would share": any(moved),
-        "each worker would repeat the whole of this iterable dataset": is_stream and is_repeated,
-    }
-    doubts = {
-        "the dataset is iterable": is_stream,
-        "the dataset draws random numbers": before[0] != after[0],
-        "the dataset gives another item each time": not is_repeated,
-        "the dataset keeps a state of its own": was_inline and before[1] != after[1],
-        "the loader's worker_init_fn would now be run": was_inline and loader.worker_init_fn,
-        "the transform's arithmetic is rounded otherwise on a worker's one thread": (
-            was_inline and threads > 1 and any(map(_ROUNDS_BY_THREADS.search, calls))
-        ),
-    }
-    return Trial(
-        next(filter(harms.get, harms), None),
-        next(filter(doubts.get, doubts), None),
-        count * count_bytes(item),
-        room.kib_field("/proc/self/smaps_rollup", "Private_Dirty"),
-    )
+    def _fetch(self, indices: Any) -> Any:
+        loader = self._loader
+        fetcher = self._torch.utils.data.dataloader._DatasetKind.create_fetcher(
+            loader._dataset_kind, loader.dataset, loader._auto_collation, self._collate, False
+        )
+        with self._calls.noting():
+            return fetcher.fetch(indices)
 
+    def _collate(self, items: Any) -> Any:
+        """In a worker it would ask for shared memory, which the copy may not have."""
+        workers = self._torch.utils.data._utils.worker
+        info, workers._worker_info = workers._worker_info, None
+        try:
+            return self._loader.collate_fn(items)
+        finally:
+            workers._worker_info = info
 
-def _global_generators(torch: Any) -> list[object]:
-    numpy = sys.modules.get("numpy")
-    states = [torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()]
-    return [fingerprints.of_item(state) for state in states]
+    def _is_plain(self, array: Any) -> bool:
+        if not isinstance(array, self._torch.Tensor):
+            return True
+        return array.device.type == "cpu" and not (array.is_sparse or array.grad_fn)
+
+    def _state(self) -> fingerprints.State:
+        state = fingerprints.State(
+            self._loader.dataset, self._loader.collate_fn, deep=self._is_inline
+        )
+        numpy = sys.modules.get("numpy")
+        shared = self._torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
+        state.generators += map(fingerprints.of_item, shared)
+        return state
 
 
-def _noting(torch: Any, calls: set[str]) -> Any:
-    """A context that notes the names of the torch functions that are called in it."""
-    if not hasattr(torch.overrides, "TorchFunctionMode"):
-        calls.add("sum")  # Before torch 1.13 they cannot be seen, so the worst is assumed.
-        return nullcontext()
-
-    class Noting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(self, call: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            calls.add(getattr(call, "__name__", ""))
-            return call(*args, **(kwargs or {}))
-
-    return Noting()
-
-
-def _file_places() -> dict[int, int]:
-    """The position of each file that is open for reading alone."""
-    places = {}
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):
-            is_written = os.lstat(f"/proc/self/fd/{fd}").st_mode & 0o200
-            if os.path.isfile(f"/proc/self/fd/{fd}") and not is_written:
-                places[fd] = os.lseek(fd, 0, os.SEEK_CUR)
-    return places
+def _pickles(item: Any) -> bool:
+    try:
+        pickle.loads(pickle.dumps(item))
+    except Exception:
+        return False
+    return True

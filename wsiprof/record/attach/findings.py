@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from wsiprof import events as ev
+from wsiprof.analysis.timeline.lane import MAIN_THREAD
 from wsiprof.probes.own_frames import is_own
 from wsiprof.probes.py_spy_traces import Stack, is_whole
 from wsiprof.record.attach import frames
@@ -17,8 +18,6 @@ from wsiprof.record.attach.tile_loop import Stage, TileLoop
 from wsiprof.units import MS
 
 _LEAST_SAMPLES = 8
-# A worker that spends this much of its time in a model has a loop of its own.
-_OWN_LOOP = 0.2
 _PINNING = "/torch/utils/data/_utils/pin_memory.py"
 
 
@@ -39,6 +38,7 @@ class Findings:
         self._loop = TileLoop(self._code)
         self._models, self._libraries = Counter[str](), Counter[str]()
         self.thread: int | None = None
+        self.thread_name = MAIN_THREAD
         self.has_loader = self.pins = False
         self.workers: Mix | None = None
         self.inline: Mix | None = None
@@ -70,6 +70,7 @@ class Findings:
             return [], []
         self.thread = max(by_thread, key=lambda thread: self._rank(thread, by_thread[thread]))
         own = by_thread[self.thread]
+        self.thread_name = MAIN_THREAD if _is_main(own) else "loop"
         self._loop.learn(own)
         stages = {stack: self._loop.stage_of(stack) for stack in own}
         for stack, ns in own.items():
@@ -80,9 +81,12 @@ class Findings:
         )
         marks = [Mark(m.start, m.end, stages[s]) for m, thread, s in timed if thread == self.thread]
         start, events = marks[0].start, list[ev.Event]()
-        events += _as_event("loop", {s: -(-ns // MS) for s, ns in own.items()}, start, samples.end)
+        in_ms = {stack: -(-ns // MS) for stack, ns in own.items()}
+        events += _as_event("loop", self.thread_name, in_ms, start, samples.end)
         if samples.worker:
-            events += _as_event("workers", self._add_worker(samples), start, samples.end)
+            events += _as_event(
+                "workers", MAIN_THREAD, self._add_worker(samples), start, samples.end
+            )
         else:
             self._add_inline(samples, own)
         return marks, events
@@ -91,7 +95,7 @@ class Findings:
         """The loop's thread runs the model, or else a loader, or else the job's own code."""
         signs = {sign.of for stack in stacks if (sign := frames.sign_in(stack))}
         is_at_work = any(is_own(s[-1][1]) or not frames.is_waiting(s) for s in stacks)
-        is_main = any(not stack[0][1].endswith("/threading.py") for stack in stacks)
+        is_main = _is_main(stacks)
         was_loop = thread == self.thread and self.model is not None
         return "model" in signs, was_loop, "loader" in signs, is_at_work and is_main, is_at_work
 
@@ -113,7 +117,9 @@ class Findings:
         seen = {thread: self._count(stacks) for thread, stacks in samples.working.items()}
         if not (seen and samples.used):
             return Counter()
-        of_loader = {n for n, stacks in samples.working.items() if any(map(_in_loader, stacks))}
+        of_loader = {
+            n for n, stacks in samples.working.items() if any(map(_is_loaders_worker, stacks))
+        }
         thread = max(
             of_loader or seen,
             key=lambda n: (seen[n].total() - seen[n]["idle"], n == samples.worker),
@@ -122,8 +128,7 @@ class Findings:
         for stack, count in samples.working[thread].items():
             stacks[frames.after_fork(stack)] += count
         self._note_libraries(stacks)
-        in_model = sum(count for stack, count in stacks.items() if frames.model_name(stack))
-        self.worker_has_loop = in_model > _OWN_LOOP * stacks.total()
+        self.worker_has_loop = not of_loader and any(map(frames.model_name, stacks))
         if seen[thread].keys() == {"idle"}:  # What little it runs is likely the same work.
             self.workers = self.workers and self.workers.scaled(1, 0)
         elif self.workers is None or seen[thread].total() >= _LEAST_SAMPLES:
@@ -149,14 +154,22 @@ class Findings:
         self.inline = mix_of(seen, running, wanting, works_alone=False)
 
 
+def _is_main(stacks: Counter[Stack]) -> bool:
+    return any(not stack[0][1].endswith("/threading.py") for stack in stacks)
+
+
+def _is_loaders_worker(stack: Stack) -> bool:
+    return any(place[0] == "_worker_loop" for place in stack)
+
+
 def _in_loader(stack: Stack) -> bool:
     return any(frames.TORCH_DATA in file for _, file, _ in stack)
 
 
 def _as_event(
-    role: Literal["loop", "workers"], stacks: dict[Stack, int], start: int, end: int
+    role: Literal["loop", "workers"], thread: str, stacks: dict[Stack, int], start: int, end: int
 ) -> Iterator[ev.StackSamples]:
-    numbers = {"MainThread": 0}
+    numbers = {thread: 0}
     counts: Counter[tuple[int, ...]] = Counter()
     for stack, count in stacks.items():
         names = (f"{name} ({PurePath(*PurePath(file).parts[-2:])})" for name, file, _ in stack)

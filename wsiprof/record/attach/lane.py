@@ -1,22 +1,25 @@
 """One loop of a running job, and its workers, as the events of a lane."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
+from functools import cached_property
 from itertools import groupby
-from statistics import fmean
+from typing import Literal
 
 from msgspec.structs import replace
 
 from wsiprof import events as ev
 from wsiprof.analysis import thresholds as limit
-from wsiprof.events.facts import Engine, Gpu
-from wsiprof.probes.job_family import Family, has_mapped
+from wsiprof.events.facts import UNSEEN, Engine
+from wsiprof.probes.job_family import MODEL_LIBRARIES, SLIDE_LIBRARIES, Family, has_mapped
 from wsiprof.probes.job_usage import Counters, read_counters
+from wsiprof.probes.nvml import Nvml
 from wsiprof.probes.own_frames import own_stacks
 from wsiprof.probes.py_spy import PySpy
+from wsiprof.probes.py_spy_traces import Moment
 from wsiprof.record.attach import slices
 from wsiprof.record.attach.findings import Findings, Mark
+from wsiprof.record.attach.gpu import GpuWatch
 from wsiprof.record.attach.pace import pace_of_span
 from wsiprof.record.attach.slices import IN_LOOP, Slice, Stages
 from wsiprof.record.attach.slides import SlideWatch
@@ -26,7 +29,14 @@ from wsiprof.units import NA
 # A reader that is blocked for this much of its time is sampled twice, to find out where.
 _BLOCKED = 0.1
 _TRIES = 3
-_SLICES_PER_GPU_SEARCH = 4
+_PARTS: dict[str, Literal["loop", "imports"]] = {
+    **dict.fromkeys(IN_LOOP, "loop"),
+    "imports": "imports",
+}
+_HIDDEN_GPU = (
+    "the job has opened a GPU that NVML does not show here, so its waits for the model count as"
+    " other work; attach from inside the job's allocation or container"
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,10 @@ class Shared:
     clock: ev.RunClock
     family: Family
     cores: int
-    find_gpu: Callable[[int], Gpu | None]
+    nvml: Nvml
     py_spy: PySpy = field(default_factory=PySpy)
     slide_numbers: dict[str, int] = field(default_factory=dict)
+    cards: dict[int, str] = field(default_factory=dict)
 
 
 class SampledLane:
@@ -57,9 +68,8 @@ class SampledLane:
         self._waiting: list[Slice] = []
         self._slices = 0
         self._edge, self._counters = shared.clock.now(), dict[int, Counters]()
-        self._gpu: Gpu | None = None
-        self._gpu_samples: list[float] = []
-        self._others_busy = 0.0
+        self.gpu = GpuWatch(pid, shared.nvml, shared.cards)
+        self._held: list[Moment] = []
         self._told: dict[str, object] = {}
         self._last_end: int | None = None
         self._still_since: int | None = None
@@ -67,13 +77,6 @@ class SampledLane:
         self.sampled: tuple[int, int] | None = None
         self.is_blind = False
         self._emit(ev.LaneStarted(t=self._edge, pid=pid))
-
-    def hear(self, event: ev.Event) -> None:
-        """The recorder's readings of the lane's GPU."""
-        if isinstance(event, ev.GpuSample) and event.utilization is not None:
-            self._gpu_samples.append(max(0.0, event.utilization - self._others_busy))
-        elif isinstance(event, ev.GpuProcesses):
-            self._others_busy = event.others_busy or 0
 
     def tick(self, workers: list[int]) -> None:
         now = self._shared.clock.now()
@@ -100,8 +103,9 @@ class SampledLane:
         """After `stop`."""
         self._end_slice(now := self._shared.clock.now())
         self._slides.close()
+        self.gpu.close()
         if self._span:
-            self._take(self._span.finish())
+            self._take(self._span.finish(), is_last=True)
         self._send_slices(now)
         self._emit(ev.Phase(t=self._last_end or now, name="finish"))
 
@@ -119,17 +123,15 @@ class SampledLane:
         before, self._counters = self._counters, {p: each for p, each in readings.items() if each}
         if self._span:
             self._span.note(self._counters)
-        if self._gpu is None and self._slices % _SLICES_PER_GPU_SEARCH == 0:
-            self._gpu = self._shared.find_gpu(self.pid)
-            if self._gpu:  # The recorder samples it from now on.
-                self._describe(now)
+        if self.gpu.search(now):  # The recorder samples it from now on.
+            self._describe(now)
         start, self._edge = self._edge, now
         if self.pid not in before or self.pid not in self._counters or now <= start:
             return
         # A worker that is new has used all that it has in this slice.
         used = {p: c.since(before.get(p, Counters({}))) for p, c in self._counters.items()}
         workers = {n: used[pid] for n, pid in enumerate(self._workers) if pid in used}
-        gpu, self._gpu_samples = fmean(self._gpu_samples) if self._gpu_samples else None, []
+        gpu = self.gpu.take()
         self._slices += 1
         each = Slice(
             self._slices,
@@ -146,62 +148,56 @@ class SampledLane:
         self._note_standstill(each)
 
     def _note_standstill(self, each: Slice) -> None:
-        since, is_still = self._still_since, max(each.cores, each.gpu or 0) < limit.STANDSTILL_CORES
+        since, is_still = (
+            self._still_since,
+            max(each.cores, each.gpu.share if each.gpu else 0) < limit.STANDSTILL_CORES,
+        )
         self._still_since = (each.start if since is None else since) if is_still else None
         until = each.end if is_still else each.start
         if since is not None and until - since >= limit.STANDSTILL_NS:
             self._emit(ev.Standstill(t=each.end, start=since, over=not is_still))
 
-    def _take(self, samples: Samples) -> None:
+    def _take(self, samples: Samples, is_last: bool = False) -> None:
         self._span, found = None, self._found
+        samples, self._held = changed(samples, moments=self._held + samples.moments), []
         marks, stacks = found.add(samples)
         if not marks:
             self._failures += 1
             is_hopeless = self._shared.py_spy.is_refused or self._failures >= _TRIES
             self.is_blind = is_hopeless and not self._marks
             return
+        for pid in self._workers if found.worker_has_loop else ():
+            self._shared.family.note_loop(pid)
         if any(mark.stage in IN_LOOP for mark in marks):
             self._shared.family.note_loop(self.pid)
-        if found.worker_has_loop and samples.worker:
-            self._shared.family.note_loop(samples.worker)
-        if (
-            found.thread != self._thread
-            and self.pid in self._counters
-            and found.thread in self._counters[self.pid].threads
-        ):
-            self._thread = found.thread
-            self._counters[self.pid] = self._counters[self.pid]._replace(written=None)
-            self._emit(ev.LoopThread(t=samples.end, thread=found.thread, name="MainThread"))
+        elif self._spans == 1 and not is_last:  # It may have seen only one part of a slow loop.
+            self._held = samples.moments
+            return
+        self._follow_thread(samples.end)
         for event in (*stacks, *self._parts(samples, marks)):
             self._emit(event)
         self._marks = [mark for mark in self._marks if mark.end > self._edge - limit.RECENT_NS]
         self._marks += marks
         self._send_slices(samples.end)
 
+    def _follow_thread(self, now: int) -> None:
+        thread, counters = self._found.thread, self._counters.get(self.pid)
+        if thread and thread != self._thread and counters and thread in counters.threads:
+            self._thread, self._counters[self.pid] = thread, counters._replace(written=None)
+            self._emit(ev.LoopThread(t=now, thread=thread, name=self._found.thread_name))
+
     def _parts(self, samples: Samples, marks: list[Mark]) -> list[ev.Event]:
         """For the whole job's bar. The time between two spans goes with the later."""
         events: list[ev.Event] = []
-        start = (
-            self._marks[-1].end
-            if self._marks
-            else self._waiting[0].start
-            if self._waiting
-            else marks[0].start
-        )
+        unsent = self._waiting[0].start if self._waiting else marks[0].start
+        start = self._marks[-1].end if self._marks else unsent
         self.sampled = (self.sampled or (start,))[0], marks[-1].end
         if self.number == 0:
             stacks = own_stacks(samples.moments, samples.end, self.pid, self._found.thread, {})
             events += [stacks] if stacks else []
-        for name, group in groupby(
-            marks, lambda mark: "loop" if mark.stage in IN_LOOP else mark.stage
-        ):
+        for name, group in groupby(marks, lambda mark: _PARTS.get(mark.stage)):
             end = [*group][-1].end
-            if name != "outside":
-                events.append(
-                    ev.CommandPart(
-                        t=end, start=min(start, end), name="loop" if name == "loop" else "imports"
-                    )
-                )
+            events += [ev.CommandPart(t=end, start=min(start, end), name=name)] if name else []
             start = end
         return events
 
@@ -210,25 +206,34 @@ class SampledLane:
         self._told[subject] = value
         return is_news
 
+    @cached_property
+    def _may_have_model(self) -> bool:
+        """A quick one may be in no sample."""
+        return self.is_blind or has_mapped(self.pid, MODEL_LIBRARIES)
+
+    @cached_property
+    def _has_openslide(self) -> bool:
+        return has_mapped(self.pid, SLIDE_LIBRARIES)
+
     def _describe(self, now: int) -> None:
         found = self._found
         engine = Engine(
-            model=found.model or NA,
-            device="cuda" if self._gpu else "cpu",
+            model=found.model or (NA if self._may_have_model else UNSEEN),
+            device="cuda" if self.gpu.gpu else "cpu",
             batch_size=None,
             workers=self._most_workers,
             prefetch=0,
             tile_size=None,
-            torch_threads=self._threads if found.model else None,
+            torch_threads=self._threads if found.model and not self.gpu.is_hidden else None,
             pin_memory=found.pins if found.has_loader else None,
         )
         if self._is_news("engine", engine):
-            self._emit(ev.EngineReady(t=now, engine=engine, gpu=self._gpu))
+            self._emit(ev.EngineReady(t=now, engine=engine, gpu=self.gpu.gpu))
+        if self.gpu.is_hidden and self._is_news("hidden GPU", True):
+            self._emit(ev.Notice(t=now, message=_HIDDEN_GPU))
         if found.library and self._is_news("library", found.library):
             self._emit(ev.FileRead(t=now, library=found.library, path=None))
-        if "openslide" not in self._told and not found.library and self._slides.current is not None:
-            self._told["openslide"] = has_mapped(self.pid)
-        assumed = "openslide" if self._told.get("openslide") else None
+        assumed = "openslide" if self._slides.current is not None and self._has_openslide else None
         for opened in self._slides.news(found.library or assumed):
             self._emit(opened)
 

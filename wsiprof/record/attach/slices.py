@@ -9,6 +9,7 @@ from wsiprof import events as ev
 from wsiprof.probes.job_usage import Counters
 from wsiprof.record.attach.findings import Findings, Mark
 from wsiprof.record.attach.frames import Work
+from wsiprof.record.attach.gpu import GpuUse
 from wsiprof.record.attach.shares import Mix
 from wsiprof.record.attach.tile_loop import Stage
 
@@ -19,6 +20,7 @@ _TIMES: dict[str, Work] = {
     "transform_ns": "transform",
     "collate_ns": "collate",
 }
+_GIVE_WAY: tuple[Stage, ...] = ("write", "preprocess", "loader_wait")
 _NO_SLIDE = -1
 # An idle worker still wakes now and then.
 _LEAST_WORK = 0.005
@@ -26,7 +28,7 @@ _LEAST_WORK = 0.005
 
 @dataclass(frozen=True)
 class Slice:
-    """`gpu` is the share of it in which the job's kernels ran. `workers` are by number."""
+    """`workers` are by number."""
 
     index: int
     start: int
@@ -34,7 +36,7 @@ class Slice:
     loop: Counters
     thread: int
     workers: dict[int, Counters]
-    gpu: float | None
+    gpu: GpuUse | None
     slide: int | None
 
     @property
@@ -54,21 +56,25 @@ def stages_between(marks: Iterable[Mark], start: int, end: int) -> dict[Stage, f
     return {stage: ns / spent.total() for stage, ns in spent.items() if ns}
 
 
-def with_gpu(sampled: Mapping[Stage, float], gpu: float | None) -> Stages:
+def with_gpu(sampled: Mapping[Stage, float], gpu: GpuUse | None) -> Stages:
     """A call of a model on a GPU only queues its work, and the loop waits for it somewhere else."""
     shares = {stage: sampled.get(stage, 0) for stage in IN_LOOP}
-    for stage in ("write", "preprocess", "loader_wait"):
-        moved = min(shares[stage], max(0, (gpu or 0) - shares["forward"]))
-        shares[stage] -= moved
-        shares["forward"] += moved
+    for stage in _GIVE_WAY:
+        if gpu and (gpu.is_own or stage != "loader_wait"):
+            moved = min(shares[stage], max(0, gpu.share - shares["forward"]))
+            shares[stage] -= moved
+            shares["forward"] += moved
     return shares
 
 
 def without_stacks(each: Slice) -> Stages:
     """A loop that sleeps is taken to wait for its workers, since one that waits for CUDA spins."""
     asleep = max(0.0, 1 - sum(each.loop.times(each.thread)) / each.length)
-    waiting = min(asleep, 1 - (each.gpu or 0)) if each.workers else None
-    return {"loader_wait": waiting, "forward": each.gpu}
+    model = each.gpu.share if each.gpu and each.gpu.is_own else None
+    return {
+        "loader_wait": min(asleep, 1 - (model or 0)) if each.workers else None,
+        "forward": model,
+    }
 
 
 def as_batch(each: Slice, stages: Stages) -> ev.Batch:

@@ -1,14 +1,11 @@
 """A running job as a source of events. It is only looked at, and never sent a signal."""
 
 import time
-from collections.abc import Callable
-from functools import partial
 from itertools import count
 
 from wsiprof import events as ev
 from wsiprof.events.facts import Run
 from wsiprof.probes.job_family import Family
-from wsiprof.probes.job_gpu import gpu_of
 from wsiprof.probes.nvml import Nvml
 from wsiprof.probes.py_spy import how_to_allow
 from wsiprof.record.attach.lane import SampledLane, Shared
@@ -23,12 +20,11 @@ _BLIND = "so the loop's sleep is taken for waiting, and the GPU's utilisation fo
 class AttachedSource:
     """It ends with the job, at the run's --duration, or when asked to stop."""
 
-    def __init__(self, run: Run, stops: StopRequests, nvml: Callable[[], Nvml] = Nvml) -> None:
+    def __init__(self, run: Run, stops: StopRequests) -> None:
         assert run.attached is not None
         self.pids, self._stops = [run.attached], stops
         self._clock, self._family = ev.RunClock(run.monotonic_origin_ns), Family(run.attached)
-        cores, find_gpu = run.machine.usable_cores, partial(gpu_of, nvml())
-        self._shared = Shared(self._clock, self._family, cores, find_gpu)
+        self._shared = Shared(self._clock, self._family, run.machine.usable_cores, Nvml())
         self._until = (run.typed_settings.duration or float("inf")) * SECOND + self._clock.now()
         self._lanes: dict[int, SampledLane] = {}
         self._news: list[ev.Event] = []
@@ -38,7 +34,7 @@ class AttachedSource:
     def hear(self, event: ev.Event) -> None:
         for lane in self._lanes.values():
             if lane.number == event.lane:
-                lane.hear(event)
+                lane.gpu.hear(event)
 
     def exited(self) -> bool:
         is_due = self._clock.now() >= self._until

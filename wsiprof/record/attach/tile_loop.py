@@ -14,13 +14,17 @@ _LEAST_SHARE = 0.2
 
 
 class TileLoop:
-    """It is the `for` or `while` in which a loader is asked for a batch, or a model is called."""
+    """It is the `for` or `while` in which a loader is asked for a batch, or a model is called.
+
+    Where neither is seen, it is one that does much reading, itself or through one function.
+    """
 
     def __init__(self, code: Code) -> None:
         self._code = code
         self._seen: dict[str, Counter[Extent]] = defaultdict(Counter)
         self._to_model: dict[Extent, Stack] = {}
         self._extents: list[Extent] = []
+        self._only_reads = False
 
     def learn(self, stacks: Counter[Stack]) -> None:
         """From the time in which each was seen."""
@@ -33,12 +37,24 @@ class TileLoop:
                 if around := self._around(stack[: sign.depth]):
                     self._seen[sign.of][around] += ns
                 callers += [stack[: sign.depth]] if sign.of == "model" else []
+        if not (self._seen or self._extents):
+            self._learn_from_reads(stacks)
         for seen in self._seen.values():
             likely = (each for each, ns in seen.items() if ns > _LEAST_SHARE * seen.total())
             self._extents += [extent for extent in likely if extent not in self._extents]
         for stack in callers:
             for extent, depth in self._holding(stack):
                 self._to_model[extent] = stack[depth:]
+
+    def _learn_from_reads(self, stacks: Counter[Stack]) -> None:
+        reading: Counter[Extent] = Counter()
+        for stack, ns in stacks.items():
+            if not sign_in(stack) and reader_in(stack, self._code):
+                nearest = [place for place in stack if is_own(place[1])][:-3:-1]
+                if extent := next(filter(None, map(self._code.loop_around, nearest)), None):
+                    reading[extent] += ns
+        self._extents += [e for e, ns in reading.items() if ns > _LEAST_SHARE * stacks.total()]
+        self._only_reads = bool(self._extents)
 
     def _around(self, callers: Stack) -> Extent | None:
         if extent := next(filter(None, map(self._code.loop_around, reversed(callers))), None):
@@ -59,6 +75,8 @@ class TileLoop:
             return stages.get(sign.of, "imports")
         if not (loops := self._holding(stack)):
             return "outside"
+        if self._only_reads and not self._to_model and reader_in(stack, self._code):
+            return "loader_wait"
         if not self._is_before_model(stack, loops):
             return "write"
         is_fetching = reader_in(stack, self._code) or is_waiting(stack)

@@ -63,10 +63,14 @@ class Changes:
         if news in self._heard or len(self._heard) >= _MOST_REPORTED:
             return []
         self._heard.add(news)
-        setting, value, note, cosine = news
         return [
             ev.SettingChanged(
-                t=told.t, setting=setting, value=value, note=note, least_cosine=cosine
+                t=told.t,
+                setting=told.setting,
+                value=told.value,
+                note=told.note,
+                least_cosine=told.least_cosine,
+                for_results=told.for_results,
             )
         ]
 

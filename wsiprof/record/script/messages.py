@@ -214,6 +214,7 @@ class Changed(Message, kw_only=True):
     value: str | None
     note: str | None
     least_cosine: float | None = None
+    for_results: bool = False
 
 
 class Dropped(Message, kw_only=True):
