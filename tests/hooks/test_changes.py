@@ -18,21 +18,23 @@ DATASETS = """
 import hashlib, json, random, subprocess
 import numpy as np
 
+def worker(): return getattr(torch.utils.data.get_worker_info(), "id", -1)
+
 def digest(dataset, **options):
     torch.manual_seed(0), random.seed(0), np.random.seed(0)
-    loader, seen, pids = DataLoader(dataset, 4, **options), hashlib.sha256(), set()
-    for values, pid in loader:
-        seen.update(values.numpy().tobytes()), pids.update(pid.tolist())
+    loader, seen, workers = DataLoader(dataset, 4, **options), hashlib.sha256(), set()
+    for values, ids in loader:
+        seen.update(values.numpy().tobytes()), workers.update(ids.tolist())
     after = [torch.rand(1).item(), random.random(), np.random.rand(), loader.num_workers]
-    return {"results": [seen.hexdigest(), *after], "workers": len(pids - {os.getpid()})}
+    return {"results": [seen.hexdigest(), *after], "workers": len(workers - {-1})}
 
 class Items(torch.utils.data.Dataset):
     def __init__(self, make): self.make, self.count = make, 0
     def __len__(self): return 24
-    def __getitem__(self, index): return self.make(self, index), os.getpid()
+    def __getitem__(self, index): return self.make(self, index), worker()
 
 class Stream(torch.utils.data.IterableDataset):
-    def __iter__(self): return ((torch.tensor([n]), os.getpid()) for n in range(24))
+    def __iter__(self): return ((torch.tensor([n]), min(0, worker())) for n in range(24))
 
 def count(self, _):
     self.count += 1
@@ -45,7 +47,7 @@ def fill(_, index):
     filled[index] = 1
     return torch.tensor([0])
 def append(_, index):
-    with open(f"{os.getppid() if IS_COPY() else os.getpid()}.log", "a") as file: file.write("x")
+    with open(f"{os.getppid() if worker() >= 0 else os.getpid()}.log", "a") as file: file.write("x")
     return torch.tensor([os.path.getsize(file.name)])
 def ask(_, index): return torch.tensor([echo.stdin.write(bytes([index])) * echo.stdout.read(1)[0]])
 class Unpicklable(torch.Tensor):
@@ -53,7 +55,8 @@ class Unpicklable(torch.Tensor):
 
 tiles, table = Tiles(sys.argv[1], 24), open(__file__, "r+b", 0)
 generator, filled, log = np.random.default_rng(0), np.zeros(24), open("qc.csv", "w")
-echo, IS_COPY = subprocess.Popen(["cat"], 0, stdin=-1, stdout=-1), torch.utils.data.get_worker_info
+echo = subprocess.Popen(["cat"], 0, stdin=-1, stdout=-1)
+fitted, other = {}, {}
 torch.set_num_threads(2)
 print(json.dumps({
     "plain": digest(Items(lambda _, n: tiles[n]["image"])),
@@ -65,6 +68,10 @@ print(json.dumps({
     "shared file": digest(Items(lambda _, n: torch.tensor([*table.read(2)]))),
     "iterable": digest(Stream()),
     "a class's list": digest(Logged(note)),
+    "fitted once": digest(Items(lambda _, n: torch.tensor([fitted.setdefault("to", n)]))),
+    "fitted in a worker": digest(
+        Items(lambda _, n: torch.tensor([other.setdefault("to", n)])), num_workers=1
+    ),
     "an array": digest(Items(fill)),
     "an open log": digest(Items(lambda _, n: torch.tensor([log.write("x")]))),
     "a log that it opens": digest(Items(append)),
@@ -98,7 +105,7 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     before, changed = json.loads(before.stdout), json.loads(after.stdout)
     assert plain["applied"] == plain["declined"] == []
     assert [each["results"] for each in changed.values()] == [e["results"] for e in before.values()]
-    assert [name for name, each in changed.items() if each["workers"]] == ["plain", "shuffled"]
+    assert [name for name, each in changed.items() if each["workers"] > 1] == ["plain", "shuffled"]
     assert values_of(summary)["reader"] == "blocks" and "autocast" not in values_of(summary)
     for reason in ("random numbers", "state of its own", "position", "iterable"):
         assert reason in reasons_for("num_workers", summary)
@@ -133,7 +140,10 @@ def test_what_is_asked_for_is_done_unless_it_would_spoil_the_job(slide):
     workers = {name: each["workers"] for name, each in json.loads(done.stdout).items()}
     assert workers["plain"] == workers["Python's random"] == 3
     assert not any(
-        map(workers.get, ("shared file", "iterable", "stateful", "an open log", "a pipe"))
+        map(
+            workers.get,
+            ("shared file", "iterable", "stateful", "an open log", "a pipe", "fitted once"),
+        )
     )
     expected = {"num_workers": "3", "prefetch_factor": "1", "openslide_cache": "64MiB"}
     assert values_of(summary) == expected

@@ -65,6 +65,8 @@ def burn(seconds):
 class Planted(Tiles):
     def __getitem__(self, index):
         self.slide = self.slide or openslide.OpenSlide(self.path)
+        if now("cache") and not hasattr(self, "cached"):
+            self.cached = self.slide.set_cache(openslide.OpenSlideCache(1 << 30))
         image = read(self.slide, 0) if now("read-amplification") else torch.zeros(3, 64, 64)
         now("transform") and burn(0.005)
         while now("hang"): time.sleep(0.2)
@@ -206,6 +208,13 @@ def test_a_loop_that_waits_for_a_busy_gpu_is_bound_by_its_model(job, monkeypatch
 
 
 @pytest.mark.alone
+def test_a_job_that_has_set_a_cache_is_not_told_to(job):
+    job.behave("read-amplification", "cache")
+    summary, done = job.attach(4)
+    assert summary["verdict"]["cause"] != "read-amplification" and "set_cache" not in done.stdout
+
+
+@pytest.mark.alone
 async def test_a_session_has_shares_and_ratios_and_nothing_that_was_not_counted(job, large_blocks):
     job.behave("read-amplification")
     summary, done = job.attach(4, job.workers[0].pid)
@@ -272,7 +281,8 @@ def test_the_job_is_found_from_any_of_its_processes_and_outlives_whatever_ends_u
     assert Family(job.shell.pid).loops() == {loop.pid: sorted(each.pid for each in workers)}
     found = [find_job(pid) for pid in (job.shell.pid, loop.pid, workers[1].pid)]
     assert [each.pid for each in found] == [job.shell.pid, loop.pid, loop.pid]
-    assert all((each.command, each.workers) == (loop.cmdline(), 2) for each in found)
+    assert [each.command for each in found] == [job.shell.args, loop.cmdline(), loop.cmdline()]
+    assert {(each.workers, each.folder) for each in found} == {(2, str(job.folder))}
     assert re.search(rf"\n *{loop.pid} +[\d:]+ +2 +\S+ 'job", run_cli("attach").stdout)
 
     words = [*WSIPROF[1:], "attach", "--tui", "--out", "s.json"]
@@ -347,6 +357,20 @@ def test_a_launchers_ranks_are_lanes_and_attach_ends_with_the_job(start):
             os.killpg(launcher.pid, signal.SIGKILL)
     assert attached.wait() == 0
     assert "the job ended" in wsiprof.load("s.json").summary["notices"]
+
+
+def test_a_ranks_command_is_its_launchers_in_the_folder_where_that_began(tmp_path):
+    Path("job.py").write_text("""
+import os, subprocess, sys
+os.chdir("/")
+subprocess.run([sys.executable, "-c", "print(flush=True), input()"], env={"LOCAL_RANK": "0"})
+""")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "job.py"], env={"PWD": tmp_path}, **pipes) as launcher:
+        launcher.stdout.readline()
+        [rank] = psutil.Process(launcher.pid).children()
+        job = find_job(rank.pid)
+    assert (job.pid, job.command, job.folder) == (rank.pid, launcher.args, str(tmp_path))
 
 
 def test_bad_input_gets_one_line_and_no_session():

@@ -59,7 +59,7 @@ def test_the_tile_loop_is_told_from_the_loop_over_slides_and_from_a_generators()
 
 
 def test_with_no_loader_and_no_model_it_is_the_loop_that_reads():
-    (script := Path("reader.py").absolute()).write_text(SOURCE)
+    (script := Path("reader.py").absolute()).write_text(SOURCE.replace("loader", "corners"))
     reading, thumbnail = (
         (("main", str(script), 8),),
         (("main", str(script), 6), *[("f", "/a.py", 1)] * 2, H5PY),
@@ -67,6 +67,14 @@ def test_with_no_loader_and_no_model_it_is_the_loop_that_reads():
     loop = TileLoop(Code(os.getpid()))
     loop.learn(Counter({reading: 1, thumbnail: 1}))
     assert (loop.stage_of(reading), loop.stage_of(thumbnail)) == ("loader_wait", "outside")
+
+
+def test_a_loop_over_a_loader_is_found_though_only_its_slow_work_was_sampled():
+    (script := Path("slow.py").absolute()).write_text(SOURCE)
+    saving, segmenting = ((("main", str(script), line),) for line in (10, 6))
+    loop = TileLoop(Code(os.getpid()))
+    loop.learn(Counter({saving: 1, segmenting: 1}))
+    assert (loop.stage_of(saving), loop.stage_of(segmenting)) == ("write", "outside")
 
 
 def test_a_workers_helper_threads_are_idle():

@@ -161,17 +161,39 @@ def find_job(pid: int) -> Job:
         first = min(loops, default=next(iter(pythons)))
         while first in pythons and (above := pythons[first].parent):
             first = above
-        started, folder = psutil.Process(first), None
-        with suppress(psutil.AccessDenied):
-            folder = started.cwd()
+        started = _starter(process, psutil.Process(first))
         seconds, workers = time.time() - started.create_time(), sum(map(len, loops.values()))
-        return Job(process.pid, started.cmdline(), folder, seconds, workers)
+        return Job(process.pid, started.cmdline(), _first_folder(started), seconds, workers)
     except (psutil.NoSuchProcess, OverflowError):
         raise InputError(f"there is no process {pid} here; {_LIST}") from None
     except psutil.AccessDenied:
         raise InputError(
             f"process {pid} is hidden from you; attach as its user, or with sudo"
         ) from None
+
+
+def _starter(root: psutil.Process, python: psutil.Process) -> psutil.Process:
+    """The process whose command would start the job again, given the job's outermost Python."""
+    is_script = root.cmdline()[1:] and not root.cmdline()[-1].startswith("-")
+    if is_script and not _is_python(root):
+        return root
+    with suppress(psutil.AccessDenied):  # A rank cannot run without its launcher.
+        while "LOCAL_RANK" in python.environ() and (above := python.parent()) and _is_python(above):
+            python = above
+    return python
+
+
+def _first_folder(process: psutil.Process) -> str | None:
+    """It may have moved since it started, and the shell's note of where that was may be stale."""
+    with suppress(psutil.AccessDenied):
+        folders = filter(None, (process.cwd(), process.environ().get("PWD")))
+        words = [word for word in process.cmdline() if word.endswith((".py", ".sh"))]
+        return max(
+            folders,
+            key=lambda f: sum(os.path.lexists(Path(f, word)) for word in words),
+            default=None,
+        )
+    return None
 
 
 def likely_jobs() -> list[Job]:

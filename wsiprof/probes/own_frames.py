@@ -71,7 +71,8 @@ def _own_part(frames: Sequence[Place]) -> CallStack | None:
         own = [n for n, package in enumerate(packages) if package == first]
     if not own:
         return None
-    called = next((place for place in frames[own[-1] + 1 :] if place[1][:1] != "<"), None)
+    inner = frames[own[-1] + 1 :]
+    called = next((p for p in inner if p[1][:1] != "<" and "/tqdm/" not in p[1]), None)
     calls = called and f"{called[0]} ({PurePath(*PurePath(called[1]).parts[-2:])})"
     calls = calls and next((words for sign, words in _PLAINLY.items() if sign in calls), calls)
     return CallStack(tuple(frames[n] for n in own[-_MAX_PLACES:]), calls)

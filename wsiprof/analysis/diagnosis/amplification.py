@@ -19,8 +19,8 @@ def explain_amplification(slide: Slide, factor: float) -> str:
         return f"The tiles use little of each {block}, so {times} their pixels are decoded."
     if cache is not None and needed <= cache:
         return (
-            f"Each {tile} decodes about {times} its pixels, because each {block} is decoded again"
-            f" by every worker, and once it has left OpenSlide's {size(cache)} cache."
+            f"Each {tile} decodes about {times} its pixels, because a reader uses little of each"
+            f" {block} while that is in OpenSlide's {size(cache)} cache."
         )
     whole = f"Each {tile} decodes a whole {block}"
     if slide.supertile > 1:

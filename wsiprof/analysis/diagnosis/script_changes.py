@@ -48,6 +48,8 @@ def more_workers(case: Case, now: Pipeline) -> Remedy | None:
     after = next(option for option in options if option.rate >= limit.NEARLY_BEST * best)
     advice = "Overlap the waits with more workers." if overlaps else "Put the idle cores to work."
     is_risky = case.lane.timeline.command.would_change_results("num_workers")
+    if is_risky:
+        advice = f"Mend what kept --apply from adding workers. Then {advice.lower()}"
     return _remedy(advice, after, workers_setting(case, after.workers), changes_results=is_risky)
 
 
@@ -55,6 +57,8 @@ def workers_setting(case: Case, count: int) -> str:
     if case.slide and case.slide.reader == "blocks":
         return f"{READ_TILES}(workers={count})"
     has_loader = case.engine.pin_memory is not None
+    if not has_loader and case.engine.workers:
+        return f"a pool of {count}"
     return f"num_workers={count}" if has_loader else f"DataLoader(num_workers={count})"
 
 
@@ -106,7 +110,7 @@ def serve_blocks(case: Case, now: Pipeline) -> Remedy | None:
         return None
     if not (read := _read_cost(case, now, cached + limit.SERVED_PAINTING)):
         return None
-    advice = "Install wsiprof beside the job, and let its decoder serve OpenSlide's reads."
+    advice = "Use wsiprof's decoder, if wsiprof is installed in the job's environment."
     return _remedy(advice, now.change("served", read=read), SERVE_BLOCKS)
 
 

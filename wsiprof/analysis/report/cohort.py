@@ -61,7 +61,8 @@ def slide_rows(timeline: Timeline, judged: bool = True) -> list[SlideSummary]:
             rows.append(SlideSummary(event.slide, name, event.lane, status, message=message))
     for lane in timeline.lanes.values():
         tallies, going = lane.tallies.by_slide, lane.is_going
-        latest = lane.slide_at(lane.now) if going else None
+        # When sampling ends, the job is still on its slide.
+        latest = lane.slide_at(lane.now) if going or timeline.head.origin.sampled else None
         for number, opened in lane.slides.items():
             facts, tally = opened.facts, tallies.get(number, _NOT_BEGUN)
             if number in failures:
@@ -137,9 +138,13 @@ def outlier_ids(rows: Sequence[SlideSummary]) -> list[str]:
 
 
 def describe_cohort(timeline: Timeline, rows: Sequence[SlideSummary]) -> Cohort:
-    head, counts = timeline.head, Counter(row.status for row in rows)
+    # The ranks of a watched script may all read one slide, which is done when they all are.
+    statuses = {
+        row.number: row.status for row in sorted(rows, key=lambda row: row.status != "done")
+    }
+    head, counts = timeline.head, Counter(statuses.values())
     resumed = head.resume.skipped if head.resume else 0
-    given = max(slides_given(timeline), len(rows))
+    given = max(slides_given(timeline), len(statuses))
     left = given - counts["done"] - counts["failed"] - counts["skipped"]
     gpus = len({lane.gpu.uuid for lane in timeline.lanes.values() if lane.gpu}) or None
     ended = timeline.end is not None and timeline.status != "interrupted"

@@ -75,7 +75,8 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
             rate = f"{where or NA}, {plural(lane.slides or 0, 'slide')}, {rate}"
         straggler = f"; STRAGGLER: {lane.straggler}" if lane.straggler else ""
         name = lane_name(lane.rank, lane.lane).capitalize()
-        rows.append((name, f"{rate}, {shares}: {lane.cause}{straggler}"))
+        figures = shares if origin.sampled else f"{rate}, {shares}"
+        rows.append((name, f"{figures}: {lane.cause}{straggler}"))
     if summary.labels:
         rows.append(("Note", ", ".join(summary.labels)))
     return rows

@@ -27,7 +27,11 @@ def of_item(value: Any) -> object:
         value = (value.double() if value.is_floating_point() else value).detach().numpy()
     if hasattr(value, "tobytes"):
         return value.tobytes()
-    return repr(value) if isinstance(value, _SCALARS) else type(value)
+    return repr(value) if isinstance(value, _SCALARS) else type(value).__name__
+
+
+def checksum(item: Any) -> int:
+    return zlib.crc32(repr(of_item(item)).encode())
 
 
 class State:
@@ -62,11 +66,10 @@ class State:
         elif kind.__name__ in ("ndarray", "Tensor"):
             self._add_array(value)
         elif issubclass(kind, _CONTAINERS):
-            members = dict.values(value) if issubclass(kind, dict) else value
-            # A table of the slides that are open may grow, since each worker can have its own.
-            if not (len(members) and all(map(_is_handle, members))):
-                self.values.append(hash(tuple(map(id, members))))
-                return [*islice(members, _MOST_ITEMS)]
+            if issubclass(kind, dict):  # Each worker can open slides of its own, and keep them.
+                value = [v for v in dict.values(value) if v is not None and not _is_handle(v)]
+            self.values.append(hash(tuple(map(id, value))))
+            return [*islice(value, _MOST_ITEMS)]
         elif kind.__name__ not in ("Parameter", "memmap") and not _is_handle(value):
             getattr(value, "__dict__", None)  # Python makes it only once it is asked for.
             return gc.get_referents(value)[:_MOST_ITEMS]

@@ -30,8 +30,15 @@ class Trial(NamedTuple):
 
 
 def try_dataset(torch: Any, loader: Any) -> Trial:
-    found = in_a_copy(lambda copy: _Examination(torch, loader, copy).run())
-    return Trial(*found) if found else _untried(loader, "crashes")
+    if not (found := in_a_copy(lambda copy: _Examination(torch, loader, copy).run())):
+        return _untried(loader, "crashes")
+    trial, later = Trial(*found[:-1]), found[-1]
+    # Each worker has a first item of its own, to which a stain normaliser may fit itself.
+    if later is not None and not trial.harm:
+        alone = in_a_copy(lambda copy: _Examination(torch, loader, copy).later_item_alone())
+        if alone != (later,):
+            return trial._replace(harm="the dataset's items depend on which it gave first")
+    return trial
 
 
 def _untried(loader: Any, outcome: str) -> Trial:
@@ -46,9 +53,18 @@ class _Examination:
         self._torch, self._loader, self._copy, self._calls = torch, loader, copy, Calls(torch)
         self._is_inline, self._is_stream = not loader.num_workers, bool(loader._dataset_kind)
         self._threads = torch.get_num_threads()
+        self._later: int | None = None
         torch.set_num_threads(1)
 
-    def run(self) -> Trial:
+    def run(self) -> tuple[Any, ...]:
+        """A `Trial`, and the checksum of a later item if that can be foreseen."""
+        return (*self._judge(), self._later)
+
+    def later_item_alone(self) -> tuple[int]:
+        self._start_worker(0)
+        return (fingerprints.checksum(self._fetch(self._indices()[1])),)
+
+    def _judge(self) -> Trial:
         try:
             trial = self._examine()
         except BaseException as error:
@@ -59,21 +75,28 @@ class _Examination:
             return Trial("what the dataset writes would be lost in a worker")
         return trial
 
+    def _indices(self) -> tuple[Any, Any, int]:
+        """What fetches the first item alone, the same for a later one, and a batch's size."""
+        batches = [*islice(self._loader._index_sampler, 2)]
+        first, later = batches[0], batches[-1]
+        return (
+            (first[:1], later[-1:], len(first))
+            if self._loader._auto_collation
+            else (first, later, 1)
+        )
+
     def _examine(self) -> Trial:
-        loader, inline = self._loader, self._is_inline
-        batches = [*islice(loader._index_sampler, 2)]
-        first, other, count = batches[0], batches[-1], 1
-        if loader._auto_collation:
-            first, other, count = first[:1], other[-1:], len(first)
+        loader, inline, (first, later, count) = self._loader, self._is_inline, self._indices()
         self._start_worker(0)
+        untouched = self._state() if inline else None
         item = self._fetch(first)
         before = self._state()  # By now it has opened what it opens once.
         if self._is_stream:
             self._start_worker(1)
-        else:
-            self._fetch(other)
-        is_repeated = fingerprints.of_item(self._fetch(first)) == fingerprints.of_item(item)
+        of_later = None if self._is_stream else fingerprints.checksum(self._fetch(later))
+        is_repeated = fingerprints.checksum(self._fetch(first)) == fingerprints.checksum(item)
         after = self._state()
+        self._later = of_later if is_repeated and before.generators == after.generators else None
         is_plain = all(map(self._is_plain, arrays_in(item)))
         harms = {
             "the dataset reads through an open file, whose position workers would share": (
@@ -89,6 +112,9 @@ class _Examination:
             "the dataset is iterable": self._is_stream,
             "the dataset draws random numbers": before.generators != after.generators,
             "the dataset gives another item each time": not is_repeated,
+            "the dataset keeps something from its first item": (
+                untouched and untouched.values != before.values
+            ),
             "the loader gives its batches in any order": not getattr(loader, "in_order", True),
             "the loader's worker_init_fn would now be run": inline and loader.worker_init_fn,
             "workers would share a connection that is open": inline and after.has_socket,

@@ -106,7 +106,7 @@ class SampledLane:
         self.gpu.close()
         if self._span:
             self._take(self._span.finish(), is_last=True)
-        self._send_slices(now)
+        self._send_slices(self.sampled[1] + limit.SLICE_NS if self.sampled else now)
         self._emit(ev.Phase(t=self._last_end or now, name="finish"))
 
     def _begin_span(self) -> Span:

@@ -1,11 +1,13 @@
 """Slices of time, with what the kernel counted in each, as a lane's batches and jobs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from wsiprof import events as ev
+from wsiprof.analysis.thresholds import OPENSLIDE_PAINTING
 from wsiprof.probes.job_usage import Counters
 from wsiprof.record.attach.findings import Findings, Mark
 from wsiprof.record.attach.frames import Work
@@ -137,7 +139,9 @@ def _job(
         shares["collate_cpu_ns"] = work.running["collate"] * on_core
     times: dict[str, Any] = {"read_ns": None}
     times |= {name: int(share * each.length) for name, share in shares.items()}
-    weight = times.get("read_cpu_ns", 0) if amplification else 0
+    # In proportion to the tiles that were read in that time.
+    cost = amplification[0] + OPENSLIDE_PAINTING if amplification else math.inf
+    weight = round(times.get("read_cpu_ns", 0) / cost)
     decoded, if_cached = (
         (round(weight * n) for n in amplification) if amplification else (None, None)
     )

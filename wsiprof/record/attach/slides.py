@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 _FIRST_DUMPS, _LATER_DUMPS = 12, 2
 _TILES_PLAYED = 1024
 _LARGEST_TILE = 8192
+# A slide's file must be found open for this part of the time that decoding should take. A few
+# looks are enough only if it is nearly always open.
+_BORNE_OUT, _LEAST_LOOKS, _PLAINLY_OPEN = 0.65, 35, 0.85
 _DESCRIBED = ("openslide", "tiffslide", "cucim", "blocks")
 
 
@@ -35,6 +38,7 @@ class _Seen:
         self.jpeg: bool | None = None
         self.told: Slide | None = None
         self.looks = self.found_open = 0
+        self.has_cache = False
         threading.Thread(target=self._read, args=[f"/proc/{pid}/root{path}"], daemon=True).start()
 
     def _read(self, path: str) -> None:
@@ -98,6 +102,7 @@ class SlideWatch:
     def _describe(self, slide: _Seen, header: "SlideHeader", library: str) -> Slide:
         read = self._read if self._read and 0 <= self._read.level < len(header.levels) else None
         level = header.levels[read.level if read else 0]
+        is_usual = library == "openslide" and not slide.has_cache
         return watched_slide(
             slide.path,
             header.stated_mpp,
@@ -110,7 +115,7 @@ class SlideWatch:
             jpeg=slide.jpeg,
             read_size=read.width if read else None,
             reader=library,
-            openslide_cache_bytes=OPENSLIDE_DEFAULT_CACHE if library == "openslide" else None,
+            openslide_cache_bytes=OPENSLIDE_DEFAULT_CACHE if is_usual else None,
         )
 
     def amplification(self, number: int | None, reading: float) -> tuple[float, float] | None:
@@ -121,13 +126,18 @@ class SlideWatch:
             return None
         if facts.reader not in ("openslide", "tiffslide"):
             return None
-        level, cache = slide.header.levels[facts.level], facts.openslide_cache_bytes or 0
+        level = slide.header.levels[facts.level]
+        cache = OPENSLIDE_DEFAULT_CACHE if facts.reader == "openslide" else 0
         now, cached = (_play(level, read, each) for each in (cache, LARGE_CACHE))
+        if now < limit.AMPLIFICATION or not cache:
+            return now, cached
         # The job may have set a cache of its own. Then it decodes for less of its reading time.
         decoding = reading * now / (now + limit.OPENSLIDE_PAINTING)
-        if now >= limit.AMPLIFICATION and slide.found_open < decoding * slide.looks / 2:
+        found = slide.found_open / slide.looks
+        if slide.looks < _LEAST_LOOKS and found < _PLAINLY_OPEN:
             return None
-        return now, cached
+        slide.has_cache = found < _BORNE_OUT * decoding
+        return cached if slide.has_cache else now, cached
 
 
 @lru_cache(16)

@@ -15,6 +15,8 @@ from wsiprof.record.attach.pace import Pace
 from wsiprof.units import SECOND
 
 _OVERDUE_SECONDS = 10
+# py-spy stops only after a sample or two, and their intervals are random.
+_PATIENCE_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ class Span:
         for call in self._calls:
             call.process.send_signal(signal.SIGINT)
 
-    def finish(self, patience: float = 1.0) -> Samples:
-        deadline = time.monotonic() + patience
+    def finish(self) -> Samples:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         for call in self._calls:
             with suppress(subprocess.TimeoutExpired):
                 call.process.wait(max(0, deadline - time.monotonic()))

@@ -1,5 +1,6 @@
 """Finds a job's tile loop from its stacks, and says in which of the loop's stages a stack is."""
 
+import re
 from collections import Counter, defaultdict
 from typing import Literal
 
@@ -11,12 +12,14 @@ from wsiprof.record.attach.frames import is_waiting, reader_in, sign_in
 Stage = Literal["loader_wait", "preprocess", "forward", "write", "outside", "imports"]
 # Of the time in a loader, or in a model. A warm-up or a slide's own model has less.
 _LEAST_SHARE = 0.2
+_OVER_LOADER = re.compile(r" in .*loader\b", re.IGNORECASE)
 
 
 class TileLoop:
     """It is the `for` or `while` in which a loader is asked for a batch, or a model is called.
 
-    Where neither is seen, it is one that does much reading, itself or through one function.
+    Where neither is seen, it is one over something that is named as a loader, or one that does
+    much reading, itself or through one function.
     """
 
     def __init__(self, code: Code) -> None:
@@ -38,6 +41,8 @@ class TileLoop:
                     self._seen[sign.of][around] += ns
                 callers += [stack[: sign.depth]] if sign.of == "model" else []
         if not (self._seen or self._extents):
+            self._learn_from_names(stacks)
+        if not (self._seen or self._extents):
             self._learn_from_reads(stacks)
         for seen in self._seen.values():
             likely = (each for each, ns in seen.items() if ns > _LEAST_SHARE * seen.total())
@@ -45,6 +50,14 @@ class TileLoop:
         for stack in callers:
             for extent, depth in self._holding(stack):
                 self._to_model[extent] = stack[depth:]
+
+    def _learn_from_names(self, stacks: Counter[Stack]) -> None:
+        """Slow work in the loop may leave the loader and the model out of every sample."""
+        for place in {place for stack in stacks for place in stack if is_own(place[1])}:
+            if (extent := self._code.loop_around(place)) and extent.lines:
+                first_line = self._code.line(("", extent.file, extent.lines[0]))
+                if _OVER_LOADER.search(first_line) and extent not in self._extents:
+                    self._extents.append(extent)
 
     def _learn_from_reads(self, stacks: Counter[Stack]) -> None:
         reading: Counter[Extent] = Counter()

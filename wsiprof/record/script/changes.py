@@ -16,7 +16,7 @@ _SETTINGS = {
     "num_workers": (r"0|[1-9][0-9]{0,2}", "a number under 1000", _NO_LOADER),
     "prefetch_factor": (r"[1-9][0-9]{0,2}", "a number from 1 to 999", _NO_LOADER),
     "pin_memory": (r"true|false", "true or false", _NO_LOADER),
-    "openslide_cache": (r"[0-9][0-9.]{0,14} ?[a-z]{0,3}", "a size, such as 1GiB", _NO_SLIDE),
+    "openslide_cache": (r"0|[0-9][0-9.]{0,14} ?[a-z]{1,3}", "a size, such as 1GiB", _NO_SLIDE),
     "reader": (r"blocks", "blocks", _NO_SLIDE),
     "autocast": (r"fp16|bf16", "fp16 or bf16", "no torch model was called"),
 }
