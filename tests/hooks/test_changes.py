@@ -105,7 +105,8 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     before, changed = json.loads(before.stdout), json.loads(after.stdout)
     assert plain["applied"] == plain["declined"] == []
     assert [each["results"] for each in changed.values()] == [e["results"] for e in before.values()]
-    assert [name for name, each in changed.items() if each["workers"] > 1] == ["plain", "shuffled"]
+    more = [name for name, each in changed.items() if each["workers"] > before[name]["workers"]]
+    assert more == ["plain", "shuffled"]
     assert values_of(summary)["reader"] == "blocks" and "autocast" not in values_of(summary)
     for reason in ("random numbers", "state of its own", "position", "iterable"):
         assert reason in reasons_for("num_workers", summary)
@@ -139,6 +140,7 @@ def test_what_is_asked_for_is_done_unless_it_would_spoil_the_job(slide):
     summary, done = apply(DATASETS, *changes, "autocast=bf16", arguments=[slide])
     workers = {name: each["workers"] for name, each in json.loads(done.stdout).items()}
     assert workers["plain"] == workers["Python's random"] == 3
+    assert workers["fitted in a worker"] == 1
     assert not any(
         map(
             workers.get,

@@ -135,10 +135,11 @@ def _plan_workers(torch: Any, loader: Any, free: room.Room) -> tuple[Values, Tri
 
 
 def _useful_workers(torch: Any, loader: Any, cores: int) -> int:
-    is_stream = isinstance(loader.dataset, torch.utils.data.IterableDataset)
-    batches = len(loader) if not is_stream and isinstance(loader.sampler, Sized) else cores
-    wanted = min(cores, batches)
-    return int(max(loader.num_workers, wanted if wanted > 1 else 0))
+    is_counted = not loader._dataset_kind and isinstance(loader.sampler, Sized)
+    batches = len(loader) if is_counted else cores
+    # A model on the CPU needs cores too, and its threads all wait for the one that is displaced.
+    spare = cores if torch.cuda.is_initialized() else cores // 2
+    return int(max(loader.num_workers, min(spare, batches) if min(cores, batches) > 1 else 0))
 
 
 def _try(torch: Any, loader: Any) -> Trial:
