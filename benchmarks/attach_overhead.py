@@ -1,7 +1,7 @@
 """What `wsiprof attach` costs a job once its first verdict is in, in paired passes that alternate.
 
 During a plain pass the recorder is suspended and its py-spy is ended. A pass should last about as
-long as a span of samples, five seconds, so that py-spy is started no more often than usual.
+long as a span of samples, 5 to 8 s, so that py-spy is started no more often than usual.
 """
 
 import signal
