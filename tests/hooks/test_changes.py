@@ -15,7 +15,8 @@ from support import needs_gpu, run_cli
 from watched_scripts import PRELUDE
 
 DATASETS = """
-import hashlib, json, random, subprocess
+import hashlib, json, logging, random, subprocess, tempfile
+from pathlib import Path
 import numpy as np
 
 def worker(): return getattr(torch.utils.data.get_worker_info(), "id", -1)
@@ -50,13 +51,21 @@ def append(_, index):
     with open(f"{os.getppid() if worker() >= 0 else os.getpid()}.log", "a") as file: file.write("x")
     return torch.tensor([os.path.getsize(file.name)])
 def ask(_, index): return torch.tensor([echo.stdin.write(bytes([index])) * echo.stdout.read(1)[0]])
+def cached(_, index):
+    os.path.exists(path := f"{folder}/{index}.pt") or torch.save(torch.tensor([index]), path)
+    return torch.load(path)
+def add_one(_, index):
+    mapped[index] += 1
+    return torch.tensor([mapped[index]])
 class Unpicklable(torch.Tensor):
     def __reduce_ex__(self, _): raise TypeError
 
 tiles, table = Tiles(sys.argv[1], 24), open(__file__, "r+b", 0)
 generator, filled, log = np.random.default_rng(0), np.zeros(24), open("qc.csv", "w")
 echo = subprocess.Popen(["cat"], 0, stdin=-1, stdout=-1)
-fitted, other = {}, {}
+fitted, other, rows, folder = {}, {}, [{} for _ in range(1000)], tempfile.mkdtemp(dir=".")
+mapped, paths = np.memmap(f"{folder}/m", mode="w+", shape=24), [Path("a") / "b" for _ in range(24)]
+logging.basicConfig(filename="job.log"), table.read(2)
 torch.set_num_threads(2)
 print(json.dumps({
     "plain": digest(Items(lambda _, n: tiles[n]["image"])),
@@ -65,13 +74,18 @@ print(json.dumps({
     "Python's random": digest(Items(lambda _, n: torch.tensor([random.random()]))),
     "own generator": digest(Items(lambda _, n: torch.tensor([generator.random() < 1e-9]))),
     "stateful": digest(Items(count)),
-    "shared file": digest(Items(lambda _, n: torch.tensor([*table.read(2)]))),
+    "shared file": digest(Items(lambda _, n: torch.tensor([table.seek(2 * n), *table.read(2)]))),
     "iterable": digest(Stream()),
     "a class's list": digest(Logged(note)),
     "fitted once": digest(Items(lambda _, n: torch.tensor([fitted.setdefault("to", n)]))),
     "fitted in a worker": digest(
         Items(lambda _, n: torch.tensor([other.setdefault("to", n)])), num_workers=1
     ),
+    "a cache of files": digest(Items(cached)),
+    "a mapped file": digest(Items(add_one)),
+    "a far row": digest(Items(lambda _, n: torch.tensor([rows[999 - n].setdefault("seen", 1)]))),
+    "paths": digest(Items(lambda _, n: torch.tensor([len(str(paths[n]))]))),
+    "logged": digest(Items(lambda _, n: logging.warning(n) or torch.tensor([n]))),
     "an array": digest(Items(fill)),
     "an open log": digest(Items(lambda _, n: torch.tensor([log.write("x")]))),
     "a log that it opens": digest(Items(append)),
@@ -106,7 +120,7 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     assert plain["applied"] == plain["declined"] == []
     assert [each["results"] for each in changed.values()] == [e["results"] for e in before.values()]
     more = [name for name, each in changed.items() if each["workers"] > before[name]["workers"]]
-    assert more == ["plain", "shuffled"]
+    assert more == ["plain", "paths", "logged"]
     assert values_of(summary)["reader"] == "blocks" and "autocast" not in values_of(summary)
     for reason in ("random numbers", "state of its own", "position", "iterable"):
         assert reason in reasons_for("num_workers", summary)

@@ -84,7 +84,11 @@ class _Autocast:
             return "the model does not run in fp32"
         if any(part._forward_hooks or part._forward_pre_hooks for part in parts):
             return "the model has hooks, which would be given other types"
-        if any(p.training and (getattr(p, "p", 0) or hasattr(p, "running_mean")) for p in parts):
+        learns = weights.requires_grad and torch.is_grad_enabled()
+        if any(
+            p.training and (learns or getattr(p, "p", 0) or hasattr(p, "running_mean"))
+            for p in parts
+        ):
             return "the model is in training mode"
         return None
 

@@ -18,7 +18,7 @@ _EXACT = re.compile(
     r"|view|reshape|permute|transpose|movedim|(un)?squeeze|flatten|expand|repeat|unfold|narrow|flip"
     r"|rot90|stack|cat|unbind|split|chunk|pad|half|double|long|byte|bfloat16|fill|where"
     r"|add|sub|mul|div|truediv|neg|abs|clamp|clip|round|floor|ceil|a?min|a?max|any|all"
-    r"|eq|ne|lt|le|gt|ge|and|or|invert|rand\w*|uniform)_*"
+    r"|eq|ne|lt|le|gt|ge|and|or|invert|rand\w*|uniform|requires_grad)_*"
 )
 _WRITES = ("write", "writelines", "writerow", "writerows", "pwrite", "tofile", "commit")
 _H5PY_WRITES = ("__setitem__", "write_direct", "resize", "create_dataset", "create_group")
@@ -56,6 +56,7 @@ class Calls:
         if event == "c_call" and getattr(called, "__name__", "") in _WRITES:
             target = getattr(called, "__self__", None)
             is_printing = any(target is each for each in (sys.stdout, sys.stderr))
+            is_printing |= "/logging/" in frame.f_code.co_filename  # Which flushes each record.
             self.wrote |= not (is_printing or isinstance(target, (io.BytesIO, io.StringIO)))
         elif event == "call" and frame.f_code.co_name in _H5PY_WRITES:
             self.wrote |= "/h5py/" in frame.f_code.co_filename

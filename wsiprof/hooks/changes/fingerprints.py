@@ -3,35 +3,45 @@
 from __future__ import annotations
 
 import gc
+import marshal
+import os
 import pickle
 import sys
 import zlib
 from collections import deque
-from collections.abc import Mapping
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
-_CONTAINERS = (dict, list, set, deque)
+_CONTAINERS = (dict, list, tuple, set, deque)
 _GENERATORS = ("Random", "RandomState", "Generator")
-_MOST_OBJECTS, _MOST_ITEMS, _MOST_BYTES = 50_000, 256, 1 << 30
+_TABLES = ("DataFrame", "Series", "Index", "RangeIndex")
+# Weights, files and caches are no state of the dataset's.
+_PASSED_OVER = ("Parameter", "memmap", "_lru_cache_wrapper")
+_HANDLES = ("openslide", "tiffslide", "cucim", "tifffile", "zarr", "h5py", "pyvips")
+_MOST_OBJECTS, _MOST_BYTES, _MOST_DEPTH, _LONG = 50_000, 1 << 30, 6, 256
+# The last version that does not tell equal values apart by how many references they have.
+_MARSHAL_VERSION = 2
 
 
-def of_item(value: Any) -> object:
-    if isinstance(value, Mapping):
-        return [of_item(each) for each in value.values()]
-    if isinstance(value, (list, tuple)):
-        return [of_item(each) for each in value]
-    if hasattr(value, "element_size"):  # A tensor. numpy has no bfloat16.
-        value = (value.double() if value.is_floating_point() else value).detach().numpy()
-    if hasattr(value, "tobytes"):
-        return value.tobytes()
-    return repr(value) if isinstance(value, _SCALARS) else type(value).__name__
+def checksum(item: Any, so_far: int = 0, depth: int = 0) -> int:
+    if hasattr(item, "element_size"):  # A tensor.
+        return zlib.crc32(_bytes_of(item), so_far)
+    if hasattr(item, "tobytes"):
+        return zlib.crc32(item.tobytes(), so_far)
+    if isinstance(item, _SCALARS):
+        return zlib.crc32(repr(item).encode(errors="replace"), so_far)
+    parts = item if isinstance(item, (list, tuple, Mapping)) else getattr(item, "__dict__", ())
+    for part in parts.values() if isinstance(parts, Mapping) else parts:
+        so_far = checksum(part, so_far, depth + 1) if depth < _MOST_DEPTH else so_far
+    return so_far
 
 
-def checksum(item: Any) -> int:
-    return zlib.crc32(repr(of_item(item)).encode())
+def _bytes_of(tensor: Any) -> Any:
+    """By way of bytes, since numpy has no bfloat16."""
+    return tensor.detach().flatten().contiguous().view(sys.modules["torch"].uint8).numpy()
 
 
 class State:
@@ -44,13 +54,15 @@ class State:
         self.generators: list[object] = []
         self.values: list[object] = []
         self.has_socket = False
-        self._room = _MOST_BYTES if deep else 0
-        pending, seen = deque(roots), dict[int, object]()
+        self._room = _MOST_BYTES if deep else -1
+        pending, seen = deque[Any](roots), dict[int, object]()
         while pending and len(seen) < _MOST_OBJECTS:
             value = pending.popleft()
             if issubclass(type(value), _SCALARS):
                 self.values.append(hash(repr(value) if type(value) is float else value))
-            elif id(value) not in seen and not _is_a_librarys(value):
+            elif issubclass(type(value), os.PathLike):
+                self.values.append(os.fspath(value))
+            elif id(value) not in seen and not (_is_a_librarys(value) or _is_handle(value)):
                 seen[id(value)] = value
                 pending += self._look_into(value)
         self.is_whole = not pending and self._room >= 0
@@ -59,36 +71,67 @@ class State:
         """Returns what it refers to."""
         kind = type(value)
         if kind.__name__ in _GENERATORS:
-            is_torchs = kind.__module__.startswith("torch")
-            self.generators.append(of_item(value.get_state()) if is_torchs else pickle.dumps(value))
+            self._add_generator(value)
         elif kind.__name__ in ("socket", "SSLSocket"):
             self.has_socket = True
         elif kind.__name__ in ("ndarray", "Tensor"):
             self._add_array(value)
+        elif kind.__name__ in _TABLES and kind.__module__.startswith("pandas"):
+            with suppress(TypeError):  # It holds lists.
+                self._add_array(sys.modules["pandas"].util.hash_pandas_object(value).to_numpy())
         elif issubclass(kind, _CONTAINERS):
-            if issubclass(kind, dict):  # Each worker can open slides of its own, and keep them.
-                value = [v for v in dict.values(value) if v is not None and not _is_handle(v)]
-            self.values.append(hash(tuple(map(id, value))))
-            return [*islice(value, _MOST_ITEMS)]
-        elif kind.__name__ not in ("Parameter", "memmap") and not _is_handle(value):
+            return self._members(value)
+        elif kind is FunctionType:
+            used = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+            return [*filter(_is_kept, used), value.__closure__, value.__defaults__, value.__dict__]
+        elif kind.__name__ not in _PASSED_OVER:
             getattr(value, "__dict__", None)  # Python makes it only once it is asked for.
-            return gc.get_referents(value)[:_MOST_ITEMS]
+            return gc.get_referents(value)
         return []
 
+    def _members(self, container: Any) -> list[Any]:
+        if len(container) > _LONG:
+            with suppress(ValueError):  # Unless it holds more than plain values.
+                self.values.append(zlib.crc32(marshal.dumps(container, _MARSHAL_VERSION)))
+                return []
+        is_dict = issubclass(type(container), dict)
+        members = [*filter(_is_kept, dict.values(container))] if is_dict else [*container]
+        self.values.append(hash(tuple(map(id, members))))
+        return members
+
+    def _add_generator(self, generator: Any) -> None:
+        if not type(generator).__module__.startswith("torch"):
+            self.generators.append(pickle.dumps(generator))
+        elif generator.device.type == "cpu":
+            self.generators.append(checksum(generator.get_state()))
+
     def _add_array(self, array: Any) -> None:
+        if self._room < 0:
+            return
         if hasattr(array, "is_cuda"):
             if array.device.type != "cpu" or array.is_sparse:
                 return
-            array = array.detach().reshape(-1).view(sys.modules["torch"].uint8).numpy()
+            array = _bytes_of(array)
         self._room -= array.nbytes
         if self._room >= 0:
             self.values.append(zlib.crc32(array.tobytes()))
 
 
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+
+
 def _is_handle(value: Any) -> bool:
     """Of a slide, or of a file of arrays."""
-    library = type(value).__module__.partition(".")[0]
-    return library in ("openslide", "tiffslide", "cucim", "tifffile", "zarr", "h5py", "pyvips")
+    return str(type(value).__module__).partition(".")[0] in _HANDLES
+
+
+def _is_kept(value: Any) -> bool:
+    """Each worker can open slides of its own, so a name that gains one has not changed."""
+    return value is not None and not _is_handle(value)
 
 
 def _is_a_librarys(value: Any) -> bool:
@@ -98,9 +141,4 @@ def _is_a_librarys(value: Any) -> bool:
         home = getattr(sys.modules.get(value.__module__), "__file__", None)
         is_installed = home is None or "-packages/" in home or "/lib/python3" in home
         return is_installed and value.__module__ != "__main__"
-    is_builtins = kind is dict and value is sys.modules["builtins"].__dict__
-    return (
-        is_builtins
-        or issubclass(kind, (ModuleType, CodeType, FrameType))
-        or kind.__module__ == "logging"
-    )
+    return issubclass(kind, (ModuleType, CodeType, FrameType)) or kind.__module__ == "logging"

@@ -14,15 +14,14 @@ from typing import Any
 
 from .. import channel
 
-_PATIENCE_SECONDS = 30
-_WRITING = os.O_WRONLY | os.O_RDWR
+_PATIENCE_SECONDS = 15
 
 
 class Copy:
-    """`tried_to_write` is whether it opened a file to write it, which it is never let do."""
+    """`tried_to_write` is whether it came to make or remove a file, which it is never let do."""
 
     def __init__(self, reply: int) -> None:
-        import resource  # Only here, so that the job's own modules are as they were.
+        from .confinement import confine  # Only here, so that the job imports no more than it did.
 
         channel.mute()
         self.tried_to_write = False
@@ -33,8 +32,7 @@ class Copy:
                     self._cut_off(fd, f"/proc/self/fd/{fd}")
         signal.set_wakeup_fd(-1)
         sys.dont_write_bytecode = True
-        sys.addaudithook(self._refuse_writing)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # For libraries that open their own.
+        confine(self._stop_writing)
 
     def _cut_off(self, fd: int, path: str) -> None:
         """A file's position, a pipe and a socket would all be shared with the job."""
@@ -52,11 +50,9 @@ class Copy:
         os.dup2(own, fd)
         os.close(own)
 
-    def _refuse_writing(self, event: str, arguments: tuple[Any, ...]) -> None:
-        opens = event == "open" and arguments[2] & _WRITING and arguments[0] != os.devnull
-        if opens or event in ("os.remove", "os.rename", "os.truncate"):
-            self.tried_to_write = True
-            raise PermissionError
+    def _stop_writing(self, *_: object) -> None:
+        self.tried_to_write = True
+        raise SystemExit
 
     @property
     def has_moved(self) -> bool:
@@ -68,13 +64,24 @@ class Copy:
         return False
 
 
+def _confined(work: Callable[[Copy], tuple[Any, ...]], reply: int) -> tuple[Any, ...]:
+    try:
+        copy = Copy(reply)
+    except (OSError, KeyError):  # Or it is a kind of processor whose calls are not listed.
+        return ()
+    return tuple(work(copy))
+
+
 def in_a_copy(work: Callable[[Copy], tuple[Any, ...]]) -> tuple[Any, ...] | None:
-    """What `work` gives there, or None if the copy crashes."""
+    """What `work` gives there, nothing if no copy can be confined here, and None if it crashes.
+
+    Raises `TimeoutError`.
+    """
     answer, reply = os.pipe()
     try:
         if not (pid := os.fork()):
             try:
-                os.write(reply, marshal.dumps(tuple(work(Copy(reply)))))
+                os.write(reply, marshal.dumps(_confined(work, reply)))
             finally:
                 os._exit(0)
     finally:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sized
+from contextlib import suppress
 from typing import Any
 
 from .. import jobs
@@ -75,7 +75,13 @@ def _unshare_batches(torch: Any, iterator: Any) -> None:
 @functools.cache
 def _unsharing(torch: Any, kind: Any) -> type:
     def unshared(value: Any) -> Any:
-        return value.clone() if isinstance(value, torch.Tensor) and value.is_shared() else value
+        if isinstance(value, torch.Tensor):
+            return value.clone() if value.is_shared() else value
+        if isinstance(fields := getattr(value, "__dict__", None), dict):  # As of a dataclass.
+            fields.update(
+                {n: unshared(v) for n, v in fields.items() if isinstance(v, torch.Tensor)}
+            )
+        return value
 
     def _next_data(iterator: Any) -> Any:
         return torch.utils._pytree.tree_map(unshared, kind._next_data(iterator))
@@ -135,8 +141,9 @@ def _plan_workers(torch: Any, loader: Any, free: room.Room) -> tuple[Values, Tri
 
 
 def _useful_workers(torch: Any, loader: Any, cores: int) -> int:
-    is_counted = not loader._dataset_kind and isinstance(loader.sampler, Sized)
-    batches = len(loader) if is_counted else cores
+    batches = cores
+    with suppress(TypeError):  # Its sampler may have no length.
+        batches = cores if loader._dataset_kind else len(loader)
     # A model on the CPU needs cores too, and its threads all wait for the one that is displaced.
     spare = cores if torch.cuda.is_initialized() else cores // 2
     return int(max(loader.num_workers, min(spare, batches) if min(cores, batches) > 1 else 0))

@@ -8,6 +8,7 @@ from __future__ import annotations
 import pickle
 import random
 import sys
+import weakref
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -29,9 +30,24 @@ class Trial(NamedTuple):
     worker_bytes: int = 0
 
 
+_trials: weakref.WeakKeyDictionary[Any, Trial] = weakref.WeakKeyDictionary()
+_hung: set[type] = set()
+
+
 def try_dataset(torch: Any, loader: Any) -> Trial:
+    """Once for each loader. A kind of dataset that hangs is not waited for again."""
+    if loader not in _trials and type(loader.dataset) not in _hung:
+        try:
+            _trials[loader] = _try_twice(torch, loader)
+        except TimeoutError:
+            _hung.add(type(loader.dataset))
+    return _trials.get(loader) or _untried(loader, "hangs")
+
+
+def _try_twice(torch: Any, loader: Any) -> Trial:
     if not (found := in_a_copy(lambda copy: _Examination(torch, loader, copy).run())):
-        return _untried(loader, "crashes")
+        unfit = Trial(None, "the dataset cannot be tried safely on this machine")
+        return _untried(loader, "crashes") if found is None else unfit
     trial, later = Trial(*found[:-1]), found[-1]
     # Each worker has a first item of its own, to which a stain normaliser may fit itself.
     if later is not None and not trial.harm:
@@ -44,8 +60,8 @@ def try_dataset(torch: Any, loader: Any) -> Trial:
 def _untried(loader: Any, outcome: str) -> Trial:
     """The copy has less than a worker has, so its failure proves nothing of workers that work."""
     if loader.num_workers:
-        return Trial(None, f"the dataset {outcome} when it is tried alone")
-    return Trial(f"the dataset {outcome} in a worker")
+        return Trial(None, f"the dataset {outcome} in a trial")
+    return Trial(f"the dataset {outcome} in a trial")
 
 
 class _Examination:
@@ -54,6 +70,7 @@ class _Examination:
         self._is_inline, self._is_stream = not loader.num_workers, bool(loader._dataset_kind)
         self._threads = torch.get_num_threads()
         self._later: int | None = None
+        self._has_moved = self._sampler_draws = False
         torch.set_num_threads(1)
 
     def run(self) -> tuple[Any, ...]:
@@ -61,8 +78,9 @@ class _Examination:
         return (*self._judge(), self._later)
 
     def later_item_alone(self) -> tuple[int]:
+        later = self._indices()[1]
         self._start_worker(0)
-        return (fingerprints.checksum(self._fetch(self._indices()[1])),)
+        return (fingerprints.checksum(self._fetch(later)),)
 
     def _judge(self) -> Trial:
         try:
@@ -77,7 +95,12 @@ class _Examination:
 
     def _indices(self) -> tuple[Any, Any, int]:
         """What fetches the first item alone, the same for a later one, and a batch's size."""
-        batches = [*islice(self._loader._index_sampler, 2)]
+        drawn, sampler = self._shared_generators(), iter(self._loader._index_sampler)
+        batches = [next(sampler)]
+        # Workers make the loader ask its sampler sooner. Those that it has ask at once too.
+        drawn = drawn if self._is_inline else self._shared_generators()
+        batches += islice(sampler, 1)
+        self._sampler_draws = drawn != self._shared_generators()
         first, later = batches[0], batches[-1]
         return (
             (first[:1], later[-1:], len(first))
@@ -96,11 +119,12 @@ class _Examination:
         of_later = None if self._is_stream else fingerprints.checksum(self._fetch(later))
         is_repeated = fingerprints.checksum(self._fetch(first)) == fingerprints.checksum(item)
         after = self._state()
-        self._later = of_later if is_repeated and before.generators == after.generators else None
+        is_fixed = is_repeated and before.generators == after.generators and not self._sampler_draws
+        self._later = of_later if is_fixed else None
         is_plain = all(map(self._is_plain, arrays_in(item)))
         harms = {
             "the dataset reads through an open file, whose position workers would share": (
-                self._copy.has_moved
+                self._has_moved
             ),
             "each worker would repeat the whole of this iterable dataset": (
                 self._is_stream and is_repeated
@@ -111,6 +135,7 @@ class _Examination:
         doubts = {
             "the dataset is iterable": self._is_stream,
             "the dataset draws random numbers": before.generators != after.generators,
+            "the loader's sampler would draw its random numbers sooner": self._sampler_draws,
             "the dataset gives another item each time": not is_repeated,
             "the dataset keeps something from its first item": (
                 untouched and untouched.values != before.values
@@ -126,7 +151,9 @@ class _Examination:
         return Trial(
             next(filter(harms.get, harms), None),
             next(filter(doubts.get, doubts), None),
-            count * count_bytes(item) if is_plain else 0,
+            count * count_bytes(item)
+            if is_plain and not any(map(_overlaps, arrays_in(item)))
+            else 0,
             room.kib_field("/proc/self/smaps_rollup", "Private_Dirty"),
         )
 
@@ -142,7 +169,9 @@ class _Examination:
             loader._dataset_kind, loader.dataset, loader._auto_collation, self._collate, False
         )
         with self._calls.noting():
-            return fetcher.fetch(indices)
+            item = fetcher.fetch(indices)
+        self._has_moved |= self._copy.has_moved
+        return item
 
     def _collate(self, items: Any) -> Any:
         """In a worker it would ask for shared memory, which the copy may not have."""
@@ -162,10 +191,18 @@ class _Examination:
         state = fingerprints.State(
             self._loader.dataset, self._loader.collate_fn, deep=self._is_inline
         )
+        state.generators += self._shared_generators()
+        return state
+
+    def _shared_generators(self) -> list[object]:
         numpy = sys.modules.get("numpy")
         shared = self._torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
-        state.generators += map(fingerprints.of_item, shared)
-        return state
+        return [*map(fingerprints.checksum, shared)]
+
+
+def _overlaps(array: Any) -> bool:
+    """An expanded tensor cannot be pinned."""
+    return hasattr(array, "stride") and 0 in array.stride()
 
 
 def _pickles(item: Any) -> bool:
