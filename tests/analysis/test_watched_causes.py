@@ -3,6 +3,7 @@
 import heapq
 import random
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -42,6 +43,13 @@ def summary_of(machine=(), **loop):
 def test_each_cause_is_named_and_so_is_a_second(loop, causes):
     verdict = summary_of(**loop).verdict
     assert [verdict.cause, *verdict.other_causes] == causes
+
+
+def test_one_full_collection_in_a_short_loop_is_no_cause():
+    job = Watched().loop(batches=30).end()
+    last = max(n for n, event in enumerate(job.events) if isinstance(event, ev.Batch))
+    job.events[last] = msgspec.structs.replace(job.events[last], gc_ns=300 * MS)
+    assert job.summary().verdict.cause == "model"
 
 
 def test_a_watched_loop_has_a_ceiling_from_its_own_passes():

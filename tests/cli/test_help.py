@@ -11,7 +11,7 @@ from wsiprof.cli.commands import dispatch
 from wsiprof.settings import Settings, flag_of
 
 VERBS = [
-    *("demo", "tui", "record", "run", "replay", "report"),
+    *("demo", "tui", "record", "run", "attach", "replay", "report"),
     *("compare", "export", "bench", "tune", "models", "doctor"),
 ]
 RUN_FLAGS = {flag_of(field.name) for field in fields(Settings)}

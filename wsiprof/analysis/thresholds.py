@@ -62,6 +62,8 @@ THREADS_QUEUEING = 0.30
 STORAGE_STEADIER = 1.5
 
 SLOW_FIRST_PASS = 3
+#: Among this many batches, the longest garbage collection is left out.
+GC_BATCHES = 10
 WORKERS_BUSY = 0.70
 #: Workers that are this busy behind a slow loop are a second fault.
 HIDDEN_BUSY = 0.40

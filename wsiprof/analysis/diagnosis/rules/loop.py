@@ -1,5 +1,7 @@
 """Causes in the loop's own process, and between slides."""
 
+import numpy as np
+
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.rules.machine import loop_evidence
@@ -91,7 +93,11 @@ def post_process(case: Case) -> Finding | None:
 def garbage(case: Case) -> Finding | None:
     in_jobs = case.in_workers.work * case.waited.cpu_in_gc
     cost = case.loop_gc + case.waited.on_jobs * in_jobs
-    if cost < limit.LOOP_COST:
+    # Any script has a full collection now and then, and one can be a tenth of a short loop.
+    pauses = np.nan_to_num(case.readings(case.lane.batches, "gc_ns"))
+    is_one_of_many = len(pauses) >= limit.GC_BATCHES and not case.lane.bucket_ns
+    once = pauses.max() / (case.window.end - case.window.start) if is_one_of_many else 0
+    if cost - once < limit.LOOP_COST:
         return None
     shares = {"the loop's time": case.loop_gc, "each job of the loader": in_jobs}
     spent = [f"{percent(share)} of {whose}" for whose, share in shares.items() if share >= 0.01]
