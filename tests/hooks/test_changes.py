@@ -1,6 +1,7 @@
 """`wsiprof run --apply` on real scripts, each against the same script with nothing applied."""
 
 import json
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -13,6 +14,19 @@ from wsiprof.system.cgroup import usable_cores
 
 from support import needs_gpu, run_cli
 from watched_scripts import PRELUDE
+
+CONFINE = "import os, wsiprof.hooks.changes.confinement as c; c.confine(print), os._exit(0)"
+
+
+@pytest.fixture(scope="module")
+def _can_confine():
+    if subprocess.run([sys.executable, "-c", CONFINE], capture_output=True).stderr.endswith(
+        b"refused\n"
+    ):
+        pytest.skip("seccomp is refused here")
+
+
+needs_seccomp = pytest.mark.usefixtures("_can_confine")
 
 DATASETS = """
 import hashlib, json, logging, random, subprocess, tempfile
@@ -113,6 +127,7 @@ def reasons_for(setting, summary):
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+@needs_seccomp
 def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(slide):
     plain, before = apply(DATASETS, arguments=[slide], out="before.json")
     summary, after = apply(DATASETS, "safe", arguments=[slide], out="after.json")
@@ -130,6 +145,7 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     )
 
 
+@needs_seccomp
 def test_a_script_that_had_no_workers_may_keep_its_batches_and_read_beside_the_trial():
     code = """
 import resource, threading
@@ -149,6 +165,7 @@ print(sum(kept).item(), b"".join(parts) == open(__file__, "rb").read())
     assert (done.stdout, values_of(summary)) == ("11175 True\n", {"num_workers": "2"})
 
 
+@needs_seccomp
 def test_what_is_asked_for_is_done_unless_it_would_spoil_the_job(slide):
     changes = "num_workers=3", "prefetch_factor=1", "openslide_cache=64M", "pin_memory=true"
     summary, done = apply(DATASETS, *changes, "autocast=bf16", arguments=[slide])

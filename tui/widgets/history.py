@@ -25,15 +25,16 @@ def draw_history(canvas: Canvas, frame: Frame) -> None:
         "loader_wait": "wait",
     }
     names = labels if canvas.width < 100 else charts.STAGE_NAMES
+    shows_rate = canvas.height >= 11 and not frame.lane.head.origin.sampled
     inside = canvas.panel(
-        "Throughput / Loop time" if canvas.height >= 11 else "Loop time",
+        "Throughput / Loop time" if shows_rate else "Loop time",
         charts.legend((stage, stage, names[stage]) for stage in stages),
     )
     edges = frame.edges(inside.width - GUTTER)
     held, lengths = charts.loop_coverage(frame, edges)
 
     pressure_rows = 3 if inside.height >= 14 else 1
-    rate_rows = (inside.height - pressure_rows) * 2 // 5 if inside.height >= 9 else 0
+    rate_rows = (inside.height - pressure_rows) * 2 // 5 if shows_rate else 0
     rate, _, stack, pressure = inside.rows(rate_rows, int(rate_rows > 0), None, pressure_rows)
     if rate_rows:
         _throughput(rate, frame, spans.tiles(frame.lane, held) * SECOND / lengths)
