@@ -186,7 +186,9 @@ for batch in DataLoader(Threaded(sys.argv[1], 96), 4, num_workers=2): model(batc
 """
     verdict = watch(code, slide)[0]["verdict"]
     assert verdict["cause"] == "thread-oversubscription"
-    assert verdict["steps"][0]["command"].startswith(f"env OMP_NUM_THREADS=1 {sys.executable} ")
+    assert verdict["steps"][0]["command"].startswith(
+        f"wsiprof run -- env OMP_NUM_THREADS=1 {sys.executable} "
+    )
 
 
 def test_a_prefetching_thread_and_an_empty_loader_lose_no_tile(slide, tmp_path):
