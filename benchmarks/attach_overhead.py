@@ -5,7 +5,6 @@ long as a span of samples, 5 to 8 s, so that py-spy is started no more often tha
 """
 
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,7 @@ import psutil
 import wsiprof
 
 import harness
-from watched_overhead import one_pass
+from watched_overhead import one_pass, slowdown
 
 TARGET = 0.01
 _FIRST_SECONDS = 10
@@ -65,8 +64,7 @@ def main() -> int:
             recorder.resume()
             recorder.terminate()
             recorder.wait()
-        overhead = statistics.geometric_mean(ratios) - 1
-        margin = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+        overhead, margin = slowdown(ratios)
         results = harness.Results("Pairs", "Slower by", "95% margin", "Of one core")
         cells = len(ratios), f"{overhead:+.1%}", f"{margin:.1%}", f"{cores:.1%}"
         results.add(*cells, target=f"under {TARGET:.0%}", met=overhead < TARGET)

@@ -59,6 +59,11 @@ def paired_ratios(command: list, out: Path, pairs: int) -> list[float]:
     return ratios[1:]
 
 
+def slowdown(ratios: list[float]) -> tuple[float, float]:
+    """The mean of paired passes, and its 95% margin."""
+    return statistics.geometric_mean(ratios) - 1, 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+
+
 def main() -> int:
     parser = harness.parser(__doc__)
     parser.add_argument("--starts", type=int, default=4, help="times that both are started afresh")
@@ -70,8 +75,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         out = (args.keep or Path(folder)) / "overhead.json"
         ratios = [r for _ in range(args.starts) for r in paired_ratios(command, out, args.pairs)]
-        overhead = statistics.geometric_mean(ratios) - 1
-        margin = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+        overhead, margin = slowdown(ratios)
         began = time.monotonic()
         harness.record("fixed-cost", ["--", "true"], Path(folder), verb="run")
         fixed = time.monotonic() - began

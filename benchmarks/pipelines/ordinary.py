@@ -23,8 +23,6 @@ class Tiles(torch.utils.data.Dataset):
     def __getitem__(self, index):
         if self.slide is None:
             self.slide = openslide.OpenSlide(self.args.slide)
-            if self.args.large_cache:
-                self.slide.set_cache(openslide.OpenSlideCache(1 << 30))
         tile = self.slide.read_region(self.coords[index], 0, (self.args.size,) * 2).convert("RGB")
         for _ in range(self.args.filters):
             tile = tile.filter(ImageFilter.MedianFilter(3))
@@ -32,24 +30,14 @@ class Tiles(torch.utils.data.Dataset):
 
 
 def batches(args):
-    if args.read_tiles:
-        import wsiprof
-
-        coords = common.grid(args.slide, args.size, args.tiles)
-        for _, tiles in wsiprof.read_tiles(
-            args.slide, coords, args.size, batch_size=args.batch_size
-        ):
-            yield tiles.to(common.DEVICE).permute(0, 3, 1, 2).mul(4 / 255).sub_(2)
-    else:
-        options = {"num_workers": args.workers, "pin_memory": args.pin_memory}
-        yield from torch.utils.data.DataLoader(Tiles(args), args.batch_size, **options)
+    options = {"num_workers": args.workers, "pin_memory": args.pin_memory}
+    yield from torch.utils.data.DataLoader(Tiles(args), args.batch_size, **options)
 
 
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--filters", type=int, default=0, help="median filters in the transform")
-    for switch in ("--large-cache", "--pin-memory", "--read-tiles"):
-        parser.add_argument(switch, action="store_true")
+    parser.add_argument("--pin-memory", action="store_true")
     args = parser.parse_args()
     model = common.build_model(args.model)
 

@@ -12,7 +12,7 @@ from wsiprof.tui.canvas import ACCENT, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.views.view import WIDE, View
 from wsiprof.tui.widgets.slide_picture import Legend, draw_slide
-from wsiprof.units import NA, SECOND, number, size
+from wsiprof.units import NA, SECOND, count, number, size
 
 
 class SlideMapView(View):
@@ -102,7 +102,7 @@ def _facts(slide: Slide) -> list[tuple[str, str]]:
         ("scan", spacing(slide.slide_mpp)),
         ("level", f"{slide.level}, 1:{slide.downsample:.4g}"),
         ("blocks", f"{slide.block[0]}x{slide.block[1]} px" if slide.block else NA),
-        ("tiles", NA if slide.tiles is None else f"{slide.tiles:,}"),
+        ("tiles", count(slide.tiles)),
         ("read at", f"{slide.read_size} px" if slide.read_size else NA),
         ("spacing", spacing(slide.tile_mpp)),
         ("reader", slide.reader),

@@ -1,5 +1,6 @@
 """The readings that the recorder takes from outside the run."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -71,6 +72,18 @@ class StackSamples(Event, frozen=True, kw_only=True):
     role: Literal["loop", "workers"]
     frames: list[str]
     stacks: list[tuple[list[int], int]]
+
+
+def number_frames(
+    counts: Mapping[tuple[str, ...], int],
+) -> tuple[list[str], list[tuple[list[int], int]]]:
+    """The `frames` and `stacks` of a `StackSamples`, from how often each stack was seen."""
+    numbers: dict[str, int] = {}
+    stacks = [
+        ([numbers.setdefault(frame, len(numbers)) for frame in stack], count)
+        for stack, count in counts.items()
+    ]
+    return [*numbers], stacks
 
 
 class FileSystem(Event, frozen=True, kw_only=True):

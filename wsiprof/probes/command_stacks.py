@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from contextlib import suppress
 
 import psutil
@@ -10,7 +9,7 @@ import psutil
 from wsiprof.events import Event, RunClock
 from wsiprof.probes.own_frames import parse_trace
 from wsiprof.probes.processes import is_alive
-from wsiprof.probes.py_spy import PySpy, PySpyCall
+from wsiprof.probes.py_spy import PySpy, PySpyCall, wait_for
 from wsiprof.probes.py_spy_traces import record_options
 from wsiprof.units import SECOND
 
@@ -62,8 +61,7 @@ class CommandStackProbe:
         if not (call := self._call):
             return []
         call.process.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            call.process.wait(patience)
+        wait_for([call], patience)
         return self._collect(call)
 
     def _choose(self) -> int | None:

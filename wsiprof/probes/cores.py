@@ -1,11 +1,10 @@
 """Who else uses the run's cores, and whether a quota holds them back."""
 
-import os
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from wsiprof.hooks.shared.meter import schedstat
+from wsiprof.probes.job_usage import thread_times
 from wsiprof.probes.processes import TICK_NS, TreeReading
 from wsiprof.system import cgroup
 
@@ -58,23 +57,19 @@ class ThreadsProbe:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._loop = str(pid)
+        self._loop = pid
         self._loop_cpu_ns = self._loop_queue_ns = 0
-        self._last: dict[str, tuple[int, int]] = {}
+        self._last: dict[int, tuple[int, int]] = {}
         self._cpu_ns = self._queue_ns = 0
 
     def follow(self, thread: int) -> None:
         """The loop is now run by this thread. Its totals go on from those of the one before."""
-        self._loop = str(thread)
+        self._loop = thread
 
     def read(self) -> dict[str, int] | None:
         """Fields of a `LoopSample`."""
-        tasks = f"/proc/{self._pid}/task"
-        try:
-            readings = {tid: schedstat(f"{tasks}/{tid}") for tid in os.listdir(tasks)}  # noqa: PTH208
-        except OSError:
+        if (threads := thread_times(self._pid)) is None:
             return None
-        threads = {tid: reading for tid, reading in readings.items() if reading}
         for tid, (cpu, queue) in threads.items():
             last_cpu, last_queue = self._last.get(tid, (0, 0))
             self._cpu_ns += cpu - last_cpu

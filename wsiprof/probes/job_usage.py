@@ -45,17 +45,23 @@ class Counters(NamedTuple):
         return sum(each >= BUSY_SHARE * max(wanted) for each in wanted if each)
 
 
-def read_counters(pid: int, writer: int | None = None) -> Counters | None:
-    """`written` is by the thread `writer`, or by the main one. None once the process has gone."""
-    tasks = Path(f"/proc/{pid}/task")
+def thread_times(pid: int) -> dict[int, tuple[int, int]] | None:
+    """Each thread's time on a core and queueing for one. None once the process has gone."""
+    tasks = f"/proc/{pid}/task"
     try:
-        readings = {int(task.name): schedstat(str(task)) for task in tasks.iterdir()}
+        readings = {int(tid): schedstat(f"{tasks}/{tid}") for tid in os.listdir(tasks)}  # noqa: PTH208
     except OSError:
         return None
-    threads = {thread: reading for thread, reading in readings.items() if reading}
+    return {tid: reading for tid, reading in readings.items() if reading}
+
+
+def read_counters(pid: int, writer: int | None = None) -> Counters | None:
+    """`written` is by the thread `writer`, or by the main one. None once the process has gone."""
+    if (threads := thread_times(pid)) is None:
+        return None
     # The process's own count takes in what the children that it has reaped had used.
     with suppress(OSError, IndexError):
-        io = [*map(int, (tasks / str(writer or pid) / "io").read_bytes().split()[1::2])]
+        io = [*map(int, Path(f"/proc/{pid}/task/{writer or pid}/io").read_bytes().split()[1::2])]
         return Counters(threads, io[0], io[4], io[1], io[5])
     return Counters(threads)
 

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -96,6 +97,14 @@ class PySpyCall:
             texts.append(os.pread(fd, os.fstat(fd).st_size, 0).decode(errors="replace"))
             os.close(fd)
         return texts[0], texts[1]
+
+
+def wait_for(calls: Iterable[PySpyCall], seconds: float) -> None:
+    """Until all have ended, or for that long in all."""
+    deadline = time.monotonic() + seconds
+    for call in calls:
+        with suppress(subprocess.TimeoutExpired):
+            call.process.wait(max(0, deadline - time.monotonic()))
 
 
 class PySpy:

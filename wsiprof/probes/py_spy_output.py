@@ -9,6 +9,7 @@ import msgspec
 
 from wsiprof.events import Event, StackSamples
 from wsiprof.events.facts import ThreadStack
+from wsiprof.events.samples import number_frames
 
 _MAX_DUMPED_FRAMES = 24
 # A sample begins with its process's ancestry, whose command lines may hold anything, newlines too.
@@ -103,12 +104,8 @@ def parse_samples(text: str, roles: Mapping[int, Role], start: int, end: int) ->
             counts[role.lane, "loop" if role.worker is None else "workers"][stack] += int(match[3])
     events: list[Event] = []
     for (lane, name), seen in counts.items():
-        numbers: dict[str, int] = {}
-        stacks = [
-            ([numbers.setdefault(frame, len(numbers)) for frame in stack], count)
-            for stack, count in seen.items()
-        ]
+        frames, stacks = number_frames(seen)
         events.append(
-            StackSamples(t=end, lane=lane, start=start, role=name, frames=[*numbers], stacks=stacks)
+            StackSamples(t=end, lane=lane, start=start, role=name, frames=frames, stacks=stacks)
         )
     return events

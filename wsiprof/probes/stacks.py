@@ -2,16 +2,14 @@
 
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from wsiprof.events import Event, RunClock, StackDump
 from wsiprof.hooks.shared.ptrace import allow_stack_dumps
 from wsiprof.probes.processes import is_alive
-from wsiprof.probes.py_spy import PySpy, PySpyCall
+from wsiprof.probes.py_spy import PySpy, PySpyCall, wait_for
 from wsiprof.probes.py_spy_output import Role, parse_dump, parse_samples
 
 SAMPLES_PER_SECOND = 20
@@ -91,10 +89,8 @@ class StackProbe:
 
     def close(self, patience: float = 1.0) -> list[Event]:
         self.stop_sampling()
-        deadline = time.monotonic() + patience
-        for call in [dump.call for dump in self._dumps] + ([self._span[0]] if self._span else []):
-            with suppress(subprocess.TimeoutExpired):
-                call.process.wait(max(0, deadline - time.monotonic()))
+        sampling = [self._span[0]] if self._span else []
+        wait_for([dump.call for dump in self._dumps] + sampling, patience)
         return self.collect(force=True)
 
 

@@ -111,12 +111,12 @@ def plan_attach(
     folder = job.folder and _as_text(job.folder)
     settings = {"command": [*map(_as_text, job.command)], "folder": folder, "force": force}
     inputs = [str(Path(job.folder or "", word)) for word in job.command]
-    run, out = _describe(settings | {"duration": duration}, [], out, inputs)
     try:
-        machine = describe_machine(cgroup.proc_of(job.pid))
+        proc = cgroup.proc_of(job.pid)
+        run, out = _describe(settings | {"duration": duration}, [], out, inputs, proc)
     except ProcessLookupError:
         raise InputError(f"process {pid} has just ended") from None
-    machine = msgspec.structs.replace(machine, libraries={}, shm_free_bytes=None)
+    machine = msgspec.structs.replace(run.machine, libraries={}, shm_free_bytes=None)
     return msgspec.structs.replace(run, machine=machine, watched=True, attached=job.pid), out
 
 
@@ -125,7 +125,11 @@ def _as_text(argument: str) -> str:
 
 
 def _describe(
-    settings: dict[str, Any], paths: list[str], out: Path | None, inputs: list[str]
+    settings: dict[str, Any],
+    paths: list[str],
+    out: Path | None,
+    inputs: list[str],
+    proc: Path = cgroup.PROC_SELF,
 ) -> tuple[Run, Path]:
     started, origin = datetime.now().astimezone(), time.monotonic_ns()
     run_id = uuid.uuid4().hex
@@ -141,7 +145,7 @@ def _describe(
         command=["wsiprof", *map(_as_text, sys.argv[1:])],
         settings=settings,
         slide_paths=paths,
-        machine=describe_machine(),
+        machine=describe_machine(proc),
     )
     _check_encodable((run, str(out)))
     return run, out

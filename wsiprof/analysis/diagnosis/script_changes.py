@@ -71,10 +71,13 @@ def keep_open(case: Case, now: Pipeline) -> Remedy | None:
     return _remedy(advice, now.change("keep_open", opening=0))
 
 
+def _is_served(case: Case, now: Pipeline) -> bool:
+    return "served" in now.changes or case.lane.timeline.command.has_applied("reader")
+
+
 def _painting(case: Case, now: Pipeline) -> float:
     """What a tile costs besides its blocks, in decodes of its own pixels."""
-    is_served = "served" in now.changes or case.lane.timeline.command.has_applied("reader")
-    return limit.SERVED_PAINTING if is_served else limit.OPENSLIDE_PAINTING
+    return limit.SERVED_PAINTING if _is_served(case, now) else limit.OPENSLIDE_PAINTING
 
 
 def _read_cost(case: Case, now: Pipeline, decodes: float) -> float | None:
@@ -104,7 +107,7 @@ def serve_blocks(case: Case, now: Pipeline) -> Remedy | None:
     cached, slide, log = _cached_amplification(case), case.slide, case.lane.timeline.command
     if not (cached and slide and _by_openslide(case, now) and slide.vendor in _BLOCK_FORMATS):
         return None
-    was_tried = "served" in now.changes or log.has_applied("reader") or log.has_declined("reader")
+    was_tried = _is_served(case, now) or log.has_declined("reader")
     # At other levels the tiles mostly lie between pixels, and are left to OpenSlide.
     if was_tried or slide.level or slide.jpeg is False:
         return None
@@ -122,8 +125,7 @@ def read_tiles(case: Case, now: Pipeline) -> Remedy | None:
         return None
     # A transform that dwarfs the reading is no mere resize, and will not be free on a GPU.
     is_heavy = now.transform + now.collate > limit.ORDINARY_TRANSFORM * now.read
-    is_served = _painting(case, now) != limit.OPENSLIDE_PAINTING
-    if is_heavy and not (is_served or "cache" in now.changes):
+    if is_heavy and not (_is_served(case, now) or "cache" in now.changes):
         return None
     advice = "Decode each block only once"
     if case.engine.has_model:

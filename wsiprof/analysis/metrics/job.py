@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wsiprof.analysis.metrics.functions import Function, hottest_functions
 from wsiprof.analysis.metrics.spans import spread
 from wsiprof.analysis.timeline.command import CommandLog
-from wsiprof.analysis.timeline.series import Floats, sum_of_counts
+from wsiprof.analysis.timeline.series import Floats, sum_of_known
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.events.command import CallStack, PartName, PartTotal
 from wsiprof.units import SECOND
@@ -60,7 +60,7 @@ def job_parts(timeline: Timeline, at: int, main: int) -> list[JobPart] | None:
     if log.start is None or (log.totals and at < log.totals.t):
         return None
     tiles = {
-        loop: sum_of_counts(lane.tiles_until(at) for lane in lanes.values())
+        loop: sum_of_known(lane.tiles_until(at) for lane in lanes.values())
         for loop, lanes in timeline.loops.items()
     }
     parts = []

@@ -24,14 +24,14 @@ def declined_changes(timeline: Timeline) -> list[Declined]:
 
 def change_rows(applied: list[Applied], declined: list[Declined]) -> list[tuple[str, str]]:
     made = {each.setting for each in applied}
-    rows = [("Applied", _in_words(each)) for each in applied]
-    rows += [
-        ("Declined", f"{each.setting}{', in part' * (each.setting in made)}: {each.reason}")
+    refusals = [
+        f"{each.setting}{', in part' if each.setting in made else ''}: {each.reason}"
         for each in declined
     ]
-    labels = ["", *(label for label, _ in rows)]
     return [
-        (label * (label != last), text) for last, (label, text) in zip(labels, rows, strict=False)
+        ("" if number else label, text)
+        for label, texts in (("Applied", [*map(_in_words, applied)]), ("Declined", refusals))
+        for number, text in enumerate(texts)
     ]
 
 

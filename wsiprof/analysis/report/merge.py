@@ -10,7 +10,7 @@ from wsiprof.analysis.report.lanes import loop_seconds, mark_stragglers
 from wsiprof.analysis.report.limits import ONE_GPU_LIMITS
 from wsiprof.analysis.report.models import add_up
 from wsiprof.analysis.report.summary_types import LaneSummary, Summary
-from wsiprof.analysis.timeline.series import ratio, sum_of_counts
+from wsiprof.analysis.timeline.series import ratio, sum_of_known
 
 _AVERAGED = (
     *("gpu_busy_fraction", "loader_wait_fraction", "data_pipeline_fraction"),
@@ -40,7 +40,7 @@ def merge(parts: Mapping[int, Part], noun: Noun, *, rates_add: bool = False) -> 
         for part in parts.values()
         if (span := part.summary.loop_span_s)
     ]
-    tiles = sum_of_counts(summary.tiles for summary in each.values())
+    tiles = sum_of_known(summary.tiles for summary in each.values())
     rate = ratio(tiles, covered_seconds(loops))
     if rates_add:
         rate = sum_of_known(summary.tiles_per_second for summary in each.values())
@@ -149,8 +149,3 @@ def covered_seconds(spans: Iterable[tuple[float, float]]) -> float:
         seconds += max(0, end - max(start, reached))
         reached = max(reached, end)
     return seconds
-
-
-def sum_of_known(values: Iterable[float | None]) -> float | None:
-    measured = [value for value in values if value is not None]
-    return sum(measured) if measured else None

@@ -8,7 +8,7 @@ from typing import Any
 from wsiprof.analysis.metrics.stats import combine, describe_sketch
 from wsiprof.analysis.report.cohort import mark_outliers, outlier_ids, usual_rate
 from wsiprof.analysis.report.lanes import describe_lane
-from wsiprof.analysis.report.merge import Part, covered_seconds, merge, on_shared_gpus, sum_of_known
+from wsiprof.analysis.report.merge import Part, covered_seconds, merge, on_shared_gpus
 from wsiprof.analysis.report.summary_types import (
     Cohort,
     LaneSummary,
@@ -17,6 +17,7 @@ from wsiprof.analysis.report.summary_types import (
     SlideSummary,
     Summary,
 )
+from wsiprof.analysis.timeline.series import sum_of_known
 from wsiprof.events import Status
 from wsiprof.events.facts import Run, Share
 from wsiprof.events.rollups import Sketch

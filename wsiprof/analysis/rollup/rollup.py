@@ -19,6 +19,7 @@ from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.series import Floats, Series
 from wsiprof.analysis.timeline.stalls import Stall
 from wsiprof.analysis.timeline.timeline import SYSTEM_TABLE, Timeline
+from wsiprof.events.samples import number_frames
 from wsiprof.units import SECOND
 
 _MARGINS_NS = (2 * SECOND, SECOND, SECOND // 2, SECOND // 4)
@@ -172,9 +173,8 @@ def _merge_stack_samples(lane: Lane, until: float) -> None:
         for samples in group:
             for stack, count in samples.stacks:
                 counts[tuple(samples.frames[number] for number in stack)] += count
-        numbers: dict[str, int] = {}
-        stacks = [([numbers.setdefault(f, len(numbers)) for f in s], n) for s, n in counts.items()]
-        merged.append(replace(group[-1], start=group[0].start, frames=[*numbers], stacks=stacks))
+        frames, stacks = number_frames(counts)
+        merged.append(replace(group[-1], start=group[0].start, frames=frames, stacks=stacks))
     lane.merge_stack_samples(until, merged)
 
 

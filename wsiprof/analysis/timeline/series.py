@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+_Number = TypeVar("_Number", int, float)
 
 
 MAX_PACKED_ROWS = 1_000_000
@@ -117,8 +119,8 @@ def total(values: Floats) -> float | None:
     return float(measured.sum()) if len(measured) else None
 
 
-def sum_of_counts(counts: Iterable[int | None]) -> int | None:
-    measured = [count for count in counts if count is not None]
+def sum_of_known(values: Iterable[_Number | None]) -> _Number | None:
+    measured = [value for value in values if value is not None]
     return sum(measured) if measured else None
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from wsiprof import events as ev
 from wsiprof.analysis.timeline.lane import MAIN_THREAD
+from wsiprof.events.samples import number_frames
 from wsiprof.probes.own_frames import is_own
 from wsiprof.probes.py_spy_traces import Stack, is_whole
 from wsiprof.record.attach import frames
@@ -51,9 +52,10 @@ class Findings:
 
     @property
     def library(self) -> str | None:
-        named = [name for name in self._libraries if name != "native"] or [*self._libraries]
-        most = max(named, key=self._libraries.__getitem__, default=None)
-        return "cucim" if most == "native" and len(self._libraries) == 1 else most
+        if self._libraries.keys() == {"native"}:
+            return "cucim"
+        named = (name for name in self._libraries if name != "native")
+        return max(named, key=self._libraries.__getitem__, default=None)
 
     def add(self, samples: Samples) -> tuple[list[Mark], list[ev.Event]]:
         """The loop's stages over the span, and its stacks for the Stacks view."""
@@ -169,11 +171,10 @@ def _in_loader(stack: Stack) -> bool:
 def _as_event(
     role: Literal["loop", "workers"], thread: str, stacks: dict[Stack, int], start: int, end: int
 ) -> Iterator[ev.StackSamples]:
-    numbers = {thread: 0}
-    counts: Counter[tuple[int, ...]] = Counter()
+    counts: Counter[tuple[str, ...]] = Counter()
     for stack, count in stacks.items():
         names = (f"{name} ({PurePath(*PurePath(file).parts[-2:])})" for name, file, _ in stack)
-        counts[0, *(numbers.setdefault(name, len(numbers)) for name in names)] += count
+        counts[thread, *names] += count
     if counts:
-        listed = [([*stack], count) for stack, count in counts.items()]
-        yield ev.StackSamples(t=end, start=start, role=role, frames=[*numbers], stacks=listed)
+        listed, numbered = number_frames(counts)
+        yield ev.StackSamples(t=end, start=start, role=role, frames=listed, stacks=numbered)

@@ -92,9 +92,10 @@ class SlideWatch:
         """The slides of which more is known now. `library` is the one that reads them."""
         events = []
         for number, slide in list(self._slides.items()):
-            if slide.header and library in _DESCRIBED:
+            is_settled = slide.told and number != self.current
+            if slide.header and library in _DESCRIBED and not is_settled:
                 facts = self._describe(slide, slide.header, library)
-                if facts != slide.told and (number == self.current or not slide.told):
+                if facts != slide.told:
                     slide.told = facts
                     events.append(ev.SlideOpened(t=slide.time, slide=number, facts=facts))
         return events

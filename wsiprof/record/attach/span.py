@@ -1,15 +1,13 @@
 """A few seconds of stack samples from one loop and one of its readers."""
 
 import signal
-import subprocess
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
 from wsiprof.events import RunClock
 from wsiprof.probes.job_usage import Counters, read_counters
-from wsiprof.probes.py_spy import PySpy, PySpyCall
+from wsiprof.probes.py_spy import PySpy, PySpyCall, wait_for
 from wsiprof.probes.py_spy_traces import Moment, Stack, counted_stacks, record_options, timed_stacks
 from wsiprof.record.attach.pace import Pace
 from wsiprof.units import SECOND
@@ -74,10 +72,7 @@ class Span:
             call.process.send_signal(signal.SIGINT)
 
     def finish(self) -> Samples:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        for call in self._calls:
-            with suppress(subprocess.TimeoutExpired):
-                call.process.wait(max(0, deadline - time.monotonic()))
+        wait_for(self._calls, _PATIENCE_SECONDS)
         end = self._loop.written_at() - self._clock.origin if self._loop else self._clock.now()
         # A change is seen at the next sample, which on average is one interval later.
         end -= SECOND // self._rate

@@ -37,7 +37,8 @@ def check_changes(words: Sequence[str]) -> list[str]:
             if not re.fullmatch(form, value.lower()):
                 raise InputError(f"cannot --apply {word}; after {setting}= give {wanted}")
         checked[setting] = word
-    for_hooks(list(checked.values()))
+    if cache := checked.get("openslide_cache"):
+        parse_size(cache.lower().partition("=")[2])
     return list(checked.values())
 
 
