@@ -41,13 +41,15 @@ def main() -> int:
     parser.add_argument("slides", type=Path, nargs="*", help="with 256 and with 4096 px blocks")
     parser.add_argument("--job", action="append", default=[], help="a command of your own")
     parser.add_argument("--seconds", type=float, default=7, help="to stay attached for")
+    parser.add_argument("--cause", action="append", help="plant only this fault")
     args = parser.parse_args()
 
     results = harness.Results("Job", "By run", "By attach", "Waiting, by run", "By attach")
     with tempfile.TemporaryDirectory() as folder:
         jobs = [(f"job-{n}", shlex.split(job), None) for n, job in enumerate(args.job, 1)]
         if args.slides:
-            jobs += watched_verdicts.planted(*args.slides, Path(folder), longer=2)
+            planted = watched_verdicts.planted(*args.slides, Path(folder), longer=2)
+            jobs += [job for job in planted if not args.cause or job[0] in args.cause]
         for name, command, env in jobs:
             timed, sampled = both_ways(name, command, env, args.keep, args.seconds)
             causes, waits = zip(describe(timed), describe(sampled), strict=True)

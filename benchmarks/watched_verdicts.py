@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import torch
+
 import faults
 import harness
 
@@ -17,6 +19,8 @@ SCRIPT = [sys.executable, harness.PIPELINES / "ordinary.py"]
 def planted(small: Path, large: Path, folder: Path, longer: int = 1) -> list[tuple]:
     """Each cause, with the command and the environment that bring it about."""
     slow = faults.distant_storage(small.resolve(), 6000, folder)
+    # One worker cannot keep a GPU busy.
+    heavy = ("vit_base_patch8_224", 9216, ["--workers", 10, "--batch-size", 64, "--pin-memory"])
     return [
         (cause, [*SCRIPT, slide.resolve(), "--model", model, "--tiles", tiles * longer, *more], env)
         for cause, slide, model, tiles, more, env in (
@@ -24,7 +28,7 @@ def planted(small: Path, large: Path, folder: Path, longer: int = 1) -> list[tup
             ("decode", small, "tiny", 4096, [], None),
             ("transform", small, "tiny", 512, ["--filters", 1], None),
             ("read-amplification", large, "tiny", 256, [], None),
-            ("model", small, "resnet50", 96, [], None),
+            ("model", small, *(heavy if torch.cuda.is_available() else ("resnet50", 96, [])), None),
         )
     ]
 

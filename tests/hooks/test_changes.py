@@ -145,6 +145,48 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     )
 
 
+LATE = """
+import json, random
+import numpy as np
+torch.cuda.is_initialized = lambda: True  # So that `safe` gives each core a worker.
+class Items(torch.utils.data.Dataset):
+    def __init__(self, rare): self.rare, self.scale, self.own = rare, 1, np.random.default_rng(0)
+    def __len__(self): return 16
+    def __getitem__(self, n): return self.scale * float(self.rare(self) if n in (9, 13) else n)
+def bump(self):
+    self.scale += 1
+    return 0
+def values(rare, scale_at=None, **options):
+    torch.manual_seed(0), random.seed(0), np.random.seed(0)
+    dataset, seen = Items(rare), []
+    for number, batch in enumerate(DataLoader(dataset, **{"batch_size": 2, **options})):
+        seen += [torch.as_tensor(batch).tolist(), torch.rand(1).item()]
+        if number == scale_at: dataset.scale = 3
+    return seen
+order = torch.utils.data.RandomSampler(range(16), generator=torch.Generator().manual_seed(3))
+print(json.dumps([
+    values(lambda _: torch.rand(1)),
+    values(lambda _: random.random(), batch_size=None),
+    values(lambda _: np.random.rand(), num_workers=1),
+    values(lambda self: self.own.random(), num_workers=1),
+    values(lambda _: torch.rand(1), num_workers=1, sampler=order),
+    values(bump),
+    values(lambda _: 0, scale_at=3),
+]))
+"""
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+@needs_seccomp
+def test_the_jobs_own_loader_takes_over_at_an_item_that_the_trial_could_not_foresee():
+    Path("plain.py").write_text(PRELUDE + LATE)
+    plain = subprocess.check_output([sys.executable, "plain.py"], text=True)
+    summary, done = apply(LATE, "safe")
+    assert json.loads(done.stdout) == json.loads(plain)
+    for reason in ("drew random numbers", "changed a state of its own", "loop changed its dataset"):
+        assert reason in reasons_for("num_workers", summary)
+
+
 @needs_seccomp
 def test_a_script_that_had_no_workers_may_keep_its_batches_and_read_beside_the_trial():
     code = """

@@ -6,10 +6,11 @@ import gc
 import marshal
 import os
 import pickle
+import random
 import sys
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -21,7 +22,7 @@ _TABLES = ("DataFrame", "Series", "Index", "RangeIndex")
 # Weights, files and caches are no state of the dataset's.
 _PASSED_OVER = ("Parameter", "memmap", "_lru_cache_wrapper")
 _HANDLES = ("openslide", "tiffslide", "cucim", "tifffile", "zarr", "h5py", "pyvips")
-_MOST_OBJECTS, _MOST_BYTES, _MOST_DEPTH, _LONG = 50_000, 1 << 30, 6, 256
+_MOST_OBJECTS, _MOST_BYTES, _MOST_DEPTH, _LONG = 50_000, 64 << 20, 6, 256
 # The last version that does not tell equal values apart by how many references they have.
 _MARSHAL_VERSION = 2
 
@@ -44,14 +45,26 @@ def _bytes_of(tensor: Any) -> Any:
     return tensor.detach().flatten().contiguous().view(sys.modules["torch"].uint8).numpy()
 
 
+def generator_states(own: Sequence[Any] = ()) -> list[bytes]:
+    """Of these random generators, and of the ones that a whole process shares."""
+    torch, numpy = sys.modules["torch"], sys.modules.get("numpy")
+    states = [pickle.dumps((random.getstate(), numpy and numpy.random.get_state()))]
+    for generator in (torch.default_generator, *own):
+        if not isinstance(generator, torch.Generator):
+            states.append(pickle.dumps(generator))
+        elif generator.device.type == "cpu":
+            states.append(_bytes_of(generator.get_state()).tobytes())
+    return states
+
+
 class State:
     """Of all that the roots can reach in the job's own code: its globals, classes and closures.
 
-    `generators` are the random ones. With `deep`, `values` covers what arrays hold too.
+    `generators` are the states of the random ones. With `deep`, `values` covers what arrays hold.
     """
 
     def __init__(self, *roots: object, deep: bool) -> None:
-        self.generators: list[object] = []
+        self._roots, self._deep, self._generators = roots, deep, list[Any]()
         self.values: list[object] = []
         self.has_socket = False
         self._room = _MOST_BYTES if deep else -1
@@ -66,12 +79,24 @@ class State:
                 seen[id(value)] = value
                 pending += self._look_into(value)
         self.is_whole = not pending and self._room >= 0
+        self.generators = generator_states(self._generators)
+
+    @property
+    def has_drawn(self) -> bool:
+        return generator_states(self._generators) != self.generators
+
+    @property
+    def has_changed(self) -> bool:
+        try:
+            return State(*self._roots, deep=self._deep).values != self.values
+        except RuntimeError:  # Another thread changed it while it was being read.
+            return True
 
     def _look_into(self, value: Any) -> list[Any]:
         """Returns what it refers to."""
         kind = type(value)
         if kind.__name__ in _GENERATORS:
-            self._add_generator(value)
+            self._generators.append(value)
         elif kind.__name__ in ("socket", "SSLSocket"):
             self.has_socket = True
         elif kind.__name__ in ("ndarray", "Tensor"):
@@ -98,12 +123,6 @@ class State:
         members = [*filter(_is_kept, dict.values(container))] if is_dict else [*container]
         self.values.append(hash(tuple(map(id, members))))
         return members
-
-    def _add_generator(self, generator: Any) -> None:
-        if not type(generator).__module__.startswith("torch"):
-            self.generators.append(pickle.dumps(generator))
-        elif generator.device.type == "cpu":
-            self.generators.append(checksum(generator.get_state()))
 
     def _add_array(self, array: Any) -> None:
         if self._room < 0:

@@ -13,6 +13,7 @@ from typing import Any
 from .. import jobs
 from ..guard import hide_frame
 from . import request, room, slide_reads
+from .probation import Probation
 from .trial import Trial, try_dataset
 
 SETTINGS = ("num_workers", "prefetch_factor", "pin_memory")
@@ -47,24 +48,34 @@ def _start_changed(torch: Any, start: Any, loader: Any, values: Values, note: st
     """None if it cannot start like that."""
     own = {name: getattr(loader, name) for name in values}
     generator = loader.generator or torch.default_generator
-    drawn = generator.get_state()
+    drawn, probation = generator.get_state(), None
     try:
-        for name, value in values.items():
-            setattr(loader, name, value)
-        iterator = start(loader)
+        if "num_workers" in values and not request.asked("num_workers"):
+            probation = Probation(torch, loader, functools.partial(_start_with, start, loader))
+        iterator = _start_with(start, loader, values | (probation.values if probation else {}))
     except Exception as error:
         HOOK.fail(error)
         generator.set_state(drawn)
         return None
-    finally:
-        for name, value in reversed(own.items()):
-            setattr(loader, name, value)
     if values.get("num_workers") and not own["num_workers"]:
         HOOK.call(_unshare_batches, torch, iterator)
+    if probation:
+        probation.begin(iterator)
     for name in SETTINGS:
         if name in values and (request.asked(name) or own[name] not in (None, values[name])):
             request.applied(name, values[name], note if name == "num_workers" else None)
     return iterator
+
+
+def _start_with(start: Any, loader: Any, values: Values) -> Any:
+    own = {name: getattr(loader, name) for name in values}
+    try:
+        for name, value in values.items():
+            object.__setattr__(loader, name, value)  # A loader's own refuses a new sampler.
+        return start(loader)
+    finally:
+        for name, value in reversed(own.items()):
+            object.__setattr__(loader, name, value)
 
 
 def _unshare_batches(torch: Any, iterator: Any) -> None:

@@ -6,8 +6,6 @@ No rule about classes can tell, so a few items are fetched in a copy of the proc
 from __future__ import annotations
 
 import pickle
-import random
-import sys
 import weakref
 from itertools import islice
 from typing import Any, NamedTuple
@@ -95,12 +93,12 @@ class _Examination:
 
     def _indices(self) -> tuple[Any, Any, int]:
         """What fetches the first item alone, the same for a later one, and a batch's size."""
-        drawn, sampler = self._shared_generators(), iter(self._loader._index_sampler)
+        drawn, sampler = fingerprints.generator_states(), iter(self._loader._index_sampler)
         batches = [next(sampler)]
         # Workers make the loader ask its sampler sooner. Those that it has ask at once too.
-        drawn = drawn if self._is_inline else self._shared_generators()
+        drawn = drawn if self._is_inline else fingerprints.generator_states()
         batches += islice(sampler, 1)
-        self._sampler_draws = drawn != self._shared_generators()
+        self._sampler_draws = drawn != fingerprints.generator_states()
         first, later = batches[0], batches[-1]
         return (
             (first[:1], later[-1:], len(first))
@@ -141,6 +139,7 @@ class _Examination:
                 untouched and untouched.values != before.values
             ),
             "the loader gives its batches in any order": not getattr(loader, "in_order", True),
+            "the loader keeps its workers between passes": loader.persistent_workers,
             "the loader's worker_init_fn would now be run": inline and loader.worker_init_fn,
             "workers would share a connection that is open": inline and after.has_socket,
             "the dataset holds too much to check": inline and not after.is_whole,
@@ -188,16 +187,8 @@ class _Examination:
         return array.device.type == "cpu" and not (array.is_sparse or array.grad_fn)
 
     def _state(self) -> fingerprints.State:
-        state = fingerprints.State(
-            self._loader.dataset, self._loader.collate_fn, deep=self._is_inline
-        )
-        state.generators += self._shared_generators()
-        return state
-
-    def _shared_generators(self) -> list[object]:
-        numpy = sys.modules.get("numpy")
-        shared = self._torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
-        return [*map(fingerprints.checksum, shared)]
+        roots = self._loader.dataset, self._loader.collate_fn
+        return fingerprints.State(*roots, deep=self._is_inline)
 
 
 def _overlaps(array: Any) -> bool:

@@ -1,0 +1,128 @@
+"""The workers that `safe` adds stay only while each batch is what the job's own would have made.
+
+The trial sees a few items. A dataset may still draw a random number for one tile in a million, or
+be changed by its loop. The batch is then thrown away, and the job's own loader takes over from it.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any
+
+from .. import channel
+from . import fingerprints, request
+
+# Checking a large dataset after each small batch can cost more than the workers gain.
+_MOST_CHECKING, _FREE_CHECKING_NS = 0.5, 1_000_000_000
+
+
+class Unforeseen(Exception):
+    """Raised in a worker, in place of its batch."""
+
+
+class _CheckedCollate:
+    """The last step of each batch in a worker. `is_inline` is whether the job had no workers."""
+
+    def __init__(self, loader: Any, is_inline: bool) -> None:
+        self._collate, self._init = loader.collate_fn, loader.worker_init_fn
+        self._is_inline = is_inline
+
+    def start(self, worker: int) -> None:
+        if self._init:
+            self._init(worker)
+        self._dataset = sys.modules["torch"].utils.data.get_worker_info().dataset
+        self._before = fingerprints.State(self._dataset, self._collate, deep=self._is_inline)
+
+    def __call__(self, items: Any) -> Any:
+        batch = self._collate(items)
+        if self._before.has_drawn:
+            raise Unforeseen("the dataset drew random numbers")
+        if self._is_inline and self._before.has_changed:
+            raise Unforeseen("the dataset changed a state of its own")
+        return batch
+
+
+class _Replayed:
+    """One pass of a sampler, which can be begun again at any batch."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler, self._rest, self._given = sampler, iter(sampler), list[Any]()
+        self.first = 0
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        for number in count(self.first):
+            if number == len(self._given):
+                if (indices := next(self._rest, self)) is self:
+                    return
+                self._given.append(indices)
+            yield self._given[number]
+
+
+class Probation:
+    """`restart` starts the loader with these of its attributes replaced, and no others."""
+
+    def __init__(self, torch: Any, loader: Any, restart: Callable[[dict[str, Any]], Any]) -> None:
+        self._restart, self._workers = restart, loader.num_workers
+        self._generator = loader.generator or torch.default_generator
+        self._seed = self._generator.get_state()
+        self._sampler = _Replayed(loader._index_sampler)
+        self._replay = {"batch_sampler" if loader._auto_collation else "sampler": self._sampler}
+        collate = _CheckedCollate(loader, not self._workers)
+        #: What the loader must start with.
+        self.values = {**self._replay, "collate_fn": collate, "worker_init_fn": collate.start}
+        # Workers that the job has already are as blind to its loop as ours.
+        roots = loader.dataset, loader.collate_fn
+        self._state = None if self._workers else fingerprints.State(*roots, deep=True)
+        self._own: Any = None
+        self._began, self._checking_ns = channel.now(), 0
+
+    def begin(self, iterator: Any) -> None:
+        iterator._probation = self
+        iterator.__class__ = _on_probation(iterator.__class__)
+
+    def next_batch(self, iterator: Any, fetch: Callable[[Any], Any]) -> Any:
+        if self._own is None:
+            try:
+                self._check_loop()
+                return fetch(iterator)
+            except Unforeseen as error:
+                reason = str(error).strip().rpartition("Unforeseen: ")[2]
+            request.declined("num_workers", f"the job's own took over once {reason}")
+            iterator._shutdown_workers()
+            self._own = self._start_own(iterator._num_yielded)
+        return self._own._next_data()
+
+    def _check_loop(self) -> None:
+        began = channel.now()
+        if self._state and self._state.has_changed:
+            raise Unforeseen("the loop changed its dataset")
+        self._checking_ns += channel.now() - began
+        if self._checking_ns > _FREE_CHECKING_NS + _MOST_CHECKING * (began - self._began):
+            raise Unforeseen("checking the dataset took too long")
+
+    def _start_own(self, batch: int) -> Any:
+        """Each worker gets the seed that it would have had, and the same batches from here on."""
+        repeated = batch % max(1, self._workers)
+        self._sampler.first, now = batch - repeated, self._generator.get_state()
+        self._generator.set_state(self._seed)
+        try:
+            own = self._restart(self._replay)
+        finally:
+            self._generator.set_state(now)
+        for _ in range(repeated):
+            own._next_data()
+        return own
+
+
+@functools.cache
+def _on_probation(kind: Any) -> type:
+    def _next_data(iterator: Any) -> Any:
+        return iterator._probation.next_batch(iterator, kind._next_data)
+
+    return type(kind.__name__, (kind,), {"_next_data": _next_data})
