@@ -1,10 +1,12 @@
 """Pathology encoders, as data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-Pooling = Literal["cls", "cls+mean", "mean"]
+Pooling = Literal["cls", "cls+mean", "mean", "attention"]
 Channels = tuple[float, float, float]
+
+HUB_PREFIX = "hf-hub:"
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,13 @@ class Preset:
 
     `library` loads the checkpoint on the hub. `cut` names the parts of that checkpoint which the
     recipe leaves out. `size` is the model's input, which is the central `crop` of a tile's edge.
+    `patch_size` is the tile that the model's makers cut, in px at 20x. `hub_file` names the weights
+    in a repository that has no config.json.
     """
 
     name: str
     hub_id: str
+    hub_file: str | None = None
     architecture: str
     arguments: dict[str, Any] = field(default_factory=dict)
     parameters: int
@@ -36,6 +41,7 @@ class Preset:
     pooling: Pooling = "cls"
     normalisation: Normalisation = IMAGENET
     size: int = 224
+    patch_size: int = 224
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     crop: float = 1.0
     library: Literal["timm", "transformers"] = "timm"
@@ -51,6 +57,21 @@ class Preset:
 def default_tile_size(input_size: int, crop: float) -> int:
     """The tile whose crop is the model's input, so that cropping leaves the spacing as it is."""
     return round(input_size / crop)
+
+
+def _kaiko(
+    name: str, architecture: str, parameters: int, features: int, **arguments: Any
+) -> Preset:
+    return Preset(
+        name=f"kaiko-{name}",
+        hub_id=f"1aurent/{architecture}.kaiko_ai_towards_large_pathology_fms",
+        architecture=architecture,
+        arguments=arguments,
+        parameters=parameters,
+        features=features,
+        normalisation=_HALVES,
+        patch_size=256,
+    )
 
 
 _SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
@@ -90,6 +111,7 @@ _ALL = (
         arguments={"init_values": 1e-5},
         parameters=303_350_784,
         features=1024,
+        patch_size=256,
         gated=True,
     ),
     Preset(
@@ -108,6 +130,7 @@ _ALL = (
         },
         parameters=681_394_176,
         features=1536,
+        patch_size=256,
         gated=True,
     ),
     Preset(
@@ -139,6 +162,7 @@ _ALL = (
         arguments={"img_size": 224, "patch_size": 16},
         parameters=1_134_953_984,
         features=1536,
+        patch_size=256,
         interpolation="bicubic",
         crop=0.875,
         gated=True,
@@ -157,6 +181,17 @@ _ALL = (
         for version in (0, 1)
     ),
     Preset(
+        name="h0-mini",
+        hub_id="bioptimus/H0-mini",
+        architecture="vit_base_patch14_reg4_dinov2",
+        arguments={"img_size": 224, "mlp_ratio": 5.33334, **_SWIGLU},
+        parameters=85_739_520,
+        features=768,
+        normalisation=_H_OPTIMUS,
+        interpolation="bicubic",
+        gated=True,
+    ),
+    Preset(
         name="midnight",
         hub_id="kaiko-ai/midnight",
         architecture="vit_giant_patch14_dinov2",
@@ -167,6 +202,35 @@ _ALL = (
         normalisation=_HALVES,
         library="transformers",
     ),
+    _kaiko("vits8", "vit_small_patch8_224", 21_670_272, 384),
+    _kaiko("vits16", "vit_small_patch16_224", 21_665_664, 384),
+    _kaiko("vitb8", "vit_base_patch8_224", 85_807_872, 768),
+    _kaiko("vitb16", "vit_base_patch16_224", 85_798_656, 768),
+    # Its position embeddings are stored for 518 px, and are resampled for the input.
+    _kaiko("vitl14", "vit_large_patch14_reg4_dinov2", 304_370_688, 1024, img_size=518),
+    Preset(
+        name="gpfm",
+        hub_id="majiabo/GPFM",
+        hub_file="GPFM.pth",
+        architecture="vit_large_patch14_dinov2",
+        arguments={"img_size": 224},
+        parameters=303_227_904,
+        features=1024,
+        interpolation="bicubic",
+    ),
+    Preset(
+        name="conch-v1.5",
+        hub_id="MahmoodLab/conchv1_5",
+        hub_file="pytorch_model_vision.bin",
+        architecture="vit_large_patch16_224",
+        arguments={"init_values": 1.0},
+        parameters=306_109_184,
+        features=768,
+        pooling="attention",
+        size=448,
+        patch_size=512,
+        gated=True,
+    ),
     Preset(
         name="clam-resnet50",
         hub_id="timm/resnet50.tv_in1k",
@@ -175,8 +239,20 @@ _ALL = (
         parameters=8_543_296,
         features=1024,
         pooling="mean",
+        patch_size=256,
         cut=("layer4",),
     ),
 )
 
 PRESETS = {preset.name: preset for preset in _ALL}
+
+
+def find_preset(name: str) -> Preset | None:
+    """By name, or by a hub id whose config.json lacks a part of the maker's recipe."""
+    if not name.startswith(HUB_PREFIX):
+        return PRESETS.get(name)
+    repo = name.removeprefix(HUB_PREFIX)
+    for preset in PRESETS.values():
+        if preset.needs_recipe and preset.hub_id.lower() == repo.partition("@")[0].lower():
+            return replace(preset, hub_id=repo)
+    return None

@@ -15,7 +15,6 @@ from huggingface_hub import constants, errors
 
 from wsiprof.errors import first_line
 
-PREFIX = "hf-hub:"
 CONFIG = "config.json"
 #: Each in order of preference. Only transformers reads weights that are split into shards.
 WHOLE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")

@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ from wsiprof.engine.encoders.pooling import Pooled
 from wsiprof.engine.encoders.transformers_models import TransformersPooled
 from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Transform, Weights
-from wsiprof.presets import IMAGENET, PRESETS, Normalisation, Preset
+from wsiprof.presets import HUB_PREFIX, IMAGENET, Normalisation, Preset, find_preset
 from wsiprof.settings import Settings
 
 # timm takes seconds to import, so the modules that use it are imported where they are needed.
@@ -56,13 +56,14 @@ class _Builders:
     from_file: Callable[[str], torch.nn.Module]
 
 
-def load_encoder(settings: Settings) -> Encoder:
+def load_encoder(settings: Settings, preset: Preset | None = None) -> Encoder:
+    """A `preset` stands in for the one that `settings.model` names."""
     torch.manual_seed(SEED)
     name = settings.model
     try:
-        if preset := _find_preset(name):
+        if preset := preset or find_preset(name):
             return _from_preset(preset, settings)
-        repo = name.removeprefix(huggingface.PREFIX)
+        repo = name.removeprefix(HUB_PREFIX)
         if repo != name and transformers_models.describes(huggingface.read_config(repo)):
             return _from_transformers(repo, settings)
         if repo == name and ":" in name:
@@ -78,17 +79,6 @@ def load_encoder(settings: Settings) -> Encoder:
         raise InputError(f"cannot load {name}: {error}; check --model") from None
     except checkpoints.Misfit as error:
         raise InputError(f"--weights {settings.weights} {error}; check --model") from None
-
-
-def _find_preset(name: str) -> Preset | None:
-    """By name, or by a hub id whose config.json lacks a part of the maker's recipe."""
-    if not name.startswith(huggingface.PREFIX):
-        return PRESETS.get(name)
-    repo = name.removeprefix(huggingface.PREFIX)
-    for preset in PRESETS.values():
-        if preset.needs_recipe and preset.hub_id.lower() == huggingface.split(repo)[0].lower():
-            return replace(preset, hub_id=repo)
-    return None
 
 
 def _build(builders: _Builders, settings: Settings) -> tuple[Any, Weights, str | None]:
