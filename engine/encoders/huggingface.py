@@ -76,7 +76,10 @@ def cached_config(repo: str, file: str = CONFIG) -> Path | None:
 
 def why_unavailable(repo: str, files: Sequence[str] = ANY_WEIGHTS) -> str | None:
     """Why the weights can be had neither from the cache nor from the hub."""
-    return None if cached_weights(repo, files) else _ask(repo, CONFIG)
+    if cached_weights(repo, files):
+        return None
+    # A repository whose weights have a name of their own may have no config.
+    return _ask(repo, files[0] if len(files) == 1 else CONFIG)
 
 
 def fetch_weights(repo: str, files: Sequence[str] = WHOLE_WEIGHTS) -> Path:

@@ -122,7 +122,7 @@ def _from_preset(preset: Preset, settings: Settings) -> Encoder:
     through_transformers = preset.library == "transformers"
     builders = _Builders(
         preset.hub_id,
-        huggingface.ANY_WEIGHTS if through_transformers else huggingface.WHOLE_WEIGHTS,
+        preset_models.hub_files(preset),
         partial(transformers_models.with_hub_weights, preset.hub_id)
         if through_transformers
         else partial(preset_models.with_hub_weights, preset),

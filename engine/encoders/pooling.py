@@ -28,7 +28,7 @@ class Pooled(torch.nn.Module):
         features: torch.Tensor = self._features(images)
         if features.ndim == 4:
             return features.mean((2, 3))
-        if self.pooling == "cls":
+        if self.pooling in ("cls", "attention"):  # A backbone's own pooler leaves one token.
             return features[:, 0]
         mean = features[:, self._prefix_tokens :].mean(1)
         return mean if self.pooling == "mean" else torch.cat([features[:, 0], mean], dim=1)

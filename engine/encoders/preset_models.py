@@ -6,7 +6,13 @@ from typing import Any
 import timm
 import torch
 
-from wsiprof.engine.encoders import checkpoints, huggingface, transformers_to_timm
+from wsiprof.engine.encoders import (
+    checkpoints,
+    conch,
+    dinov2_to_timm,
+    huggingface,
+    transformers_to_timm,
+)
 from wsiprof.engine.encoders.pooling import Pooled
 from wsiprof.errors import InputError
 from wsiprof.presets import Preset
@@ -18,7 +24,8 @@ def _create(preset: Preset, name: str) -> Any:
     arguments = dict(preset.arguments)
     if "mlp_layer" in arguments:
         arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
-    return timm.create_model(name, pretrained=False, num_classes=0, **arguments)
+    model = timm.create_model(name, pretrained=False, num_classes=0, **arguments)
+    return conch.Conch(model, preset.features) if preset.pooling == "attention" else model
 
 
 def skeleton(preset: Preset, name: str | None = None) -> Any:
@@ -47,32 +54,47 @@ def _draw(name: str, parameter: torch.Tensor, seed: int) -> None:
         parameter.fill_(0 if name.endswith("bias") else 1)
 
 
+def hub_files(preset: Preset) -> tuple[str, ...]:
+    """The names that its weights may have on the hub."""
+    if preset.hub_file:
+        return (preset.hub_file,)
+    if preset.library == "transformers":
+        return huggingface.ANY_WEIGHTS
+    return huggingface.WHOLE_WEIGHTS
+
+
 def with_hub_weights(preset: Preset) -> Any:
-    # The recipe is enough for weights that were downloaded without their config.
-    cached = huggingface.cached_weights(preset.hub_id, huggingface.WHOLE_WEIGHTS)
-    config = (
-        huggingface.cached_config(preset.hub_id)
-        if cached
-        else huggingface.fetch_config(preset.hub_id)
-    )
+    if preset.hub_file:
+        config = None
+    elif huggingface.cached_weights(preset.hub_id, hub_files(preset)):
+        # The recipe is enough for weights that were downloaded without their config.
+        config = huggingface.cached_config(preset.hub_id)
+    else:
+        config = huggingface.fetch_config(preset.hub_id)
     model = skeleton(preset, f"local-dir:{config.parent}" if config else None)
     # Not `pretrained=True`, which only logs the tensors that it could not place or find.
-    state = checkpoints.read_state(str(huggingface.fetch_weights(preset.hub_id)))
-    checkpoints.fit(model, state, preset.cut)
-    return model
+    return _filled(model, preset, str(huggingface.fetch_weights(preset.hub_id, hub_files(preset))))
 
 
 def with_file_weights(preset: Preset, path: str) -> Any:
-    model, state = skeleton(preset), checkpoints.read_state(path)
+    return _filled(skeleton(preset), preset, path)
+
+
+def _filled(model: Any, preset: Preset, path: str) -> Any:
+    state = checkpoints.read_state(path)
     if preset.library == "transformers":
         state = transformers_to_timm.adapt(model, state, path)
+    elif isinstance(model, conch.Conch):
+        state = conch.adapt(model, state)
+    else:
+        state = dinov2_to_timm.adapt(state)
     checkpoints.fit(model, state, preset.cut)
     return model
 
 
 def pooled(model: Any, preset: Preset, size: int) -> Pooled:
     """The encoder for inputs of `size`."""
-    if size != preset.size and hasattr(model, "patch_embed"):
+    if hasattr(model, "patch_embed") and size != model.patch_embed.img_size[0]:
         patch = model.patch_embed.patch_size[0]
         if size < patch:
             raise InputError(f"{preset.name} reads patches of {patch} px; raise --tile-size")

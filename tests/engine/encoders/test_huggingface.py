@@ -18,7 +18,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from wsiprof import InputError
-from wsiprof.engine.encoders import huggingface
+from wsiprof.engine.encoders import huggingface, preset_models
 from wsiprof.engine.encoders.load import load_encoder
 from wsiprof.presets import PRESETS
 from wsiprof.settings import Settings
@@ -26,6 +26,13 @@ from wsiprof.settings import Settings
 COMMIT = "c" * 40
 TILES = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))
 SMALL = {"depth": 2, "embed_dim": 48, "num_heads": 2}
+FILES = {
+    "conch-v1.5": "MahmoodLab/conchv1_5/pytorch_model_vision.bin",
+    "gpfm": "majiabo/GPFM/GPFM.pth",
+    "h0-mini": "bioptimus/H0-mini/pytorch_model.bin",
+    "kaiko-vitl14": "1aurent/vit_large_patch14_reg4_dinov2.kaiko_ai_towards_large_pathology_fms"
+    "/model.safetensors",
+}
 SMALL_CONFIG = {"num_hidden_layers": 2, "hidden_size": 48, "num_attention_heads": 2}
 
 
@@ -78,7 +85,7 @@ def server(monkeypatch, tmp_path):
     ):
         monkeypatch.setenv(name, str(value))
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
-    for name in ("uni", "virchow2", "phikon", "phikon-v2", "midnight"):
+    for name in ("uni", "virchow2", "phikon", "phikon-v2", "midnight", *FILES):
         preset = PRESETS[name]
         monkeypatch.setitem(PRESETS, name, replace(preset, arguments=preset.arguments | SMALL))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
@@ -279,6 +286,29 @@ def test_a_hub_checkpoint_that_does_not_fit_is_refused(server):
     publish_uni(server, init_values=None)
     with pytest.raises(InputError, match="checkpoint of MahmoodLab/UNI lacks 4"):
         load("uni")
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_presets_file_is_fetched_by_its_own_name_and_then_cached(server, name):
+    preset, path = PRESETS[name], server.folder / FILES[name]
+    path.parent.mkdir(parents=True)
+    state = shaken(preset_models.with_random_weights(preset)).state_dict()
+    (save_file if path.suffix == ".safetensors" else torch.save)(state, path)
+    if name in ("h0-mini", "kaiko-vitl14"):
+        config = {"architecture": preset.architecture, "pretrained_cfg": {"num_classes": 0}}
+        path.with_name("config.json").write_text(json.dumps(config))
+    expected = load(name, str(path), tile_size=224)
+    torch.testing.assert_close(load(name, tile_size=224).module(TILES), expected.module(TILES))
+    server.requests.clear()
+    weights = load(f"hf-hub:{preset.hub_id}").weights
+    assert (weights.sha256, weights.revision) == (expected.weights.sha256, COMMIT)
+    assert server.requests == []
+
+
+def test_a_gated_repository_without_a_config_is_called_gated(server):
+    server.answers["pytorch_model_vision.bin"] = (401, {"X-Error-Code": "GatedRepo"})
+    with pytest.raises(InputError, match="conchv1_5 is gated"):
+        load("conch-v1.5")
 
 
 @pytest.mark.parametrize(
