@@ -9,7 +9,10 @@ from rich.table import Table
 from wsiprof.cli.terminal import console, print_table
 from wsiprof.presets import PRESETS, Preset, default_tile_size
 
+# What 80 columns leave. A longer id gets a line of its own, from which it can be copied whole.
+_HUB_ID_WIDTH = 35
 _NOTES = """
+Patch: the tile that the model's makers cut, in px at 20x. It sets no default.
 * Gated: pretrained weights need access on the Hugging Face Hub, and a login.
 + Pretrained weights from the hub need wsiprof's transformers extra.
 Any preset runs offline with --weights random, or with --weights FILE.
@@ -26,17 +29,24 @@ def run_models(as_json: bool) -> int:
     table.add_column("Params", justify="right", no_wrap=True)
     table.add_column("Output", justify="right", no_wrap=True)
     table.add_column("Pooling", no_wrap=True)
+    table.add_column("Patch", justify="right", no_wrap=True)
     table.add_column("Hub id", overflow="fold")
+    long_ids = [preset.hub_id for preset in PRESETS.values() if len(preset.hub_id) > _HUB_ID_WIDTH]
     for preset in PRESETS.values():
+        hub_id = preset.hub_id
         table.add_row(
             preset.name + _marks(preset),
             f"{preset.parameters / 1e6:,.0f} M",
             str(preset.features),
             preset.pooling,
-            preset.hub_id,
+            str(preset.patch_size),
+            f"({long_ids.index(hub_id) + 1})" if hub_id in long_ids else hub_id,
         )
     out = console()
     print_table(out, table)
+    out.print()
+    for number, hub_id in enumerate(long_ids, 1):
+        out.print(f"({number}) {hub_id}")
     out.print()
     print_table(out, _transforms())
     out.print(_NOTES)

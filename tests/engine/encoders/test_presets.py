@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -33,6 +34,14 @@ PUBLISHED = {
     "h-optimus-0": (1_134_774_272, 1536, 0.707223),
     "h-optimus-1": (1_134_774_272, 1536, 0.707223),
     "midnight": (1_134_769_664, 3072, 0.5),
+    "h0-mini": (85_739_520, 768, 0.707223),
+    "kaiko-vits8": (21_670_272, 384, 0.5),
+    "kaiko-vits16": (21_665_664, 384, 0.5),
+    "kaiko-vitb8": (85_807_872, 768, 0.5),
+    "kaiko-vitb16": (85_798_656, 768, 0.5),
+    "kaiko-vitl14": (304_370_688, 1024, 0.5),
+    "gpfm": (303_227_904, 1024, 0.485),
+    "conch-v1.5": (306_109_184, 768, 0.485),
     "clam-resnet50": (8_543_296, 1024, 0.485),
 }
 SMALL = {"depth": 2, "embed_dim": 48, "num_heads": 2, "mlp_ratio": 2}
@@ -56,8 +65,9 @@ def test_a_preset_has_its_published_size(name):
     preset = PRESETS[name]
     model = preset_models.skeleton(preset)
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    if hasattr(model, "blocks"):  # They are all alike, and slow on the meta device.
-        model.blocks = model.blocks[:1]
+    trunk = getattr(model, "trunk", model)
+    if hasattr(trunk, "blocks"):  # They are all alike, and slow on the meta device.
+        trunk.blocks = trunk.blocks[:1]
     output = preset_models.pooled(model, preset, 224).eval()(TILES.to("meta"))
     assert (parameters, output.shape[1], preset.normalisation.mean[0]) == PUBLISHED[name]
     assert (preset.parameters, preset.features) == PUBLISHED[name][:2]
@@ -86,6 +96,8 @@ def test_random_weights_need_no_hub_and_tell_tiles_apart(small, monkeypatch, nam
         ("virchow2", {}, (224, 224, "bicubic")),
         ("phikon-v2", {}, (224, 224, "bicubic")),
         ("uni", {}, (224, 224, "bilinear")),
+        ("gpfm", {}, (224, 224, "bicubic")),
+        ("kaiko-vitl14", {}, (224, 224, "bilinear")),
         ("lunit", {"crop": 0.903, "interpolation": "bicubic"}, (248, 224, "bicubic")),
         ("test_vit", {"crop": 0.8}, (200, 160, "bilinear")),
         ("test_vit", {"crop": 0.75, "tile_size": 128}, (128, 96, "bilinear")),
@@ -130,6 +142,31 @@ def test_clam_pools_the_third_stage_of_a_whole_resnet():
     tiles = TILES[..., :64, :64]
     expected = torch.nn.Sequential(*list(model.children())[:7])(tiles).mean((2, 3))
     torch.testing.assert_close(load("clam-resnet50", "w.pt").module(tiles), expected)
+
+
+def test_kaikos_own_file_has_dinov2s_names_and_positions_for_518_px(small):
+    options = {"init_values": 0.5, "dynamic_img_size": True, **SMALL}
+    model = timm.create_model("vit_large_patch14_reg4_dinov2", **options).eval()
+    state = model.state_dict()
+    state["cls_token"].normal_()
+    torch.save(state, "hub.pt")
+    position = torch.randn(1, 1, 48)
+    state["register_tokens"], state["mask_token"] = state.pop("reg_token"), torch.ones(1, 48)
+    state["cls_token"] = state["cls_token"] - position
+    state["pos_embed"] = torch.cat([position, state["pos_embed"]], dim=1)
+    torch.save(state, "vitl14.pth")
+    for file in ("hub.pt", "vitl14.pth"):
+        torch.testing.assert_close(load("kaiko-vitl14", file).module(TILES), model(TILES))
+
+
+def test_gpfms_own_file_has_its_blocks_in_groups(small):
+    options = {"init_values": 0.5, "img_size": 224, **SMALL}
+    model = timm.create_model("vit_large_patch14_dinov2", **options).eval()
+    state = model.state_dict() | {"mask_token": torch.ones(1, 48)}
+    grouped = {re.sub(r"blocks\.(\d)", r"blocks.\1.\1", name): t for name, t in state.items()}
+    teacher = prefixed("backbone.", grouped) | {"dino_head.mlp.0.weight": torch.ones(1)}
+    torch.save({"teacher": teacher}, "GPFM.pth")
+    torch.testing.assert_close(load("gpfm", "GPFM.pth").module(TILES), model(TILES))
 
 
 def vit(**options):
@@ -248,9 +285,9 @@ def test_near_misses_get_a_way_out(small):
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", ["uni2-h", "virchow2", "clam-resnet50"])
+@pytest.mark.parametrize("name", ["uni2-h", "virchow2", "conch-v1.5", "clam-resnet50"])
 def test_a_preset_runs_as_a_cuda_graph(small, name):
-    model = load(name).module.cuda().half()
+    model = load(name, tile_size=224).module.cuda().half()
     with torch.inference_mode():
         inputs = torch.randn(MIN_GRAPHED_BATCH, 3, 224, 224, device="cuda").half()
         model(inputs)
@@ -265,9 +302,12 @@ def test_the_list_fits_80_columns_and_needs_no_torch():
     )
     text, listed = subprocess.check_output([sys.executable, "-c", script], text=True).split("===")
     assert max(map(len, text.splitlines())) <= 80
-    assert "virchow2* 631 M 2560 cls+mean paige-ai/Virchow2" in " ".join(text.split())
+    assert "virchow2* 631 M 2560 cls+mean 224 paige-ai/Virchow2" in " ".join(text.split())
     assert "bicubic 0.875 256 224 gigapath" in " ".join(text.split())
+    assert all(preset.hub_id in text for preset in PRESETS.values())
     (gigapath,) = (row for row in json.loads(listed) if row["name"] == "gigapath")
     assert [gigapath[k] for k in ("interpolation", "crop", "tile_size")] == ["bicubic", 0.875, 256]
+    patches = {row["name"]: row["patch_size"] for row in json.loads(listed)}
+    assert [patches[name] for name in ("virchow", "uni", "conch-v1.5")] == [224, 256, 512]
     sizes = {row["name"]: (row["parameters"], row["features"]) for row in json.loads(listed)}
     assert sizes == {name: facts[:2] for name, facts in PUBLISHED.items()}
