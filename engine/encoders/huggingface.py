@@ -15,7 +15,6 @@ from huggingface_hub import constants, errors
 
 from wsiprof.errors import first_line
 
-PREFIX = "hf-hub:"
 CONFIG = "config.json"
 #: Each in order of preference. Only transformers reads weights that are split into shards.
 WHOLE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -77,7 +76,10 @@ def cached_config(repo: str, file: str = CONFIG) -> Path | None:
 
 def why_unavailable(repo: str, files: Sequence[str] = ANY_WEIGHTS) -> str | None:
     """Why the weights can be had neither from the cache nor from the hub."""
-    return None if cached_weights(repo, files) else _ask(repo, CONFIG)
+    if cached_weights(repo, files):
+        return None
+    # A repository whose weights have a name of their own may have no config.
+    return _ask(repo, files[0] if len(files) == 1 else CONFIG)
 
 
 def fetch_weights(repo: str, files: Sequence[str] = WHOLE_WEIGHTS) -> Path:
