@@ -13,6 +13,14 @@ from wsiprof.settings import Settings
 RungName = Literal["model-only", "cached", "wsi", "read-only"]
 
 
+class ToolFile(msgspec.Struct, frozen=True):
+    """Features that another tool saved for a slide, with the model of this number."""
+
+    model: int
+    slide: SlideEntry
+    path: str
+
+
 class RunRequest(msgspec.Struct, frozen=True, kw_only=True):
     """One lane's part in a recording. All the lanes count off `slides` in the file `queue_fd`.
 
@@ -28,6 +36,7 @@ class RunRequest(msgspec.Struct, frozen=True, kw_only=True):
     resume: Resume | None = None
     others: list[SlideEntry] = []
     claims: Claims | None = None
+    to_check: list[ToolFile] = []
 
     @property
     def sharing(self) -> int:

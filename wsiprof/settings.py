@@ -12,9 +12,16 @@ from wsiprof.units import parse_size
 DEFAULT_MPP = 0.5
 MAX_TILE_SIZE = 8192
 MAX_WORKERS = 512
+MAX_MODELS = 16
 DEVICES = r"all|(cpu|cuda(:\d+)?)(,(cpu|cuda(:\d+)?)){0,63}"
 
-Precision = Literal["fp32", "fp16", "bf16"]
+#: By convention, a 20x objective gives 0.5 µm/px.
+MPP_AT_1X = 10.0
+#: What --weights takes besides a file.
+WEIGHT_WORDS = ("auto", "pretrained", "random")
+
+Precision = Literal["fp32", "fp16", "bf16", "autocast-fp16", "autocast-bf16"]
+ToolName = Literal["clam", "trident", "stamp"]
 ReaderChoice = Literal["auto", "blocks", "openslide"]
 Interpolation = Literal["bilinear", "bicubic"]
 _Value = TypeVar("_Value")
@@ -69,15 +76,21 @@ class Settings:
         Take the tiles' positions from a file of CLAM, TRIDENT, hs2p or slide2vec, or from an x,y
         CSV or npy file. For several slides, give a folder of such files.
     mask
-        An image that shows where the tissue is. For several slides, give a folder of them.
+        An image or a GeoJSON file that shows where the tissue is. For several slides, give a folder
+        of them.
+    patch_size
+        A tile's edge in pixels at the chosen scale, before it is resized for the model. Default:
+        --tile-size, or with --like the size that the model's makers use.
     tile_size
-        A tile's edge in pixels. Default: the model's input size, divided by the crop.
+        A tile's edge as the model gets it. Default: the model's input size, divided by the crop.
     overlap
         The share of a tile that overlaps its neighbour, from 0 to 0.99. Default: 0.
+    mag
+        The tiles' scale as a magnification: 20 is 0.5 µm/px.
     mpp
         The tiles' spacing in microns per pixel. Default: 0.5, which is about 20x.
     level
-        Read this pyramid level as it is, instead of choosing by --mpp.
+        Read this pyramid level as it is, instead of choosing by --mag or --mpp.
     slide_mpp
         The true level-0 spacing of every slide, whatever its file states.
     fallback_mpp
@@ -95,6 +108,17 @@ class Settings:
         reading alone. Default: resnet50.
     weights
         pretrained, random or a file. Default: auto, which is pretrained if possible, else random.
+    also_model
+        A further model to run on the same tiles, as NAME or NAME=WEIGHTS. You can repeat the flag.
+        Each model then saves in a folder of its own.
+    output_key
+        For a model that returns a dict or a tuple: the key, or the position from 0, of its
+        features.
+    like
+        Read, resize and save the tiles as this tool does, so that its own code reads the result.
+    check_against
+        First compare a sample of the features that another tool saved in this folder with this
+        run's, and stop if they differ.
     interpolation
         How a tile is resized for the model. Default: the preset's own, else bilinear.
     crop
@@ -103,7 +127,8 @@ class Settings:
     device
         cpu, cuda or cuda:N; several, as in cuda:0,cuda:1; or all. Default: the first GPU, if any.
     precision
-        The model's number format. Default: fp16 on a GPU, fp32 on a CPU.
+        The model's number format. With autocast, only its matrix products are in 16 bits. Default:
+        fp32 on a CPU. On a GPU it is fp16 unless that proves inexact, or with --like the tool's.
     batch_size
         Tiles in a batch. Default: 16 for a model on a CPU, else 256.
     workers
@@ -192,11 +217,34 @@ class Settings:
     sample: int | None = _setting(None, Role.AMOUNT)
     share: str = _setting("auto", Role.PLACE)
     keep_detail: bool = _setting(False, Role.PLACE)
+    mag: float | None = _setting(None, Role.TILES)
+    patch_size: int | None = _setting(None, Role.TILES)
+    like: ToolName | None = _setting(None, Role.MODEL)
+    output_key: str | None = _setting(None, Role.MODEL)
+    also_model: tuple[str, ...] = _setting((), Role.AMOUNT)
+    check_against: str | None = _setting(None, Role.PLACE)
+
+    @property
+    def target_mpp(self) -> float | None:
+        """The spacing that was asked for, in either way."""
+        return MPP_AT_1X / self.mag if self.mag else self.mpp
+
+    @property
+    def scale_flag(self) -> str:
+        return "--mag" if self.mag else "--mpp"
+
+    @property
+    def further_models(self) -> list[tuple[str, str]]:
+        """Each one's name and weights. Those with none follow --weights, unless that is a file."""
+        usual = self.weights if self.weights in WEIGHT_WORDS else "auto"
+        parts = (word.partition("=") for word in self.also_model)
+        return [(name, weights if is_given else usual) for name, is_given, weights in parts]
 
     @property
     def input_files(self) -> list[str]:
         """What a run may read beside its slides."""
-        return [path for path in (self.weights, self.manifest, self.coords, self.mask) if path]
+        weights = [self.weights, *(each for _, each in self.further_models)]
+        return [path for path in (*weights, self.manifest, self.coords, self.mask) if path]
 
     @property
     def openslide_cache_bytes(self) -> int | None:
@@ -229,8 +277,23 @@ class Settings:
             "--manifest, --coords and --mask each need a path, not empty text": (
                 "" in (self.manifest, self.coords, self.mask)
             ),
-            "--mpp and --level both choose the scale; give only one": (
-                self.mpp is not None and self.level is not None
+            "--mag, --mpp and --level each choose the scale; give only one": (
+                [self.mag, self.mpp, self.level].count(None) < 2
+            ),
+            f"--like {self.like} chooses the level as that tool does; give --mag, not --level": (
+                self.like in ("trident", "stamp") and self.level is not None
+            ),
+            "--also-model takes a model's name, or NAME=WEIGHTS": any(
+                name in ("", "none") or not weights for name, weights in self.further_models
+            ),
+            f"--also-model can add at most {MAX_MODELS - 1} models": (
+                len(self.also_model) >= MAX_MODELS
+            ),
+            "--also-model, --output-key and --check-against need a model; name one with --model": (
+                self.model == "none" and any((self.also_model, self.output_key, self.check_against))
+            ),
+            "--check-against and --output-key each need a value, not empty text": (
+                "" in (self.check_against, self.output_key)
             ),
             "--supertile and --openslide-cache do not apply to --reader blocks; drop either": (
                 self.tunes_openslide and self.reader == "blocks"
@@ -281,6 +344,8 @@ class Settings:
 
 _RANGES: dict[str, tuple[float, float]] = {
     "tile_size": (1, MAX_TILE_SIZE),
+    "patch_size": (1, MAX_TILE_SIZE),
+    "mag": (0.01, 1000),
     "overlap": (0, 0.99),
     "mpp": (0.001, 1000),
     "level": (0, math.inf),

@@ -1,19 +1,16 @@
-"""Runs the model in the loop's own thread. The CUDA runner builds on it."""
+"""Runs the models in the loop's own thread. The CUDA runner builds on it."""
 
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
 import torch
 
-from wsiprof.engine.encoders.load import Encoder
-from wsiprof.engine.execution.optimise import Forward, compiled
-from wsiprof.engine.execution.preprocess import Preprocessor
+from wsiprof.engine.execution.network import Network
+from wsiprof.engine.execution.optimise import compiled
 from wsiprof.engine.execution.runner import Finished, Release, Runner
 from wsiprof.engine.execution.stage_clock import BatchTimes
 from wsiprof.engine.loading.loader import TileBatch
 from wsiprof.engine.slides.header import Pixels
-from wsiprof.errors import InputError, first_line
 from wsiprof.events import Ceiling, RunClock
 from wsiprof.units import SECOND
 
@@ -21,60 +18,40 @@ from wsiprof.units import SECOND
 CEILING_VARIABLE = "WSIPROF_CEILING_SECONDS"
 _MIN_TIMED_BATCHES = 3
 
-
-def _unsqueezed(output: Any, tiles: int) -> Any:
-    """(batch, D) again, where a model's closing `squeeze()` took off a batch or a D of one."""
-    if isinstance(output, torch.Tensor) and output.ndim < 2 and tiles in (1, output.numel()):
-        return output.reshape(tiles, -1)
-    return output
+#: By the number of their model.
+Inputs = dict[int, torch.Tensor]
 
 
 class CpuRunner(Runner):
-    def __init__(
-        self,
-        encoder: Encoder,
-        device: torch.device,
-        dtype: torch.dtype,
-        keep_features: bool,
-        clock: RunClock,
-    ) -> None:
+    def __init__(self, networks: Sequence[Network], keep_features: bool, clock: RunClock) -> None:
         super().__init__(clock)
-        self._model = encoder.module.to(device=device, dtype=dtype)
-        if encoder.layout == torch.channels_last:
-            for parameter in self._model.parameters():
-                if parameter.ndim == 4:
-                    parameter.data = parameter.data.contiguous(memory_format=encoder.layout)
-        self._preprocess = Preprocessor(encoder.transform, device, dtype, encoder.layout)
+        self._networks, self._device = networks, networks[0].device
         self.keeps_features = keep_features
-        self._device = device
-        self._compiled: tuple[int, Forward] | None = None
-        self._for_full_batch: tuple[int, Forward] | None = None
 
     @torch.inference_mode()
     def preload(self, pixels: Pixels) -> torch.Tensor:
-        return self._preprocess(torch.from_numpy(pixels))
-
-    @torch.inference_mode()
-    def feature_width(self) -> int | None:
-        output = self._check_model(self._preprocess.empty_input(2).normal_())
-        return int(output.shape[-1]) if self.gives_features else None
+        return self._networks[0].preprocess(torch.from_numpy(pixels))
 
     @torch.inference_mode()
     def compile(self, batch_size: int) -> None:
-        inputs = self._preprocess.empty_input(batch_size).normal_()
-        self._check_model(inputs)
-        self._compiled = batch_size, compiled(self._model, inputs)
+        for network in self._networks:
+            inputs = network.preprocess.empty_input(batch_size).normal_()
+            network.check(inputs, self.keeps_features)
+            network.compiled = batch_size, compiled(network, inputs)
 
     @torch.inference_mode()
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
-        """Try the whole path once, then time the model alone."""
-        self._for_full_batch = self._compiled
+        """Try the whole path once, then time the models alone."""
         shape = (batch_size, read_size, read_size, 3)
         # Noise, not zeros: a GPU draws less power on zeros, and so runs faster than it really can.
-        tiles = torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device)
-        inputs = self._prepare(tiles)
-        self._check_model(inputs)
-        graphed = self._capture(inputs)
+        inputs = self._prepare(torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device))
+        graphs = []
+        for number, network in enumerate(self._networks):
+            network.keep_precision()
+            network.for_full_batch = network.compiled
+            network.check(inputs[number], self.keeps_features)
+            graphs.append(self._capture(network, inputs[number]))
+        self.gives_features = self._networks[0].gives_features
         measure_ns = round(float(os.environ.get(CEILING_VARIABLE, 1)) * SECOND)
         # The allocator needs a pass or two to settle, and a GPU's clocks a moment under its limit.
         self._repeat(inputs, measure_ns // 2, 0)
@@ -84,54 +61,49 @@ class CpuRunner(Runner):
             tiles_per_second=batches * batch_size * SECOND / elapsed,
             batch_ns=elapsed // batches,
             batches=batches,
-            graphed=graphed,
+            graphed=all(graphs),
         )
 
-    def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
-        return tiles if tiles.is_floating_point() else self._preprocess(tiles)
+    def _prepare(self, tiles: torch.Tensor, skipped: Collection[int] = ()) -> Inputs:
+        if tiles.is_floating_point():
+            return {0: tiles}
+        images = self._networks[0].preprocess.shrink(tiles)
+        return {
+            number: network.preprocess.finish(images, self._buffer(number, len(tiles)))
+            for number, network in enumerate(self._networks)
+            if number not in skipped
+        }
 
-    def _capture(self, inputs: torch.Tensor) -> bool:
+    def _buffer(self, number: int, rows: int) -> torch.Tensor | None:
+        """Memory for a model's input, where that must stay in one place."""
+        return None
+
+    def _capture(self, network: Network, inputs: torch.Tensor) -> bool:
         """Whether full batches will run as a CUDA graph."""
         return False
 
-    def _forward(self, inputs: torch.Tensor) -> Any:
-        if self._for_full_batch and len(inputs) == self._for_full_batch[0]:
-            return _unsqueezed(self._for_full_batch[1](inputs), len(inputs))
-        return _unsqueezed(self._model(inputs), len(inputs))
+    def _forward_all(self, inputs: Inputs) -> None:
+        for number, each in inputs.items():
+            self._networks[number].forward(each)
 
-    def _check_model(self, inputs: torch.Tensor) -> Any:
-        """The model's output, once it is known to serve."""
-        try:
-            output = _unsqueezed(self._model(inputs), len(inputs))
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            raise InputError(
-                f"the model fails on {inputs.shape[-1]} px tiles in {inputs.dtype}:"
-                f" {first_line(error)}; check --tile-size and --precision"
-            ) from None
-        is_tensor = isinstance(output, torch.Tensor)
-        self.gives_features = is_tensor and output.shape[:-1] == (len(inputs),)
-        if self.keeps_features and not self.gives_features:
-            found = tuple(output.shape) if is_tensor else type(output).__name__
-            raise InputError(f"--embeddings needs a model that returns (batch, D), not {found}")
-        return output
-
-    def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
+    def _repeat(self, inputs: Inputs, least_ns: int, least_batches: int) -> tuple[int, int]:
         began, batches = self._clock.now(), 0
         while batches < least_batches or self._clock.now() - began < least_ns:
-            self._forward(inputs)
+            self._forward_all(inputs)
             batches += 1
         return batches, self._clock.now() - began
 
     @torch.inference_mode()
-    def submit(self, batch: TileBatch, release: Release) -> None:
+    def submit(self, batch: TileBatch, release: Release, skipped: Collection[int] = ()) -> None:
         began = self._clock.now()
-        inputs = self._prepare(torch.as_tensor(batch.pixels))
+        inputs = self._prepare(torch.as_tensor(batch.pixels), skipped)
         release(batch)
-        forward_start = self._clock.now()
-        output = self._forward(inputs)
-        forward_end = self._clock.now()
-        features = output.float().numpy() if self.keeps_features else None
-        marks = BatchTimes(began, self._clock.now(), (forward_start, forward_end))
-        self._finished.append(Finished(batch, marks, features))
+        forward_start, outputs, ends = self._clock.now(), {}, {}
+        for number, each in inputs.items():
+            outputs[number] = self._networks[number].forward(each)
+            ends[number] = self._clock.now()
+        kept = {n: each.float().numpy() for n, each in outputs.items() if self.keeps_features}
+        marks = BatchTimes(
+            began, self._clock.now(), (forward_start, max(ends.values())), None, ends
+        )
+        self._finished.append(Finished(batch, marks, kept))

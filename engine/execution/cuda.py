@@ -1,15 +1,15 @@
 """Runs the model on a GPU, with the next batch's copy overlapping it and no synchronisation."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
 from torch.cuda import nvtx
 
-from wsiprof.engine.encoders.load import Encoder
-from wsiprof.engine.execution.cpu import CpuRunner
+from wsiprof.engine.execution.cpu import CpuRunner, Inputs
+from wsiprof.engine.execution.network import Network
 from wsiprof.engine.execution.optimise import graphed
 from wsiprof.engine.execution.runner import Finished, Release
 from wsiprof.engine.execution.stage_clock import BatchTimes
@@ -28,17 +28,14 @@ _SHAPES = 8
 class _Slot:
     """The memory and timing events of one batch in flight, reused once it has finished."""
 
-    def __init__(self) -> None:
-        (
-            self.copy_start,
-            self.copy_end,
-            self.start,
-            self.forward_start,
-            self.forward_end,
-            self.end,
-        ) = (torch.cuda.Event(enable_timing=True) for _ in range(6))
+    def __init__(self, models: int) -> None:
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(5 + models)]
+        self.copy_start, self.copy_end, self.start, self.forward_start, self.end = events[:5]
+        self.model_ends = events[5:]
         self.tiles = torch.empty(0)
-        self.features = torch.empty(0)
+        self.features = [torch.empty(0)] * models
+        #: The numbers of the models that its batch went through.
+        self.ran: list[int] = []
 
 
 @dataclass
@@ -53,22 +50,15 @@ class CudaRunner(CpuRunner):
     asynchronous = True
 
     def __init__(
-        self,
-        encoder: Encoder,
-        device: torch.device,
-        dtype: torch.dtype,
-        keep_features: bool,
-        clock: RunClock,
-        serial_copy: bool,
+        self, networks: Sequence[Network], keep_features: bool, clock: RunClock, serial_copy: bool
     ) -> None:
-        super().__init__(encoder, device, dtype, keep_features, clock)
-        self._compute = torch.cuda.current_stream(device)
-        self._copy = self._compute if serial_copy else torch.cuda.Stream(device)
-        self._idle = deque(_Slot() for _ in range(DEPTH))
+        super().__init__(networks, keep_features, clock)
+        self._compute = torch.cuda.current_stream(self._device)
+        self._copy = self._compute if serial_copy else torch.cuda.Stream(self._device)
+        self._idle = deque(_Slot(len(networks)) for _ in range(DEPTH))
         self._flights: deque[_Flight] = deque()
         self._batch_size = self._step = 1
-        self._may_capture = encoder.from_timm
-        self._inputs = torch.empty(0)
+        self._inputs = [torch.empty(0)] * len(networks)
         # An event whose time on the host's clock is known. Each batch's end becomes the next one.
         self._anchor = torch.cuda.Event(enable_timing=True)
         self._anchor_ns = 0
@@ -97,11 +87,11 @@ class CudaRunner(CpuRunner):
         shape = (self._padded(len(pixels)), *pixels.shape[1:])
         tiles = torch.zeros(shape, dtype=torch.uint8, device=self._device)
         tiles[: len(pixels)] = torch.from_numpy(pixels)
-        return self._preprocess(tiles)
+        return self._networks[0].preprocess(tiles)
 
     def inputs_that_fit(self) -> int:
         free, _ = torch.cuda.mem_get_info(self._device)
-        return int(free // 4 // self._preprocess.empty_input(1).nbytes)
+        return int(free // 4 // self._networks[0].preprocess.empty_input(1).nbytes)
 
     def peak_bytes(self) -> int:
         # Reserved, not allocated: a graph's memory is held but counts as free between launches.
@@ -117,9 +107,10 @@ class CudaRunner(CpuRunner):
     def warm_up(self, batch_size: int, read_size: int, lengths: Iterable[int]) -> Ceiling:
         self._step = -(-batch_size // _SHAPES)
         self._batch_size = batch_size
-        self._for_full_batch = None
+        for network in self._networks:
+            network.for_full_batch = None
         torch.cuda.empty_cache()
-        self._inputs = self._preprocess.empty_input(batch_size)
+        self._inputs = [each.preprocess.empty_input(batch_size) for each in self._networks]
         # cuDNN searches for its best kernels at full size. For other sizes a guess will do.
         torch.backends.cudnn.benchmark = True
         ceiling = super().warm_up(batch_size, read_size, lengths)
@@ -137,27 +128,23 @@ class CudaRunner(CpuRunner):
         self._anchor_ns = self._clock.now()
         return ceiling
 
-    def _prepare(self, tiles: torch.Tensor) -> torch.Tensor:
-        if tiles.is_floating_point():
-            return tiles
+    def _buffer(self, number: int, rows: int) -> torch.Tensor | None:
         # One buffer serves every batch, since its writer and its reader are on one stream.
-        fits = len(tiles) <= len(self._inputs)
-        return self._preprocess(tiles, self._inputs[: len(tiles)] if fits else None)
+        return self._inputs[number][:rows] if rows <= len(self._inputs[number]) else None
 
-    def _capture(self, inputs: torch.Tensor) -> bool:
+    def _capture(self, network: Network, inputs: torch.Tensor) -> bool:
         # A factory's model may do things in Python at each call, which a graph would skip.
-        forward = self._for_full_batch[1] if self._for_full_batch else self._model
-        replay = graphed(forward, inputs) if self._may_capture else None
+        replay = graphed(network.forward, inputs) if network.encoder.from_timm else None
         if replay:
-            self._for_full_batch = len(inputs), replay
+            network.for_full_batch = len(inputs), replay
         return replay is not None
 
-    def _repeat(self, inputs: torch.Tensor, least_ns: int, least_batches: int) -> tuple[int, int]:
+    def _repeat(self, inputs: Inputs, least_ns: int, least_batches: int) -> tuple[int, int]:
         torch.cuda.synchronize(self._device)
         ends: deque[torch.cuda.Event] = deque()
         began, batches = self._clock.now(), 0
         while batches < least_batches or self._clock.now() - began < least_ns:
-            self._forward(inputs)
+            self._forward_all(inputs)
             batches += 1
             ends.append(self._compute.record_event())
             if len(ends) == DEPTH:
@@ -166,9 +153,9 @@ class CudaRunner(CpuRunner):
         return batches, self._clock.now() - began
 
     @torch.inference_mode()
-    def submit(self, batch: TileBatch, release: Release) -> None:
+    def submit(self, batch: TileBatch, release: Release, skipped: Collection[int] = ()) -> None:
         flight = _Flight(batch, self._idle.popleft(), self._clock.now(), release)
-        self._launch(flight.slot, torch.as_tensor(batch.pixels))
+        self._launch(flight.slot, torch.as_tensor(batch.pixels), skipped)
         self._flights.append(flight)
 
     def begin_range(self, stage: str) -> None:
@@ -181,7 +168,7 @@ class CudaRunner(CpuRunner):
         rounded = -(-length // self._step) * self._step
         return min(rounded, max(length, self._batch_size))
 
-    def _launch(self, slot: _Slot, pixels: torch.Tensor) -> None:
+    def _launch(self, slot: _Slot, pixels: torch.Tensor, skipped: Collection[int] = ()) -> None:
         rows, preloaded = self._padded(len(pixels)), pixels.is_floating_point()
         with nvtx.range("copy"), torch.cuda.stream(self._copy):
             fits = len(slot.tiles) >= rows and slot.tiles.shape[1:] == pixels.shape[1:]
@@ -194,16 +181,20 @@ class CudaRunner(CpuRunner):
         self._compute.wait_event(slot.copy_end)
         slot.start.record(self._compute)
         with nvtx.range("preprocess"):
-            inputs = self._prepare(pixels if preloaded else slot.tiles[:rows])
+            inputs = self._prepare(pixels if preloaded else slot.tiles[:rows], skipped)
         slot.forward_start.record(self._compute)
-        with nvtx.range("forward"):
-            output = self._forward(inputs)
-        slot.forward_end.record(self._compute)
-        if self.keeps_features:
-            if len(slot.features) < rows:
-                slot.features = torch.empty(output.shape, dtype=torch.float32, pin_memory=True)
+        slot.ran, outputs = list(inputs), {}
+        for number, each in inputs.items():
+            with nvtx.range("forward"):
+                outputs[number] = self._networks[number].forward(each)
+            slot.model_ends[number].record(self._compute)
+        for number, output in outputs.items() if self.keeps_features else ():
+            if len(slot.features[number]) < rows:
+                slot.features[number] = torch.empty(
+                    output.shape, dtype=torch.float32, pin_memory=True
+                )
             with nvtx.range("write"):
-                slot.features[:rows].copy_(output.float(), non_blocking=True)
+                slot.features[number][:rows].copy_(output.float(), non_blocking=True)
         slot.end.record(self._compute)
 
     def collect(self) -> list[Finished]:
@@ -219,9 +210,8 @@ class CudaRunner(CpuRunner):
         for _ in range(ended):
             flight = self._flights.popleft()
             batch, slot = flight.batch, flight.slot
-            features = None
-            if self.keeps_features:
-                features = slot.features[: len(batch.indices)].numpy().copy()
+            kept = slot.ran if self.keeps_features else ()
+            features = {n: slot.features[n][: len(batch.indices)].numpy().copy() for n in kept}
             finished.append(Finished(batch, self._read_marks(flight), features))
             self._idle.append(slot)
         return finished
@@ -230,13 +220,15 @@ class CudaRunner(CpuRunner):
         """The slot's events on the host's clock."""
         slot = flight.slot
         events = (
-            *(slot.copy_start, slot.copy_end, slot.start),
-            *(slot.forward_start, slot.forward_end, slot.end),
+            *(slot.copy_start, slot.copy_end, slot.start, slot.forward_start),
+            *(slot.model_ends[number] for number in slot.ran),
+            slot.end,
         )
         times = [self._anchor_ns + round(self._anchor.elapsed_time(e) * MS) for e in events]
         # The clocks drift apart. Nothing ran before it was submitted, or after it was seen done.
         drift = max(0, flight.submitted - times[0]) + min(0, self._clock.now() - times[-1])
-        copy_start, copy_end, start, forward_start, forward_end, end = (t + drift for t in times)
+        copy_start, copy_end, start, forward_start, *ends, end = (t + drift for t in times)
         self._anchor, slot.end = slot.end, self._anchor
         self._anchor_ns = end
-        return BatchTimes(start, end, (forward_start, forward_end), (copy_start, copy_end))
+        by_model = dict(zip(slot.ran, ends, strict=True))
+        return BatchTimes(start, end, (forward_start, ends[-1]), (copy_start, copy_end), by_model)

@@ -8,8 +8,6 @@ from wsiprof.errors import InputError
 from wsiprof.events.facts import Gpu
 from wsiprof.system.cgroup import usable_cores
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-
 
 def why_no_cuda() -> str | None:
     if torch.cuda.is_available():

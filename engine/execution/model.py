@@ -2,28 +2,36 @@
 
 import gc
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import msgspec
 
 from wsiprof.engine.execution.runner import Runner
 from wsiprof.errors import InputError
 from wsiprof.events import Emit, Notice, Phase, RunClock
-from wsiprof.events.facts import Gpu, Transform, Weights
+from wsiprof.events.facts import Gpu
+from wsiprof.per_model import per_model, tool_preset
 from wsiprof.settings import Settings
+from wsiprof.tools import TOOLS
+
+if TYPE_CHECKING:
+    import torch
+
+    from wsiprof.engine.execution.network import Network
 
 DEFAULT_TILE_SIZE = 224
 
 
 @dataclass(frozen=True)
 class Model:
-    """`runs_on` is "cuda", "cpu" or "none"."""
+    """`runs_on` is "cuda", "cpu" or "none". `networks` are those of --model and --also-model."""
 
     runner: Runner
     runs_on: str = "none"
     device: str = "cpu"
-    precision: str | None = None
+    networks: tuple["Network", ...] = ()
     torch_threads: int | None = None
-    weights: Weights | None = None
-    transform: Transform | None = None
     gpu: Gpu | None = None
 
 
@@ -63,26 +71,49 @@ def _load_with_torch(
         if decodes:
             return Model(Runner(clock), device=str(device), gpu=devices.describe_gpu(device))
         return Model(Runner(clock))
-    from wsiprof.engine.encoders.load import load_encoder
     from wsiprof.engine.execution.cpu import CpuRunner
     from wsiprof.engine.execution.cuda import CudaRunner
 
     devices.configure(device, sharing)
     emit(Phase(t=clock.now(), name="model_load"))
-    encoder = load_encoder(settings)
-    if encoder.notice:
-        emit(Notice(t=clock.now(), message=encoder.notice))
+    networks: list[Network] = []
+    for each in per_model(settings):
+        try:
+            networks.append(_load_network(each, device))
+        except InputError as error:
+            if not networks:
+                raise
+            hint = f"for --also-model, weights follow its name, as in {each.model}=PATH"
+            raise InputError(f"{error} ({hint})") from None
+        if notice := networks[-1].encoder.notice:
+            emit(Notice(t=clock.now(), message=notice))
+    if settings.output_key is not None:
+        for network in networks:
+            network.feature_width()
+        if not any(network.is_keyed for network in networks):
+            raise InputError("the model returns its features alone; drop --output-key")
+    arguments = (networks, settings.embeddings is not None, clock)
     on_gpu = device.type == "cuda"
-    precision = settings.precision or ("fp16" if on_gpu else "fp32")
-    keep_features = settings.embeddings is not None
-    arguments = (encoder, device, devices.DTYPES[precision], keep_features, clock)
     return Model(
         runner=(CudaRunner(*arguments, settings.serial_copy) if on_gpu else CpuRunner(*arguments)),
         runs_on=device.type,
         device=str(device),
-        precision=precision,
+        networks=tuple(networks),
         torch_threads=torch.get_num_threads(),
-        weights=encoder.weights,
-        transform=encoder.transform,
         gpu=devices.describe_gpu(device),
     )
+
+
+def _load_network(settings: Settings, device: "torch.device") -> "Network":
+    from wsiprof.engine.encoders.load import load_encoder
+    from wsiprof.engine.execution.network import Network
+
+    theirs = tool_preset(settings)
+    encoder, on_gpu = load_encoder(settings, theirs.preset if theirs else None), "fp16"
+    if settings.like:
+        via = settings.patch_size if TOOLS[settings.like].shrinks else None
+        transform = msgspec.structs.replace(encoder.transform, as_pillow=True, via=via)
+        encoder = replace(encoder, transform=transform)
+        on_gpu = f"autocast-{theirs.precision}" if theirs and theirs.precision != "fp32" else "fp32"
+    precision = settings.precision or (on_gpu if device.type == "cuda" else "fp32")
+    return Network(encoder, device, precision, settings.output_key)

@@ -16,7 +16,7 @@ MIN_GRAPHED_BATCH = 64
 _MEMORY_MARGIN = 4
 
 
-def compiled(model: torch.nn.Module, inputs: torch.Tensor) -> Forward:
+def compiled(model: Forward, inputs: torch.Tensor) -> Forward:
     """Compiled for this shape, now and not at the first batch."""
     try:
         forward = torch.compile(model, dynamic=False)

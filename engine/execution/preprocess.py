@@ -24,6 +24,18 @@ def resize(images: torch.Tensor, size: int, interpolation: str = "bilinear") -> 
     return floats
 
 
+def resize_as_pillow(images: torch.Tensor, size: int, interpolation: str) -> torch.Tensor:
+    """Slower than `resize`, for it rounds after each pass as Pillow does, with halves going up."""
+    if images.shape[-2:] == (size, size):
+        return images
+    layout = torch.contiguous_format if images.is_cuda else torch.preserve_format
+    floats = images.to(torch.float32, memory_format=layout)
+    for shape in ((images.shape[-2], size), (size, size)):
+        floats = functional.interpolate(floats, shape, mode=interpolation, antialias=True)
+        floats.add_(0.5).floor_().clamp_(0, 255)
+    return floats
+
+
 class Preprocessor:
     def __init__(
         self,
@@ -51,9 +63,17 @@ class Preprocessor:
 
     def __call__(self, tiles: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         """`tiles` is uint8 (B, H, W, 3)."""
-        size, interpolation = self._transform.size, self._transform.interpolation
-        images = resize(tiles.permute(0, 3, 1, 2), size, interpolation)
+        return self.finish(self.shrink(tiles), out)
+
+    def shrink(self, tiles: torch.Tensor) -> torch.Tensor:
+        """The part that all the models of a run have in common."""
+        images, via = tiles.permute(0, 3, 1, 2), self._transform.via
+        return resize_as_pillow(images, via, "bicubic") if via else images
+
+    def finish(self, images: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
+        method = resize_as_pillow if self._transform.as_pillow else resize
+        images = method(images, self._transform.size, self._transform.interpolation)
         images = images[..., self._centre, self._centre]
         # One kernel converts, normalises in fp32 and casts.
-        out = self.empty_input(len(tiles)) if out is None else out
+        out = self.empty_input(len(images)) if out is None else out
         return torch.addcmul(self._shift, images, self._scale, out=out)

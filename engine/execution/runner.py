@@ -1,6 +1,6 @@
 """What the loop needs from whatever runs the model, and the runner for no model at all."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,11 @@ Release = Callable[[TileBatch], None]
 
 @dataclass(frozen=True)
 class Finished:
+    """`features` go by the number of their model, if they are kept."""
+
     batch: TileBatch
     marks: BatchTimes
-    features: Features | None
+    features: dict[int, Features]
 
 
 class Runner:
@@ -59,10 +61,6 @@ class Runner:
         """The most GPU memory that torch has held since the last call."""
         return None
 
-    def feature_width(self) -> int | None:
-        """The length of a tile's embedding, from a trial call that needs no warm-up."""
-        return None
-
     def compile(self, batch_size: int) -> None:
         """Compile the model for full batches."""
 
@@ -76,11 +74,11 @@ class Runner:
     def end_range(self) -> None:
         pass
 
-    def submit(self, batch: TileBatch, release: Release) -> None:
-        """Start on a batch, and call `release` once its buffer is no longer needed."""
+    def submit(self, batch: TileBatch, release: Release, skipped: Collection[int] = ()) -> None:
+        """Start every model that is not `skipped`. `release` is called once the buffer is free."""
         now = self._clock.now()
         release(batch)
-        self._finished.append(Finished(batch, BatchTimes(now, now), None))
+        self._finished.append(Finished(batch, BatchTimes(now, now), {}))
 
     def collect(self) -> list[Finished]:
         """The batches that have finished, in order. Never waits."""

@@ -5,7 +5,7 @@ nothing. So time is kept on the device's timeline: a batch owns the span since t
 ended, and the gap before its first kernel is charged to whatever was going on meanwhile.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wsiprof.engine.loading.loader import TileBatch
 from wsiprof.events import Batch
@@ -15,12 +15,16 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class BatchTimes:
-    """When a batch passed each point on its device. With no model, only the ends are known."""
+    """When a batch passed each point on its device. With no model, only the ends are known.
+
+    `model_ends` divide `forward` among the models that ran, by their numbers.
+    """
 
     compute_start: int
     end: int
     forward: Span | None = None
     copy: Span | None = None
+    model_ends: dict[int, int] = field(default_factory=dict)
 
 
 class StageClock:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiprof.engine.outputs.layouts import layout_of
+from wsiprof.engine.outputs.hdf5 import opened, read_attributes
 
 _VALUES_PER_READ = 1 << 20
 
@@ -17,6 +17,7 @@ class Label(NamedTuple):
     slide_fingerprint: str | None
     weights_sha256: str | None
     precision: str | None
+    model: str | None
 
 
 class Gap(NamedTuple):
@@ -29,13 +30,13 @@ class Gap(NamedTuple):
 
 
 def read_label(path: Path) -> Label:
-    stated = layout_of(path).read_attributes(path)
+    stated = read_attributes(path)
     return Label(*(str(stated.get(name, "")) or None for name in Label._fields))
 
 
 def measure_gap(first: Path, second: Path) -> Gap:
     """Rows are matched by their coordinates. Raises OSError or ValueError for unfit files."""
-    with layout_of(first).opened(first) as one, layout_of(second).opened(second) as other:
+    with opened(first) as one, opened(second) as other:
         ours, theirs = one[0], other[0]
         our_places, their_places = _places(one[1]), _places(other[1])
         if ours.shape[1] != theirs.shape[1]:

@@ -19,7 +19,7 @@ def set_aside_doubles(folder: Path, layout: OutputLayout, slide: str, id: str) -
         with suppress(OSError, InputError):
             labels = layout.read_labels(path)
             if name != id and not labels.vouched and is_made_from(labels, part):
-                set_aside(path, folder)
+                set_aside(layout, path, folder)
                 notices.append(f"{path} is of the slide {id}, so it was moved to {OUTDATED}/")
     return notices
 

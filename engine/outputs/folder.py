@@ -1,20 +1,21 @@
 """Keeping a folder's embeddings alike, also where several runs write to it at once."""
 
+import json
 import random
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from wsiprof.engine.outputs.hdf5 import is_finite
 from wsiprof.engine.outputs.labels import Labels
 from wsiprof.engine.outputs.layout import (
     OUTDATED,
     PARTIAL,
     ForeignFileError,
     OutputLayout,
-    is_finite,
     set_aside,
 )
 from wsiprof.engine.outputs.recipe import (
@@ -30,15 +31,17 @@ from wsiprof.system.presence import NOTES, Presence, remove_if_empty, said_by_li
 
 # Every run keeps the folder alike, so some files stand for all of them.
 _SAMPLED_FILES = 200
-_BY_RANGE = ("fp16", "bf16", "fp32")
+_BY_RANGE = ("fp16", "autocast-fp16", "bf16", "autocast-bf16", "fp32")
 _ANNOUNCEMENTS = 4
+_CHECKED = "checked"
 
 
 class EmbeddingsFolder:
     """Raises `InputError` unless files of this `recipe` may go into the folder.
 
     The files of the ids in `replaced` are to be written anew, so they need not be alike.
-    `examples` are files that must be checked, whichever others are.
+    `examples` are files that must be checked, whichever others are. A tool's own files are alike if
+    they `passed_check` in this run, or in one with the same recipe.
     """
 
     def __init__(
@@ -48,6 +51,7 @@ class EmbeddingsFolder:
         recipe: Recipe,
         replaced: Iterable[str] = (),
         examples: Iterable[str] = (),
+        passed_check: bool = False,
     ) -> None:
         self.path, self.layout, self._recipe = Path(path), layout, recipe
         self._is_new = not self.path.exists()
@@ -57,6 +61,8 @@ class EmbeddingsFolder:
         # First, so that of two runs at least one sees the other, or else the files that it left.
         self._presence = self._announce()
         try:
+            if passed_check:
+                write_note(self.path / NOTES / _CHECKED, json.dumps(recipe).encode())
             self._check_files(examples)
         except BaseException:
             self.close()
@@ -87,16 +93,25 @@ class EmbeddingsFolder:
         for path, stamp in unlike.items():
             with suppress(FileNotFoundError):  # Other lanes and ranks are doing the same.
                 if file_stamp(path) == stamp:
-                    set_aside(path, self.path)
+                    set_aside(self.layout, path, self.path)
                     moved += 1
         return moved
 
     def clear_superseded(self, slide_id: str) -> None:
         """Once the slide has a whole file."""
         for subfolder in (PARTIAL, OUTDATED):
-            with suppress(OSError):
-                self.file(slide_id, subfolder).unlink()
-                (self.path / subfolder).rmdir()
+            path = self.file(slide_id, subfolder)
+            for each in (path, *self.layout.companions(path)):
+                with suppress(OSError):
+                    each.unlink()
+                    for emptied in each.relative_to(self.path).parents[:-1]:
+                        (self.path / emptied).rmdir()
+
+    def precisions(self) -> set[str]:
+        """Those of the files that are to stay, and of the other runs that are writing here."""
+        recipes = [*(labels.recipe for labels in self.sample_files().values())]
+        recipes += self._living(self._presence.path)
+        return {recipe[PRECISION] for recipe in recipes if PRECISION in recipe}
 
     def _announce(self) -> Presence:
         runs = self.path / NOTES / "runs"
@@ -115,24 +130,43 @@ class EmbeddingsFolder:
         )
 
     def _rival(self, ours: Path) -> Recipe | None:
+        return next(filter(self._differences, self._living(ours)), None)
+
+    def _living(self, ours: Path) -> Iterator[Recipe]:
         for path in ours.parent.glob("[!.]*"):
-            recipe: Recipe | None = said_by_living(path, ours)
-            if recipe is None:
+            if (recipe := said_by_living(path, ours)) is not None:
+                yield recipe
+            else:
                 with suppress(OSError):
                     path.unlink()
-            elif self._differences(recipe):
-                return recipe
-        return None
 
     def _check_files(self, examples: Iterable[str]) -> None:
-        recipes = {path: labels.recipe for path, labels in self.sample_files(examples).items()}
+        files = self.sample_files(examples)
+        foreign = (path for path, labels in files.items() if labels.foreign and labels.complete)
+        if (path := next(foreign, None)) and not self._has_passed_check():
+            raise InputError(
+                f"{path} is the tool's own, and has not been checked against this run; give some"
+                " of the slides that it has finished too, with --resume, or choose another"
+                " --embeddings folder"
+            )
+        recipes = {path: labels.recipe for path, labels in files.items() if not labels.foreign}
         refuse_unlike(recipes, self._recipe, self._differences, forced=bool(self._replaced))
-        for path in filter(Path.exists, self._replaced):
+        for path in self._replaced:
+            if not any(map(Path.exists, (path, *self.layout.companions(path)))):
+                continue
             stamp = file_stamp(path)
             with suppress(ForeignFileError):
-                if not (labels := self._labels(path)) or not differing(labels.recipe, self._recipe):
+                labels = self._labels(path)
+                if not labels or not (labels.foreign or differing(labels.recipe, self._recipe)):
                     continue
             self.unlike[path] = stamp
+
+    def _has_passed_check(self) -> bool:
+        with suppress(OSError, ValueError):
+            return not differing(
+                json.loads((self.path / NOTES / _CHECKED).read_bytes()), self._recipe
+            )
+        return False
 
     def _labels(self, path: Path) -> Labels | None:
         """None for a file that has gone, or that holds no features."""
@@ -162,7 +196,8 @@ class EmbeddingsFolder:
         """Version 0.1 saved such a slide, and left no note."""
         for path in self.layout.files_in(self.path):
             with suppress(InputError, OSError, ValueError):
-                if not self.layout.read_labels(path).vouched and not is_finite(self.layout, path):
+                labels = self.layout.read_labels(path)
+                if not (labels.vouched or labels.foreign or is_finite(path)):
                     return True
         return False
 

@@ -10,12 +10,16 @@ from wsiprof.engine.outputs.recipe import PRECISION, WEIGHTS, WIDTH, Recipe, by_
 from wsiprof.events.facts import Engine, Slide
 from wsiprof.settings import Role, Settings
 
+# Files that were saved before these flags existed were made without them.
+_UNSET = dict.fromkeys(("--like", "--patch-size", "--output-key"))
+
 
 @dataclass(frozen=True)
 class Labels:
     """A file is `vouched` for if its release checked it for values, scale and staleness.
 
     `inputs` and `contents` are as in `Provenance`. `geometry` is the level and the size read.
+    A `foreign` file is one of the tool that --like names, and says nothing of these.
     """
 
     recipe: Recipe
@@ -27,6 +31,11 @@ class Labels:
     coords_sha256: str | None
     geometry: tuple[int, int]
     mpp: float | None
+    foreign: bool = False
+
+
+def foreign_labels(complete: bool) -> Labels:
+    return Labels({}, False, complete, {}, None, None, None, (0, 0), None, foreign=True)
 
 
 def run_attributes(settings: Settings, engine: Engine, encoding: Recipe) -> dict[str, Any]:
@@ -69,7 +78,7 @@ def labels_from(
     else:
         encoding = _encoding_of_first_release(stated) | {WIDTH: width}
     return Labels(
-        recipe=json.loads(stated.get("tiling", "{}")) | encoding,
+        recipe=_UNSET | json.loads(stated.get("tiling", "{}")) | encoding,
         vouched=vouched,
         complete=stated.get("complete", tiles == stated["tiles_planned"]),
         inputs=json.loads(stated.get("inputs", "{}")),

@@ -11,6 +11,7 @@ from wsiprof.engine.outputs.labels import Labels
 from wsiprof.engine.slides.header import Features, Ints
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Slide
+from wsiprof.settings import Settings
 
 #: Subfolders, so that nothing which reads the folder's own files meets one of these.
 PARTIAL, OUTDATED = "partial", "outdated"
@@ -20,13 +21,18 @@ ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class SlideEmbeddings:
-    """`rows[order]` are the features of the tiles at `coords`. `attributes` make the `Labels`."""
+    """`rows[order]` are the features of the tiles at `coords`. `attributes` make the `Labels`.
+
+    `settings` are the model's own, and `stated` has the attributes of any given coordinates.
+    """
 
     slide: Slide
     rows: Features
     order: Ints
     coords: Ints
     attributes: dict[str, Any]
+    settings: Settings
+    stated: dict[str, Any]
 
 
 class ForeignFileError(InputError):
@@ -40,7 +46,9 @@ class ForeignFileError(InputError):
 
 
 class OutputLayout(Protocol):
-    """A module with these functions, and a row in `layouts.py`."""
+    """Each has a row in `layouts.py`. Its features are stored as `dtype`."""
+
+    dtype: type[np.floating[Any]]
 
     def path(self, folder: Path, slide_id: str) -> Path:
         """The file whose presence says that the slide is done."""
@@ -54,20 +62,17 @@ class OutputLayout(Protocol):
     def read_labels(self, path: Path) -> Labels:
         """Raises `ForeignFileError`, or `FileNotFoundError` for one that has just been moved."""
 
-    def read_attributes(self, path: Path) -> dict[str, Any]:
-        """Whatever the file says of itself, even if another program wrote it."""
+    def companions(self, path: Path) -> list[Path]:
+        """Files that hold the same features, and are moved and replaced with `path`."""
 
-    def opened(self, path: Path) -> AbstractContextManager[tuple[Any, Any]]:
-        """The features and the coordinates, as arrays that may be read lazily, or a ValueError."""
-
-
-def is_finite(layout: OutputLayout, path: Path) -> bool:
-    with layout.opened(path) as (features, _):
-        starts = range(0, len(features), ROWS_AT_ONCE)
-        return all(np.isfinite(features[at : at + ROWS_AT_ONCE]).all() for at in starts)
+    def writing_others(
+        self, path: Path, embeddings: SlideEmbeddings
+    ) -> AbstractContextManager[None]:
+        """Writes whatever goes with a whole slide, and names it if the block ends well."""
 
 
-def set_aside(path: Path, folder: Path, subfolder: str = OUTDATED) -> None:
-    target = folder / subfolder / path.relative_to(folder)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    path.replace(target)
+def set_aside(layout: OutputLayout, path: Path, folder: Path, subfolder: str = OUTDATED) -> None:
+    for each in filter(Path.exists, (*layout.companions(path), path)):
+        target = folder / subfolder / each.relative_to(folder)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        each.replace(target)

@@ -2,21 +2,27 @@
 
 from pathlib import Path
 
-from wsiprof.engine.outputs import clam_h5
+from wsiprof.engine.outputs.clam import ClamLayout
+from wsiprof.engine.outputs.hdf5 import Hdf5Layout
 from wsiprof.engine.outputs.layout import OutputLayout
+from wsiprof.engine.outputs.stamp import StampLayout
+from wsiprof.engine.outputs.trident import TridentLayout
+from wsiprof.per_model import per_model
 from wsiprof.settings import Settings
 
-#: By the suffix of their files.
-LAYOUTS: dict[str, OutputLayout] = {clam_h5.SUFFIX: clam_h5}
+#: By the value of --like.
+LAYOUTS: dict[str | None, OutputLayout] = {
+    None: Hdf5Layout(),
+    "clam": ClamLayout(),
+    "trident": TridentLayout(),
+    "stamp": StampLayout(),
+}
 
 
 def layout_for(settings: Settings) -> OutputLayout:
-    """The one that a run saves in."""
-    return clam_h5
+    return LAYOUTS[settings.like]
 
 
-def layout_of(path: Path) -> OutputLayout:
-    """The one that a saved file is in."""
-    if path.suffix not in LAYOUTS:
-        raise ValueError(f"{path.name} is not a file of embeddings")
-    return LAYOUTS[path.suffix]
+def folders_of(settings: Settings) -> list[Path]:
+    """One for each of the run's models, if it saves."""
+    return [Path(each.embeddings) for each in per_model(settings) if each.embeddings]

@@ -14,13 +14,15 @@ Recipe = Mapping[str, Any]
 WIDTH, PRECISION, WEIGHTS = "the output's width", "--precision", "--weights"
 # Given coordinates take the place of the grid.
 _GRID_FLAGS = ("--overlap", "--min-tissue")
+_PATCH_SIZE = "--patch-size"
 _LISTED_FILES = 10
 
 
 def tiling_recipe(settings: Settings) -> Recipe:
     """The part that is known before the model is loaded."""
-    target = settings.mpp or (DEFAULT_MPP if settings.level is None else None)
-    return by_flag(replace(settings, mpp=target), Role.TILES)
+    target = settings.target_mpp or (DEFAULT_MPP if settings.level is None else None)
+    recipe = by_flag(replace(settings, mpp=target), Role.TILES)
+    return {flag: value for flag, value in recipe.items() if flag not in ("--mag", _PATCH_SIZE)}
 
 
 def encoding_recipe(settings: Settings, engine: Engine, width: int) -> Recipe:
@@ -34,8 +36,13 @@ def encoding_recipe(settings: Settings, engine: Engine, width: int) -> Recipe:
         "interpolation": transform.interpolation,
         "crop": transform.crop,
     }
+    # Coordinates give their own size, which is then a step on the way only for some tools.
+    resized = (
+        None if settings.coords or settings.patch_size == engine.tile_size else settings.patch_size
+    )
     return {
         **by_flag(replace(settings, **chosen), Role.MODEL),
+        _PATCH_SIZE: transform.via or resized,
         "the normalisation": [list(transform.mean), list(transform.std)],
         "the pooling": transform.pooling,
         WIDTH: width,

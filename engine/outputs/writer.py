@@ -2,12 +2,13 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 
 from wsiprof.engine.outputs.doubles import set_aside_doubles
@@ -16,7 +17,7 @@ from wsiprof.engine.outputs.labels import run_attributes, slide_attributes
 from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, ForeignFileError, SlideEmbeddings
 from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.provenance import Provenance, has_changed
-from wsiprof.engine.outputs.recipe import encoding_recipe, tiling_recipe
+from wsiprof.engine.outputs.recipe import PRECISION, encoding_recipe, tiling_recipe
 from wsiprof.engine.outputs.tile_scale import TileScales
 from wsiprof.engine.slides.header import Features, Ints
 from wsiprof.errors import InputError, RunError, first_line
@@ -41,6 +42,8 @@ class TiledSlide(Protocol):
     def coords(self) -> Ints: ...
     @property
     def provenance(self) -> Provenance | None: ...
+    @property
+    def stated(self) -> dict[str, Any]: ...
 
 
 class _MisfitError(Exception):
@@ -60,7 +63,9 @@ class EmbeddingWriter:
     """Slides arrive one after another: `add` each batch, then `finish` the slide.
 
     Raises `InputError` at once if the folder holds unlike embeddings. `ids` are those of all the
-    slides that were given, and `examples` are files that --resume has found.
+    slides that were given, and `examples` are files that --resume has found. `settings` and
+    `engine` are those of the run's model with this `number`. If the engine has no precision yet,
+    `settle` must give it one before any slide.
     """
 
     def __init__(
@@ -71,34 +76,54 @@ class EmbeddingWriter:
         clock: RunClock,
         emit: Emit,
         ids: Collection[str],
-        examples: Iterable[str] = (),
+        examples: Collection[str] = (),
+        number: int = 0,
+        passed_check: bool = False,
     ) -> None:
-        assert settings.embeddings is not None and engine.precision is not None
-        self._folder_name = settings.embeddings
-        self._precision, self._width = engine.precision, width
+        self._settings, self._width, self._number = settings, width, number
         self._replaces = settings.force and not settings.resume
+        self._ids, self._examples, self._passed_check = ids, examples, passed_check
         self._clock = clock
         self._emit = emit
-        encoding = encoding_recipe(settings, engine, width)
-        self._attributes = run_attributes(settings, engine, encoding)
-        recipe, replaced = {**tiling_recipe(settings), **encoding}, ids if self._replaces else ()
-        layout = layout_for(settings)
-        try:
-            self._folder = EmbeddingsFolder(settings.embeddings, layout, recipe, replaced, examples)
-        except OSError as error:
-            raise self._no_room(error) from None
-        if self._folder.unlike and len(ids) > 1 and (settings.max_tiles or settings.duration):
-            self._folder.close()
-            raise InputError(
-                f"{settings.embeddings} has files that were made differently, and a run with"
-                " --max-tiles or --duration may not replace them all; drop the limit, or choose"
-                " another --embeddings folder"
-            )
+        self._open(engine)
         self._scales = TileScales() if settings.coords else None
         self._thread = ThreadPoolExecutor(1, "embeddings")
         self._pending: deque[Future[list[Event]]] = deque()
         self._spool: _Spool | None = None
         self._is_broken = False
+
+    def recorded_precisions(self) -> set[str]:
+        return self._folder.precisions()
+
+    def settle(self, precision: str, least_cosine: float | None) -> None:
+        """`least_cosine` is of its features with those in fp32."""
+        if precision != self._engine.precision:
+            earlier = self._folder
+            self._open(msgspec.structs.replace(self._engine, precision=precision))
+            earlier.close()
+        self._attributes["fp32_cosine"] = least_cosine
+
+    def _open(self, engine: Engine) -> None:
+        settings, ids = self._settings, self._ids
+        assert settings.embeddings is not None
+        encoding = encoding_recipe(settings, engine, self._width)
+        recipe = {**tiling_recipe(settings), **encoding}
+        if engine.precision is None:
+            del recipe[PRECISION]
+        arguments = ids if self._replaces else (), self._examples, self._passed_check
+        try:
+            folder = EmbeddingsFolder(settings.embeddings, layout_for(settings), recipe, *arguments)
+        except OSError as error:
+            raise self._no_room(error) from None
+        if folder.unlike and len(ids) > 1 and (settings.max_tiles or settings.duration):
+            folder.close()
+            raise InputError(
+                f"{settings.embeddings} has files that were made differently, and a run with"
+                " --max-tiles or --duration may not replace them all; drop the limit, or choose"
+                " another --embeddings folder"
+            )
+        self._folder, self._engine = folder, engine
+        self._attributes = run_attributes(settings, engine, encoding)
 
     def __enter__(self) -> "EmbeddingWriter":
         return self
@@ -147,8 +172,8 @@ class EmbeddingWriter:
 
     def _no_room(self, error: OSError) -> RunError:
         return RunError(
-            f"cannot write embeddings in {self._folder_name}: {first_line(error)}; make room, then"
-            " go on with --resume"
+            f"cannot write embeddings in {self._settings.embeddings}: {first_line(error)};"
+            " make room, then go on with --resume"
         )
 
     def _append(self, indices: Ints, features: Features) -> list[Event]:
@@ -160,7 +185,9 @@ class EmbeddingWriter:
         if self._spool is None:
             self._spool = _Spool(self._folder.path)
         self._spool.indices.append(indices)
-        self._spool.not_finite += int((~np.isfinite(features)).any(axis=1).sum())
+        # Which is false of NaN too.
+        fits = np.abs(features) <= np.finfo(self._folder.layout.dtype).max
+        self._spool.not_finite += int((~fits).any(axis=1).sum())
         self._spool.file.write(features.tobytes())
         return []
 
@@ -187,22 +214,33 @@ class EmbeddingWriter:
             return self._failed(slide, "changed or vanished while it was read; run it again")
         complete = len(indices) == (facts.tiles_available or facts.tiles)
         path, notices = folder.file(facts.id, "" if complete else PARTIAL), []
+        if facts.slide_mpp and self._engine.tile_size:  # The facts have the main model's.
+            extent = facts.slide_mpp * facts.downsample * facts.read_edge
+            facts = msgspec.structs.replace(facts, tile_mpp=extent / self._engine.tile_size)
         attributes = self._attributes | slide_attributes(facts, provenance, complete)
-        order = np.argsort(indices)
-        embeddings = SlideEmbeddings(facts, rows, order, slide.coords[indices[order]], attributes)
+        order, layout = np.argsort(indices), folder.layout
+        coords = slide.coords[indices[order]]
+        embeddings = SlideEmbeddings(
+            facts, rows, order, coords, attributes, self._settings, slide.stated
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
+        others = layout.writing_others(path, embeddings) if complete else nullcontext()
         try:
-            with written_whole(path) as partial:
-                folder.layout.write(partial, embeddings)
+            with others, written_whole(path) as partial:
+                layout.write(partial, embeddings)
                 if complete:
                     notices = self._admit(facts, path)
+                    for outdated in layout.companions(path):
+                        outdated.unlink(missing_ok=True)
         except _MisfitError as misfit:
             return self._failed(slide, str(misfit))
         if complete:
             folder.clear_superseded(facts.id)
             notices += set_aside_doubles(folder.path, folder.layout, facts.path, facts.id)
         now = self._clock.now()
-        saved = EmbeddingsSaved(t=now, slide=slide.number, path=str(path), tiles=len(indices))
+        saved = EmbeddingsSaved(
+            t=now, slide=slide.number, path=str(path), tiles=len(indices), model=self._number
+        )
         return [*(Notice(t=now, message=message) for message in notices), saved]
 
     def _admit(self, slide: Slide, path: Path) -> list[str]:
@@ -234,11 +272,14 @@ class EmbeddingWriter:
             return True
 
     def _overflowed(self, slide: TiledSlide, tiles: int) -> list[Event]:
-        note_overflow(self._folder.path, self._precision)
+        precision = self._engine.precision or "fp32"
+        note_overflow(self._folder.path, precision)
         advice = "if the model overflows, run again with --resume --precision fp32"
-        if self._precision == "fp32":
+        if precision == "fp32":
             advice = "check the model and its weights"
-        problem = f"gives NaN or infinity for {plural(tiles, 'tile')} in {self._precision}"
+        problem = f"gives NaN or infinity for {plural(tiles, 'tile')} in {precision}"
+        if self._number:
+            problem += f" with {self._settings.model}"
         return self._failed(slide, f"{problem}, so it was not saved; {advice}")
 
     def _failed(self, slide: TiledSlide, problem: str) -> list[Event]:

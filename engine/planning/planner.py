@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import openslide
@@ -112,12 +113,14 @@ def _reply(request: SlideRequest, relief: Relief | None, send: Callable[[Reply],
     try:
         if relief and request.listed and relief.leaves(request.listed):
             return Passed(to_peer=True)
+        finished = frozenset[int]()
         if request.settings.resume:
-            from wsiprof.engine.planning.review import is_finished
+            from wsiprof.engine.planning.review import finished_models
 
-            if is_finished(request, lambda message: send(Remark(message))):
+            finished = finished_models(request, lambda message: send(Remark(message)))
+            if len(finished) > len(request.other_sizes):
                 return Passed(to_peer=False)
-        return prepare_slide(request)
+        return replace(prepare_slide(request), finished=finished)
     except InputError as error:
         return Failed(str(error))
     except (OSError, openslide.OpenSlideError) as error:

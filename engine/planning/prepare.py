@@ -5,27 +5,32 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from wsiprof import units
 from wsiprof.engine.loading import ring
 from wsiprof.engine.loading.budget import MemoryBudget, divide_memory, held_bytes
 from wsiprof.engine.loading.stream import Stream, plan_stream
 from wsiprof.engine.outputs.provenance import Provenance, slide_inputs, tile_inputs
+from wsiprof.engine.planning.samples import choose_access
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost
 from wsiprof.engine.readers.core_speed import measure_crowding
-from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.engine.slides.header import Ints
+from wsiprof.engine.slides.header import Ints, Pixels
 from wsiprof.engine.slides.open import fingerprint, read_header
 from wsiprof.engine.tiling.grid import blocks_per_tile
-from wsiprof.engine.tiling.selection import check_plan_size, select_tiles
+from wsiprof.engine.tiling.selection import Selection, check_plan_size, select_tiles
 from wsiprof.engine.tiling.slide_map import build_map
+from wsiprof.errors import InputError
 from wsiprof.events.facts import Slide, SlideMap
 from wsiprof.hooks.shared.decode_model import OPENSLIDE_DEFAULT_CACHE
 from wsiprof.inputs.slide_names import SlideEntry, slide_id
 from wsiprof.inputs.slide_stamps import slide_contents
 from wsiprof.settings import Settings
 from wsiprof.system.cgroup import usable_cores
+from wsiprof.tools import TOOLS
 
 _OPENING_THREADS = 8
 _NOTABLE_BYTES = 256 * units.MIB
@@ -36,6 +41,7 @@ class SlideRequest:
     """`workers` is the number wanted. `budget` is None until a first slide has settled it.
 
     With no `id`, the slide has that of its file name. `listed` is the slide as it was given.
+    Further models take tiles of `other_sizes`. The first slide comes with `sampled` of its tiles.
     """
 
     number: int
@@ -48,6 +54,8 @@ class SlideRequest:
     budget: MemoryBudget | None = None
     id: str | None = None
     listed: SlideEntry | None = None
+    other_sizes: tuple[int, ...] = ()
+    sampled: int = 0
 
     @property
     def ring_bytes(self) -> int:
@@ -59,7 +67,8 @@ class SlideRequest:
 class PreparedSlide:
     """`coords` are the tiles' level-0 origins, in the order that embeddings are saved.
 
-    It has a `provenance` if its embeddings are to be saved.
+    It has a `provenance` if its embeddings are to be saved, and `stated` has the attributes of its
+    file of coordinates. The models whose numbers are in `finished` have their files already.
     """
 
     number: int
@@ -70,6 +79,9 @@ class PreparedSlide:
     notices: list[str]
     budget: MemoryBudget
     provenance: Provenance | None
+    stated: dict[str, Any]
+    sample: Pixels | None
+    finished: frozenset[int] = frozenset()
 
     @property
     def plan(self) -> ReadPlan:
@@ -92,8 +104,10 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     scale, coords, origins = tiles.scale, tiles.coords, tiles.origins
     level, size = scale.level, scale.read_size(request.tile_size)
     check_plan_size(header, level, len(origins), size)
-    index, refusal = tiles.opened.index, tiles.opened.refusal
-    notices = [scale.notice, *tiles.notices] if scale.notice else [*tiles.notices]
+    check_sizes_agree({scale.read_size(each) for each in request.other_sizes} | {size})
+    access = choose_access(header.path, level, size, coords, tiles.opened, settings)
+    index, refusal = access.index, access.refusal
+    notices = [*filter(None, (scale.notice, _like_notice(request, tiles))), *tiles.notices]
 
     wants_blocks = not settings.wants_openslide
     on_gpu = settings.decode == "gpu"
@@ -105,7 +119,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     ring_bytes = replace(request, budget=budget).ring_bytes
     stream_for = partial(
         plan_stream,
-        origins=origins,
+        origins=access.positions(coords) if access.source.resamples else origins,
         batch_size=request.batch_size,
         workers=budget.workers,
         ring_bytes=ring_bytes,
@@ -117,14 +131,14 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         if wants_blocks:
             notices.append(f"OpenSlide reads {header.name}, not the blocks reader: {refusal}")
     else:
-        by_blocks = stream_for(Source(header.path, level, size, index.format), index)
+        by_blocks = stream_for(access.by_blocks, index)
         if wants_blocks:
             stream = by_blocks
         else:
             blocks_cost = sample_cost(by_blocks.plan)
     uses_blocks, cache = stream is not None, settings.openslide_cache_bytes
     if stream is None:
-        stream = stream_for(Source(header.path, level, size, None, settings.supertile, cache), None)
+        stream = stream_for(access.source, None)
         cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
 
     plan = stream.plan
@@ -171,7 +185,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         blocks_jobs=blocks_cost.jobs,
         reference_ns=blocks_cost.reference_ns,
         crowding=crowding,
-        supertile=settings.supertile,
+        supertile=access.source.supertile,
         openslide_cache_bytes=cache,
         tiling_ns=time.monotonic_ns() - began,
         overview_ns=tiles.opened.overview_ns,
@@ -183,9 +197,40 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     provenance = None
     if inputs:
         provenance = Provenance(inputs | tile_inputs(facts.tiles_from), slide_contents(header.path))
+    stated, sample = tiles.found.stated if tiles.found else {}, None
+    if request.sampled and not request.budget and len(coords):
+        # The middles of equal parts, since the first and the last tiles are mostly glass.
+        rows = (np.arange(request.sampled) + 0.5) * len(coords) // request.sampled
+        sample = access.read(coords[np.unique(rows).astype(int)])[0]
     return PreparedSlide(
-        request.number, facts, slide_map, coords, stream, notices, budget, provenance
+        request.number,
+        facts,
+        slide_map,
+        coords,
+        stream,
+        notices,
+        budget,
+        provenance,
+        stated,
+        sample,
     )
+
+
+def check_sizes_agree(sizes: set[int]) -> None:
+    """Of the tiles that the run's models would each read."""
+    if len(sizes) > 1:
+        raise InputError(
+            f"the models need tiles of {' and '.join(map(str, sorted(sizes)))} px, and one pass"
+            " reads one size; run them one at a time, or choose one for all with --patch-size"
+        )
+
+
+def _like_notice(request: SlideRequest, tiles: Selection) -> str | None:
+    tool, settings = tiles.found and tiles.found.tool, request.settings
+    if not tool or settings.like or request.budget or settings.model == "none":
+        return None
+    label = TOOLS[tool].label
+    return f"these are {label}'s coordinates; add --like {tool} to get its features, in its files"
 
 
 def _memory_notices(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from wsiprof.engine.outputs.doubles import is_made_from, set_aside_doubles
 from wsiprof.engine.outputs.folder import note_overflow
+from wsiprof.engine.outputs.hdf5 import is_finite
 from wsiprof.engine.outputs.labels import Labels
-from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, is_finite, set_aside
+from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, set_aside
 from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.provenance import slide_inputs, tile_inputs
 from wsiprof.engine.outputs.recipe import PRECISION
@@ -20,6 +21,7 @@ from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_files import files_of
 from wsiprof.inputs.slide_stamps import file_stamp, slide_contents
+from wsiprof.per_model import per_model
 
 _WAY_OUT = "move it away to redo it"
 
@@ -28,7 +30,19 @@ class _FaultyFileError(Exception):
     """An earlier release saved the file wrongly. The message says how."""
 
 
-def is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
+def finished_models(request: SlideRequest, tell: Callable[[str], None]) -> frozenset[int]:
+    """The numbers of the run's models that need not do the slide."""
+    models = zip(
+        per_model(request.settings), (request.tile_size, *request.other_sizes), strict=True
+    )
+    return frozenset(
+        number
+        for number, (settings, size) in enumerate(models)
+        if _is_finished(replace(request, settings=settings, tile_size=size), tell)
+    )
+
+
+def _is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
     """A faulty file is moved to a subfolder, so that it is gone even if redoing it fails.
 
     Raises `InputError`, and keeps the file, where it may be right for another slide or other tiles.
@@ -41,13 +55,15 @@ def is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
     try:
         if not labels.complete:
             raise _FaultyFileError("lacks some tiles")
-        if not labels.vouched and not is_finite(layout, path):
-            note_overflow(folder, labels.recipe[PRECISION])
+        if not labels.vouched and not is_finite(path):
+            note_overflow(folder, labels.recipe.get(PRECISION, "fp32"))
             raise _FaultyFileError("holds NaN or infinity")
-        tiles_from = (_review if labels.vouched else _review_old)(path, labels, request)
+        tiles_from = None
+        if not labels.foreign:  # A tool's own file says nothing more of its slide.
+            tiles_from = (_review if labels.vouched else _review_old)(path, labels, request)
     except _FaultyFileError as fault:
         subfolder = OUTDATED if labels.complete else PARTIAL
-        set_aside(path, folder, subfolder)
+        set_aside(layout, path, folder, subfolder)
         tell(f"{path} {fault}, so it was moved to {subfolder}/ and its slide is done again")
         return False
     note_reviewed(path, inputs | tile_inputs(tiles_from))
@@ -113,7 +129,7 @@ def _compare_tiles(
             flags = "give the --slide-mpp or --fallback-mpp that it was made with"
             raise InputError(f"{other}; if its scale is right, {flags}, or else {_WAY_OUT}")
         return None
-    facts = prepare_slide(replace(request, max_tiles=None)).facts
+    facts = prepare_slide(replace(request, max_tiles=None, sampled=0)).facts
     same_geometry = labels.geometry == (facts.level, facts.read_size)
     if same_geometry and labels.coords_sha256 == facts.coords_sha256:
         return facts.tiles_from

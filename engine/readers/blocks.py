@@ -12,7 +12,7 @@ import numpy as np
 
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
 from wsiprof.engine.slides.block_file import BlockFile, Stream
-from wsiprof.engine.slides.header import WHITE, Ints, Pixels
+from wsiprof.engine.slides.header import Ints, Pixels
 from wsiprof.engine.slides.jpeg import JpegDecoder
 from wsiprof.engine.slides.storage import PASSING_ERRORS, StorageError
 from wsiprof.errors import first_line
@@ -83,7 +83,7 @@ class BlockReader:
                     decode_ns += monotonic_ns() - began
             for batch, tile, to_x, to_y, x, y, width, height in pieces[first:last]:
                 buffers[batch][tile, to_y : to_y + height, to_x : to_x + width] = (
-                    self.pixels[y : y + height, x : x + width] if count else WHITE
+                    self.pixels[y : y + height, x : x + width] if count else self._source.fill
                 )
         reading.decode_ns = decode_ns
         reading.read_ns = storage_ns + decode_ns
@@ -120,7 +120,7 @@ class BlockReader:
             x, y = column * self._width - left, row * self._height - top
             part = region[max(0, y) : y + self._height, max(0, x) : x + self._width]
             if not count:
-                part[:] = WHITE
+                part[:] = self._source.fill
                 continue
             try:
                 if group in streams:
@@ -141,9 +141,9 @@ class BlockReader:
         self.forget()
         if self._segments:
             streams = stream if isinstance(stream, list) else [stream]
-            self._segments.decode(streams, column, row, self.pixels)
+            self._segments.decode(streams, column, row, self.pixels, self._source.fill)
             if self._source.level.padded_size:
-                self._whiten_edges(column, row)
+                self._fill_edges(column, row)
         else:
             assert not isinstance(stream, list)
             self._decode_jpeg(stream, column, row)
@@ -152,12 +152,12 @@ class BlockReader:
     def _decode_jpeg(self, stream: memoryview, column: int, row: int) -> None:
         if (shape := self._jpeg.decode(stream, self.pixels).shape) != self.pixels.shape:
             raise ValueError(f"it holds {shape[1]} x {shape[0]} px")
-        self._whiten_edges(column, row)
+        self._fill_edges(column, row)
 
-    def _whiten_edges(self, column: int, row: int) -> None:
+    def _fill_edges(self, column: int, row: int) -> None:
         """Edge blocks are padded with anything."""
         level = self._source.level
         if (height := level.height - row * self._height) < self._height:
-            self.pixels[max(0, height) :] = WHITE
+            self.pixels[max(0, height) :] = self._source.fill
         if (width := level.width - column * self._width) < self._width:
-            self.pixels[:, max(0, width) :] = WHITE
+            self.pixels[:, max(0, width) :] = self._source.fill

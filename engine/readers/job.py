@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from wsiprof.engine.slides.blocks import BlockFormat
-from wsiprof.engine.slides.header import Ints, Level, Pixels
+from wsiprof.engine.slides.header import WHITE, Ints, Level, Pixels
 
 # Columns of `Job.targets`.
 GROUP, X, Y, BATCH, ROW = range(5)
@@ -15,7 +15,11 @@ GROUP, X, Y, BATCH, ROW = range(5)
 
 @dataclass(frozen=True)
 class Source:
-    """One level of one slide, cut into `size` px tiles. With no `format`, OpenSlide reads it."""
+    """One level of one slide, cut into `size` px tiles. With no `format`, OpenSlide reads it.
+
+    Unscanned pixels get the level `fill`. Where OpenSlide `resamples`, as it does for other tools,
+    the tiles' positions are in pixels of level 0.
+    """
 
     path: str
     level: Level
@@ -23,6 +27,8 @@ class Source:
     format: BlockFormat | None = None
     supertile: int = 1
     cache_bytes: int | None = None
+    fill: int = WHITE
+    resamples: bool = False
 
 
 @dataclass(frozen=True)

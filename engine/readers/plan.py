@@ -86,7 +86,8 @@ def plan_reads(
     level = source.level
     _check_reader(source, gpu, blocks_refusal)
     # All tiles wholly outside the slide look alike, and distant ones would overflow block numbers.
-    origins = np.clip(origins, -source.size, (level.width, level.height))
+    if not source.resamples:
+        origins = np.clip(origins, -source.size, (level.width, level.height))
     if source.format:
         origins = origins + source.format.shift
     job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)

@@ -5,10 +5,11 @@ from time import monotonic_ns
 
 import numpy as np
 import openslide
+from PIL import Image
 
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
 from wsiprof.engine.slides.header import Ints, Level, Pixels
-from wsiprof.engine.slides.openslide_handle import SlideHandle, read_rgb
+from wsiprof.engine.slides.openslide_handle import SlideHandle, filled, read_rgb
 from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import first_line
 from wsiprof.hooks.shared import meter
@@ -62,7 +63,7 @@ class RegionReader:
         width, height = (origins.max(axis=0) + size - origin).tolist()
         began = monotonic_ns()
         try:
-            region = np.asarray(read_rgb(self._slide, self._source.level, origin, width, height))
+            region = np.asarray(self._region(origin, width, height))
         except openslide.OpenSlideError as error:
             reading.error = f"OpenSlide cannot read them: {first_line(error)}"
             self._model = self._empty_cache()  # The handle is opened afresh.
@@ -74,7 +75,15 @@ class RegionReader:
             reading.read_ns += monotonic_ns() - began
         left, top = origin.tolist()
         if self._model and reading.pixels_decoded is not None:
-            reading.pixels_decoded += self._model.pixels_decoded(left, top, width, height)
+            x, y = (self._source.level.snap(origin) if self._source.resamples else origin).tolist()
+            reading.pixels_decoded += self._model.pixels_decoded(x, y, width, height)
         for _, x, y, batch, row in targets.tolist():
             buffers[batch][row] = region[y - top : y - top + size, x - left : x - left + size]
         return True
+
+    def _region(self, origin: Ints, width: int, height: int) -> Image.Image:
+        level, fill = self._source.level, self._source.fill
+        if not self._source.resamples:
+            return read_rgb(self._slide, level, origin, width, height, fill)
+        x, y = origin.tolist()
+        return filled(self._slide.read_region((x, y), level.index, (width, height)), fill)

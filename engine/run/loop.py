@@ -11,6 +11,7 @@ from wsiprof.engine.loading.loader import TileBatch
 from wsiprof.engine.planning.feed import SlideFeed
 from wsiprof.engine.planning.prepare import PreparedSlide
 from wsiprof.engine.readers.plan import ReadPlan
+from wsiprof.engine.run.model_times import ModelTimes
 from wsiprof.engine.slides.header import Features, Ints
 from wsiprof.events import Emit, GilProbe, Phase, RunClock, TilesFailed, Waiting
 from wsiprof.hooks.shared.meter import GilMeter
@@ -41,7 +42,7 @@ class Batches(Protocol):
 
 
 class Sink(Protocol):
-    def add(self, indices: Ints, features: Features) -> None: ...
+    def add(self, model: int, indices: Ints, features: Features) -> None: ...
 
     def finish(self, slide: PreparedSlide) -> None: ...
 
@@ -55,6 +56,7 @@ class Loop:
         writer: Sink | None,
         clock: RunClock,
         emit: Emit,
+        totals: ModelTimes | None = None,
     ) -> None:
         self._feed = feed
         self._loader = loader
@@ -62,6 +64,7 @@ class Loop:
         self._writer = writer
         self._clock = clock
         self._emit = emit
+        self._totals = totals
         self._slides: dict[int, PreparedSlide] = {}
         self._unfinished: PreparedSlide | None = None
         self._first_batch_at: int | None = None
@@ -91,7 +94,8 @@ class Loop:
                     self._runner.end_range()
                     waiting_since = None
                     self._first_batch_at = self._first_batch_at or self._clock.now()
-                    self._runner.submit(batch, self._loader.release)
+                    finished = self._slides[batch.slide].finished
+                    self._runner.submit(batch, self._loader.release, finished)
                 else:
                     self._wait(waiting_since)
             self._settle_finished()
@@ -102,6 +106,8 @@ class Loop:
         while self._runner.busy:
             time.sleep(_DEVICE_POLL_SECONDS)
             self._settle_finished()
+        if self._totals:
+            self._totals.report()
 
         complete = not stop() or (self._loader.empty and self._feed.exhausted)
         if complete and self._writer and self._unfinished:
@@ -148,14 +154,16 @@ class Loop:
                     marks = replace(marks, end=self._clock.now())
             x, y = slide.coords[batch.indices[0]].tolist()
             self._emit(self._stage_clock.settle(batch, marks, x, y))
+            if self._totals:
+                self._totals.add(len(batch.indices) - len(batch.failed), marks)
             if batch.ends_slide and not self._feed.repeats:
                 del self._slides[batch.slide]
 
     def _write(self, writer: Sink, finished: Finished, slide: PreparedSlide) -> None:
-        batch, features = finished.batch, finished.features
-        assert features is not None
+        batch = finished.batch
         rows = batch.readable_rows() if batch.failed else slice(None)
-        writer.add(batch.indices[rows], features[rows])
+        for model, features in finished.features.items():
+            writer.add(model, batch.indices[rows], features[rows])
         self._unfinished = None if batch.ends_slide else slide
         if batch.ends_slide:
             writer.finish(slide)

@@ -3,16 +3,19 @@
 import gc
 import signal
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
+from wsiprof.engine.checks.precision import SAMPLED_TILES
 from wsiprof.engine.execution.model import Model, load_model
 from wsiprof.engine.loading.loader import Loader
-from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.planning.feed import SlideFeed
 from wsiprof.engine.planning.planner import Planner
 from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest
 from wsiprof.engine.planning.slide_queue import SlideQueue
 from wsiprof.engine.run import setup
 from wsiprof.engine.run.loop import Loop
+from wsiprof.engine.run.model_times import ModelTimes
+from wsiprof.engine.run.saving import Saving
 from wsiprof.engine.slides.open import read_header
 from wsiprof.engine.slides.scale import choose_scale
 from wsiprof.errors import first_line
@@ -45,7 +48,7 @@ class Pipeline:
         slides, share, resume = given.slides, given.share, given.resume
         # Where other slides are being done, or have been, a bad one is no reason to refuse the run.
         is_whole_cohort = not share and not (resume and (resume.skipped or resume.doubtful))
-        if not (slides or resume or given.claims):
+        if not (slides or resume or given.claims or given.to_check):
             return End(t=self._clock.now(), status="complete")
         if len(slides) == 1 and is_whole_cohort and settings.coords is None:
             # Torch takes seconds to import, and a bad slide can be refused before that.
@@ -57,16 +60,21 @@ class Pipeline:
             planner.wait_until_started()
             self._enter("tiling")
             request = setup.slide_request(settings, model, "", given.sharing)
-            writer = self._open_writer(stack, model, request)
-            feed = self._make_feed(request, planner, writer)
+            saving = self._begin_saving(stack, model, request)
+            if saving and saving.needs_sample:
+                request = replace(request, sampled=SAMPLED_TILES)
+            feed = self._make_feed(request, planner, saving)
             first = feed.first(may_refuse=is_whole_cohort)
+            if saving:
+                saving.settle(first)
             engine = setup.describe_engine(settings, model, request, first, feed.more_to_prepare)
             self.batch_size = engine.batch_size
             self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
             complete = True
             if first:
                 loader = self._set_up(stack, model, engine, request, first, feed)
-                loop = Loop(feed, loader, model.runner, writer, self._clock, self._emit)
+                totals = ModelTimes(engine, self._clock, self._emit) if engine.further else None
+                loop = Loop(feed, loader, model.runner, saving, self._clock, self._emit, totals)
                 # The workers and the writer must be stopped in a phase of their own.
                 stack.callback(self._enter, "finish")
                 # A scheduler may send any of them to the whole job.
@@ -78,29 +86,19 @@ class Pipeline:
 
         return End(t=self._clock.now(), status="complete" if complete else "interrupted")
 
-    def _open_writer(
-        self, stack: ExitStack, model: Model, request: SlideRequest
-    ) -> EmbeddingWriter | None:
+    def _begin_saving(self, stack: ExitStack, model: Model, request: SlideRequest) -> Saving | None:
         """Only now are the weights known, and what the defaults came to."""
-        settings, given = self._settings, self._given
-        if settings.embeddings is None:
-            return None
-        engine = setup.describe_engine(settings, model, request, None)
-        width = model.runner.feature_width()
-        assert width is not None
-        ids = [slide.id for slide in (*given.slides, *given.others)]
-        examples = given.resume.examples if given.resume else ()
-        return stack.enter_context(
-            EmbeddingWriter(settings, engine, width, self._clock, self._emit, ids, examples)
-        )
+        engine = setup.describe_engine(self._settings, model, request, None)
+        saving = Saving(stack, self._given, model, engine, self._clock, self._emit)
+        return None if self._settings.embeddings is None else saving
 
     def _make_feed(
-        self, request: SlideRequest, planner: Planner, writer: EmbeddingWriter | None
+        self, request: SlideRequest, planner: Planner, saving: Saving | None
     ) -> SlideFeed:
         settings, given = self._settings, self._given
         max_tiles = None if settings.sample else settings.max_tiles
         queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
-        relieves, on_empty = given.claims is not None, writer.finish if writer else None
+        relieves, on_empty = given.claims is not None, saving.finish if saving else None
         return SlideFeed(queue, request, planner, self._clock, self._emit, relieves, on_empty)
 
     def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:

@@ -14,16 +14,19 @@ from wsiprof.engine.loading.budget import (
 from wsiprof.engine.loading.loader import Loader
 from wsiprof.engine.loading.pool import start_pool
 from wsiprof.engine.loading.ring import Ring, default_prefetch
-from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest
+from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest, check_sizes_agree
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.events import Ceiling, Emit, Notice, PhaseName, RunClock
-from wsiprof.events.facts import Engine
+from wsiprof.events.facts import Engine, FurtherModel
+from wsiprof.per_model import per_model
 from wsiprof.settings import Settings
 
 
 def slide_request(settings: Settings, model: Model, path: str, sharing: int = 1) -> SlideRequest:
     """`sharing` engines use the same cores."""
-    tile_size = model.transform.size if model.transform else settings.tile_size
+    sizes = [network.encoder.transform.size for network in model.networks]
+    if settings.coords is None and settings.patch_size is None:
+        check_sizes_agree(set(sizes))
     workers = (
         GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on, sharing)
     )
@@ -32,7 +35,8 @@ def slide_request(settings: Settings, model: Model, path: str, sharing: int = 1)
         number=0,
         path=path,
         settings=settings,
-        tile_size=tile_size or DEFAULT_TILE_SIZE,
+        tile_size=sizes[0] if sizes else settings.tile_size or DEFAULT_TILE_SIZE,
+        other_sizes=tuple(sizes[1:]),
         batch_size=batch_size,
         workers=workers if settings.workers is None else settings.workers,
         max_tiles=settings.max_tiles or (settings.sample and SAMPLED_BATCHES * batch_size),
@@ -52,6 +56,16 @@ def describe_engine(
         prefetch = settings.prefetch or default_prefetch(first.plan, workers)
         # The ceiling must be timed on batches of the size that will really run.
         batch_size = first.stream.batch_limit if more_slides else first.plan.batch_size
+    models = [
+        FurtherModel(
+            model=each.model,
+            precision=network.precision,
+            weights=network.encoder.weights,
+            transform=network.encoder.transform,
+        )
+        for each, network in zip(per_model(settings), model.networks, strict=False)
+    ]
+    main = models[0] if models else None
     return Engine(
         model=settings.model,
         device=model.device,
@@ -59,10 +73,11 @@ def describe_engine(
         workers=workers,
         prefetch=prefetch,
         tile_size=request.tile_size,
-        precision=model.precision,
+        precision=main.precision if main else None,
         torch_threads=model.torch_threads,
-        weights=model.weights,
-        transform=model.transform,
+        weights=main.weights if main else None,
+        transform=main.transform if main else None,
+        further=tuple(models[1:]),
         decode=settings.decode,
         compiled=settings.compile,
     )
@@ -116,7 +131,7 @@ def warm_up(
     if engine.compiled:
         enter("compile")
         model.runner.compile(engine.batch_size)
-    if model.weights:
+    if model.networks:
         enter("warmup")
     lengths = range(1, engine.batch_size) if more_slides else map(len, plan.batches)
     return model.runner.warm_up(engine.batch_size, plan.size, lengths)

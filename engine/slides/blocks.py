@@ -26,8 +26,10 @@ class Segments(Protocol):
     def ranges(self, column: int, row: int) -> Ints:
         """The offset and the byte count of each of a block's segments."""
 
-    def decode(self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels) -> None:
-        """`streams` are in the order of `ranges`, with None for a segment that has no data."""
+    def decode(
+        self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels, fill: int
+    ) -> None:
+        """`streams` are in the order of `ranges`. A segment that has None gets the `fill`."""
 
     def close(self) -> None: ...
 

@@ -13,7 +13,7 @@ Ints = NDArray[np.int64]
 Pixels = NDArray[np.uint8]
 Features = NDArray[np.float32]
 
-WHITE = 255
+BLACK, WHITE = 0, 255
 
 TIFFFILE_VENDOR = "tifffile"
 # Other vendors' TIFFs overlap, offset or pad their blocks in ways that only OpenSlide knows.

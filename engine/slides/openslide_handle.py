@@ -14,7 +14,7 @@ import openslide
 from PIL import Image
 
 from wsiprof.engine.slides.dicom import check_series_readable
-from wsiprof.engine.slides.header import Ints, Level
+from wsiprof.engine.slides.header import WHITE, Ints, Level
 from wsiprof.engine.slides.storage import PASSING_ERRORS, persist, read_whole
 from wsiprof.inputs.slide_files import MANY_FILES
 
@@ -77,25 +77,31 @@ class SlideHandle(openslide.OpenSlide):
 
 
 def read_rgb(
-    slide: openslide.OpenSlide, level: Level, origin: Ints, width: int, height: int
+    slide: openslide.OpenSlide,
+    level: Level,
+    origin: Ints,
+    width: int,
+    height: int,
+    fill: int = WHITE,
 ) -> Image.Image:
-    """A region at `origin`, in pixels of `level`, with unscanned areas white."""
+    """A region at `origin`, in pixels of `level`."""
     if level.openslide_downsample is None:
         x, y = level.to_level0(origin).tolist()
-        return on_white(slide.read_region((x, y), level.index, (width, height)))
+        return filled(slide.read_region((x, y), level.index, (width, height)), fill)
     # OpenSlide divides a position by its own downsample, and would show the padding.
-    region, start = Image.new("RGB", (width, height), "white"), np.maximum(origin, 0)
+    region, start = Image.new("RGB", (width, height), (fill,) * 3), np.maximum(origin, 0)
     end = np.minimum(np.add(origin, (width, height)), (level.width, level.height))
     across, down = (end - start).tolist()
     if min(across, down) > 0:
         x, y = np.rint(start * level.openslide_downsample).astype(int).tolist()
-        part = on_white(slide.read_region((x, y), level.index, (across, down)))
+        part = filled(slide.read_region((x, y), level.index, (across, down)), fill)
         region.paste(part, tuple((start - origin).tolist()))
     return region
 
 
-def on_white(rgba: Image.Image) -> Image.Image:
-    if rgba.getchannel("A").getextrema()[0] != 255:
+def filled(rgba: Image.Image, fill: int = WHITE) -> Image.Image:
+    """Black is what other tools get by dropping the alpha, with no blending."""
+    if fill == WHITE and rgba.getchannel("A").getextrema()[0] != 255:
         rgba = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
     return rgba.convert("RGB")
 

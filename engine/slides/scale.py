@@ -6,34 +6,39 @@ from dataclasses import dataclass, replace
 from wsiprof.engine.slides.header import Level, SlideHeader
 from wsiprof.errors import InputError
 from wsiprof.events.facts import SpacingSource
-from wsiprof.settings import DEFAULT_MPP, Settings
+from wsiprof.settings import DEFAULT_MPP, MPP_AT_1X, Settings
 
 # Scanners' nominal spacings differ by a few percent, which is not worth resampling for.
 TOLERANCE = 0.07
 PLAUSIBLE_MPP = (0.05, 100.0)
 PLAUSIBLE_POWER = (1, 100)
-# By convention, a 20x objective gives 0.5 µm/px.
-MPP_AT_1X = 10.0
 MAX_ENLARGEMENT = 2.2
 MAX_READ_SIZE = 16384
 
 
 @dataclass(frozen=True)
 class Scale:
-    """`zoom` is the number of level pixels along one pixel of a finished tile."""
+    """`zoom` is the number of level pixels along one pixel of a tile.
+
+    A tile has `patch_size` pixels, or with none as many as the model gets.
+    """
 
     level: Level
     slide_mpp: float | None
     zoom: float = 1.0
     notice: str | None = None
     mpp_source: SpacingSource | None = None
+    patch_size: int | None = None
+
+    def fixed(self, level: Level, read_size: int) -> "Scale":
+        return replace(self, level=level, zoom=1.0, patch_size=read_size)
 
     def read_size(self, tile_size: int) -> int:
-        size = max(1, round(tile_size * self.zoom))
+        size = max(1, round((self.patch_size or tile_size) * self.zoom))
         if size > MAX_READ_SIZE:
             raise InputError(
                 f"each tile would be read at {size:,} px, over the limit of {MAX_READ_SIZE:,};"
-                " lower --mpp or --tile-size"
+                " lower --mpp, --patch-size or --tile-size"
             )
         return size
 
@@ -47,14 +52,14 @@ def choose_scale(header: SlideHeader, settings: Settings) -> Scale:
     mpp, source, remark = _spacing(header, settings)
     if settings.level is not None:
         scale = Scale(header.level(settings.level), mpp)
-    elif mpp is None or not can_reach(mpp, settings.mpp):
+    elif mpp is None or not can_reach(mpp, settings.target_mpp):
         scale = _unscaled(header, settings, mpp)
     else:
         if source == "stated" and settings.embeddings is not None:
             _check_square(header)
-        scale = _scaled(header, mpp, settings.mpp or DEFAULT_MPP)
-    notices = filter(None, (*header.notices, remark, scale.notice))
-    return replace(scale, notice=". ".join(notices) or None, mpp_source=source)
+        scale = _scaled(header, mpp, settings.target_mpp or DEFAULT_MPP)
+    notice = ". ".join(filter(None, (*header.notices, remark, scale.notice))) or None
+    return replace(scale, notice=notice, mpp_source=source, patch_size=settings.patch_size)
 
 
 def stated_spacing(header: SlideHeader) -> float | None:
@@ -101,9 +106,9 @@ def _unscaled(header: SlideHeader, settings: Settings, mpp: float | None) -> Sca
         problem = _no_spacing(header)
         remedy = "give the spacing of such slides with --fallback-mpp, or of all with --slide-mpp"
     else:
-        problem = f"has {mpp:.5g} µm/px, too coarse for {settings.mpp or DEFAULT_MPP:g}"
+        problem = f"has {mpp:.5g} µm/px, too coarse for {settings.target_mpp or DEFAULT_MPP:g}"
         remedy = "if that is wrong, run it alone with --slide-mpp, or put its spacing in a list"
-    if settings.mpp is not None or settings.embeddings is not None:
+    if settings.target_mpp is not None or settings.embeddings is not None:
         raise InputError(f"{header.name} {problem}; {remedy}, or choose a --level")
     notice = f"{header.name} {problem}, so level 0 is read as it is; {remedy}"
     return Scale(header.levels[0], mpp, notice=notice)

@@ -12,6 +12,7 @@ from wsiprof.engine.slides.scale import Scale, choose_scale
 from wsiprof.engine.tiling import slide_map
 from wsiprof.engine.tiling.grid import CELLS_PER_TILE, covered_origins, first_tiles, tile_origins
 from wsiprof.engine.tiling.opening import OpenedLevel, costly_source, open_level, overview_cost
+from wsiprof.engine.tiling.tool_scales import grid_scale, read_scale
 from wsiprof.errors import InputError
 from wsiprof.inputs.coords_and_masks import COORDINATES, MASK, find_companion
 from wsiprof.inputs.slide_names import SlideEntry
@@ -29,7 +30,7 @@ _NEARLY_ALL = 0.98
 class Selection:
     """`coords` are the tiles' level-0 origins, and `origins` the same in pixels of the read level.
 
-    `source` is the file that chose them, if any did.
+    `source` is the file that chose them, if any did, and `found` is what one of coordinates says.
     """
 
     scale: Scale
@@ -38,6 +39,7 @@ class Selection:
     opened: OpenedLevel
     notices: list[str]
     source: str | None = None
+    found: "Coordinates | None" = None
 
     def first(self, count: int) -> "Selection":
         kept = first_tiles(np.hstack([self.origins, self.coords]), count, self.scale.level)
@@ -49,20 +51,30 @@ def select_tiles(
 ) -> Selection:
     if settings.coords is not None:
         return _from_coordinates(header, id, settings, tile_size, threads)
-    scale = choose_scale(header, settings)
-    size = scale.read_size(tile_size)
+    grid = grid_scale(header, settings, choose_scale(header, settings))
+    size = grid.read_size(tile_size)
     if settings.mask is not None:
         path = find_companion(MASK, settings.mask, SlideEntry(header.path, id))
-        return _from_mask(header, path, settings, scale, size, threads)
-    return _from_tissue(header, settings, scale, size, threads)
+        tiles = _from_mask(header, path, settings, grid, size, threads)
+    else:
+        tiles = _from_tissue(header, settings, grid, size, threads)
+    if (scale := read_scale(header, settings, grid)).level != grid.level:
+        reader = open_level(header, scale.level, None, threads)
+        opened = replace(tiles.opened, index=reader.index, refusal=reader.refusal)
+        tiles = replace(tiles, origins=scale.level.snap(tiles.coords), opened=opened)
+    return replace(tiles, scale=scale)
+
+
+def scale_of(header: SlideHeader, id: str, settings: Settings, tile_size: int) -> Scale:
+    """What `select_tiles` will choose, without reading any of the slide's pixels."""
+    if settings.coords is not None:
+        return _fitted(header, id, settings, tile_size)[1]
+    grid = grid_scale(header, settings, choose_scale(header, settings))
+    return read_scale(header, settings, grid)
 
 
 def read_size(header: SlideHeader, id: str, settings: Settings, tile_size: int) -> int:
-    """What `select_tiles` will choose, without reading any of the slide's pixels."""
-    if settings.coords is None:
-        return choose_scale(header, settings).read_size(tile_size)
-    _, scale, _ = _fitted(header, id, settings, tile_size)
-    return scale.read_size(tile_size)
+    return scale_of(header, id, settings, tile_size).read_size(tile_size)
 
 
 def check_plan_size(header: SlideHeader, level: Level, tiles: int, size: int) -> None:
@@ -124,7 +136,7 @@ def _from_coordinates(
         notices.append(f"{header.name} gives 0 tiles: {name} lists none; drop --coords to tile it")
     opened = _open_for_thumbnail(header, scale.level, threads)
     origins = scale.level.snap(found.points)
-    return Selection(scale, found.points, origins, opened, notices, found.path)
+    return Selection(scale, found.points, origins, opened, notices, found.path, found)
 
 
 def _fitted(
@@ -137,7 +149,10 @@ def _fitted(
     assert settings.coords is not None
     slide = SlideEntry(header.path, id)
     found = read_coordinates(find_companion(COORDINATES, settings.coords, slide), slide)
-    return found, *fit_coordinates(found, header, id, settings, tile_size)
+    scale, notices = fit_coordinates(found, header, id, settings, tile_size)
+    if not found.geometry:
+        scale = grid_scale(header, settings, scale)
+    return found, read_scale(header, settings, scale, found), notices
 
 
 def _open_for_thumbnail(header: SlideHeader, level: Level, threads: int) -> OpenedLevel:
@@ -150,5 +165,5 @@ def _open_for_thumbnail(header: SlideHeader, level: Level, threads: int) -> Open
 
 def _no_tiles(header: SlideHeader, level: Level, size: int, hint: str) -> str:
     if min(level.width, level.height) < size:
-        hint = "it is smaller than one; lower --tile-size"
+        hint = "it is smaller than one; lower --patch-size or --tile-size"
     return f"{header.name} gives 0 tiles: {hint}"

@@ -187,8 +187,7 @@ class TrialServer:
         self._held_on_gpu = sum(batch.pixels.nbytes for batch in inputs)
 
     def _writer(self, settings: Settings) -> EmbeddingWriter:
-        width, ids = self._model.runner.feature_width(), [self._slide.facts.id]
-        assert width is not None
+        width, ids = self._model.networks[0].feature_width(), [self._slide.facts.id]
         return EmbeddingWriter(settings, self._engine, width, self._clock, self._emit, ids)
 
     def _with_features(
@@ -201,7 +200,7 @@ class TrialServer:
                 writer.add(np.arange(len(features)), features)
                 writer.finish(self._slide)
         reference = self._reference = features if self._reference is None else self._reference
-        tolerance = TOLERANCES[self._model.precision or "fp32"]
+        tolerance = TOLERANCES[(self._engine.precision or "fp32").removeprefix("autocast-")]
         error = float(np.abs(features - reference).max())
         return TrialResult(
             peak_gpu_bytes=result.peak_gpu_bytes,

@@ -55,7 +55,7 @@ class KeptFeatures:
         self._indices: list[Ints] = []
         self._features: list[Features] = []
 
-    def add(self, indices: Ints, features: Features) -> None:
+    def add(self, model: int, indices: Ints, features: Features) -> None:
         self._indices.append(indices)
         self._features.append(features)
 

@@ -8,9 +8,9 @@ from wsiprof.analysis.metrics.stacks import group_dumps
 from wsiprof.analysis.metrics.window import Window, measure, pressure_some
 from wsiprof.analysis.metrics.workers import job_split
 from wsiprof.analysis.report.changes import applied_changes, change_rows, declined_changes
-from wsiprof.analysis.report.job_rows import model_lines, part_cells
+from wsiprof.analysis.report.job_rows import check_lines, model_lines, part_cells
 from wsiprof.analysis.report.limits import limits
-from wsiprof.analysis.report.models import model_rows
+from wsiprof.analysis.report.models import feature_checks, model_rows
 from wsiprof.analysis.report.snapshot import Snapshot
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import SCOPES
@@ -35,6 +35,10 @@ def verdict_dialog(snapshot: Snapshot) -> Dialog:
                 change_rows(applied_changes(lane.timeline), declined_changes(lane.timeline)),
             ),
             ("The whole job", _job(snapshot)),
+            (
+                "Models",
+                model_lines(model_rows(lane.timeline)) + check_lines(feature_checks(snapshot.told)),
+            ),
             _readings(lane, window),
             ("Other stages", _other_stages(snapshot)),
             ("Notices", [(clock(time / SECOND), text) for time, text in snapshot.notices[-200:]]),
@@ -45,10 +49,9 @@ def verdict_dialog(snapshot: Snapshot) -> Dialog:
 
 
 def _job(snapshot: Snapshot) -> list[tuple[str, str]]:
-    rows = [
+    return [
         (name, ", ".join(filter(None, cells))) for name, *cells in part_cells(snapshot.job or [])
     ]
-    return rows + model_lines(model_rows(snapshot.lane.timeline)) if rows else []
 
 
 def _other_stages(snapshot: Snapshot) -> list[tuple[str, str]]:

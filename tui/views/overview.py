@@ -69,7 +69,9 @@ class Overview(View):
 
 
 def _draw_bar(canvas: Canvas, frame: Frame) -> Canvas:
-    """A watched command's parts take the top line. Returns the rest."""
+    """A watched command's parts take the top, or else a run's models. Returns the rest."""
+    if frame.lane.engine and frame.lane.engine.further:
+        return stages.draw_models(canvas, frame)
     if not (job := frame.snapshot.job):
         return canvas
     bar, rest = canvas.rows(1, None)

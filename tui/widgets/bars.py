@@ -82,6 +82,9 @@ def _details(frame: Frame) -> list[str]:
     model = engine.model if engine else lane.head.typed_settings.model or UNSEEN
     details = {"none": ["no model"], UNSEEN: [], NA: []}.get(model, [model])
     if engine:
+        details[:1] = [
+            " + ".join([each, *(m.model for m in engine.further)]) for each in details[:1]
+        ]
         batch = f"b{engine.batch_size} " if engine.batch_size else ""
         details.append(f"{batch}w{engine.workers}")
         if engine.precision:

@@ -4,13 +4,14 @@ import numpy as np
 
 from wsiprof.analysis.metrics.stats import StageStats
 from wsiprof.analysis.metrics.window import pressure_some
+from wsiprof.analysis.report.models import model_rows
 from wsiprof.analysis.report.sampled import work_shares
 from wsiprof.analysis.timeline.series import ratio
 from wsiprof.themes import GLYPHS
 from wsiprof.tui.canvas import BOLD, MUTED, PLAIN, Canvas, Ink
 from wsiprof.tui.frame import Frame
 from wsiprof.tui.widgets.charts import STAGE_NAMES, meter
-from wsiprof.units import NA, number, percent
+from wsiprof.units import NA, number, percent, printable
 
 _MEAN_END, _P95_END, _SHARE_END = 18, 24, 29
 _SAMPLED_STAGES = {
@@ -74,6 +75,23 @@ def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
     copy = snapshot.stages["copy"]
     overlapped = f"copy {number(copy.mean_ms)} ms · " if copy else ""
     canvas.footnote(f"{overlapped}other {percent(shares.get('other'), 1)}")
+
+
+def draw_models(canvas: Canvas, frame: Frame) -> Canvas:
+    """A line for each model, with its part of the forward time. Returns the rest of the canvas."""
+    models = model_rows(frame.timeline)
+    whole, shown = sum(each.forward_seconds for each in models), models[: canvas.height // 6]
+    lines, rest = canvas.rows(len(shown), None)
+    width = min(24, max((len(each.name) for each in shown), default=0))
+    for y, each in enumerate(shown):
+        share = ratio(each.forward_seconds, whole)
+        lines.text(2, y, printable(each.name)[:width], BOLD)
+        figures = f"{each.tiles:>10,} tiles {number(each.tiles_per_second):>7} tiles/s alone"
+        x = lines.runs(width + 3, y, [(figures, PLAIN), (f" {percent(share):>4} ", MUTED)])
+        meter(
+            lines.area(x, y, lines.width - x - 2, 1), share or 0, Ink("forward"), GLYPHS["forward"]
+        )
+    return rest
 
 
 def _draw_timed_work(inside: Canvas, frame: Frame) -> None:

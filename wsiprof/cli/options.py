@@ -22,14 +22,14 @@ DISPLAY = Group("What is shown", sort_key=10)
 #: Each setting becomes a flag by being listed here. Its help is in the docstring of `Settings`.
 _TOPICS = (
     (SLIDES, "slide manifest share"),
-    (TILES, "tile_size overlap min_tissue coords mask"),
-    (SCALE, "mpp level slide_mpp fallback_mpp"),
-    (MODEL, "model weights interpolation crop"),
+    (TILES, "patch_size tile_size overlap min_tissue coords mask"),
+    (SCALE, "mag mpp level slide_mpp fallback_mpp"),
+    (MODEL, "model weights also_model output_key interpolation crop"),
     (DEVICE, "device precision batch_size compile serial_copy"),
     (READING, "workers prefetch reader supertile openslide_cache decode stage cache_policy"),
     (LENGTH, "max_tiles duration loop sample"),
     (PROFILING, "stacks kernel_trace keep_detail"),
-    (SAVING, "embeddings resume force"),
+    (SAVING, "embeddings like check_against resume force"),
 )
 
 
@@ -58,7 +58,7 @@ def _options(
 
 # Bench and tune time one slide on one device, in passes that they size, and save no session.
 _NOT_FOR_TRIALS = (
-    *("manifest", "share", "sample", "resume"),
+    *("manifest", "share", "sample", "resume", "like", "check_against", "also_model"),
     *("duration", "loop", "stacks", "kernel_trace", "keep_detail"),
 )
 _ONE_DEVICE = "cpu, cuda or cuda:N. Default: the first GPU, if there is one."

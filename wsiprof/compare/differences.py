@@ -23,7 +23,10 @@ _PLACES, _ROUNDING = settings_with(Role.PLACE), settings_with(Role.ROUNDING)
 # These say where things are, or follow from the rest, or change by the minute.
 _IGNORED = (*_PLACES, "apply", "compile", "shm_queue_bytes", "batch_bytes", "shm_free_bytes")
 # The slides' own facts show what the other settings came to, and the weights have their hash.
-_WORK_SETTINGS = {*settings_with(Role.MODEL), "transform", "max_tiles"} - {*_ROUNDING, "weights"}
+_WORK_SETTINGS = {*settings_with(Role.MODEL), "transform", "max_tiles", "also_model"} - {
+    *_ROUNDING,
+    "weights",
+}
 _WORK = {
     *(("settings", name) for name in _WORK_SETTINGS),
     *(("slide", name) for name in ("count", "fingerprint", "width", "height")),
@@ -49,6 +52,7 @@ def facts_of(run: Run, engine: Engine | None, **method: object) -> Facts:
     in_force = msgspec.to_builtins(engine) if engine else {}
     libraries = machine.pop("libraries") | (in_force.pop("libraries", None) or {})
     gpu, weights = machine.pop("gpu") or {}, in_force.pop("weights", None) or {}
+    in_force.pop("further", None)  # --also-model says the same.
     settings = run.settings | method | in_force
     given = run.typed_settings
     settings |= {"embeddings": bool(given.embeddings), "stage": bool(given.stage)}

@@ -68,13 +68,13 @@ def _locate(entry: Entry, notes: list[str]) -> list[Path]:
             notes.append(f"{named} is missing")
         except OSError as error:
             notes.append(f"cannot read {named}: {first_line(error)}")
-    if entry.resumed_in:
-        if folder := next(filter(os.path.isdir, _folders(home, Path(entry.resumed_in))), None):
+    for resumed in entry.resumed_in:
+        if folder := next(filter(os.path.isdir, _folders(home, Path(resumed))), None):
             located += [
                 path.resolve() for each in LAYOUTS.values() for path in each.files_in(folder)
             ]
         else:
-            notes.append(f"{entry.resumed_in} is missing")
+            notes.append(f"{resumed} is missing")
     return list(dict.fromkeys(located))
 
 
@@ -88,6 +88,7 @@ def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str
     from wsiprof.engine.outputs.difference import read_label
 
     expected = entry.facts.get(("weights", "sha256")), entry.facts.get(("settings", "precision"))
+    further = [word.partition("=")[0] for word in entry.facts.get(("settings", "also_model")) or ()]
     slides = {}
     for path in paths:
         try:
@@ -96,7 +97,9 @@ def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str
             notes.append(f"cannot read {path}: {first_line(error)}")
             continue
         said = label.weights_sha256, label.precision
-        if any(a and b and a != b for a, b in zip(said, expected, strict=True)):
+        if label.model in further:
+            slides[path] = f"{label.slide_fingerprint} {label.model}"
+        elif any(a and b and a != b for a, b in zip(said, expected, strict=True)):
             notes.append(f"{path} was overwritten by a run with other weights or precision")
         else:
             slides[path] = label.slide_fingerprint or path.stem

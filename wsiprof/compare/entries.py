@@ -22,7 +22,8 @@ from wsiprof.compare import estimates, speeds
 from wsiprof.compare.differences import Facts, facts_of
 from wsiprof.compare.estimates import Spread
 from wsiprof.compare.speeds import Basis, Speed
-from wsiprof.events.facts import Engine
+from wsiprof.events.facts import Engine, Run
+from wsiprof.per_model import per_model
 from wsiprof.sessions.follower import Follower
 from wsiprof.sessions.session import load
 from wsiprof.units import SECOND, plural
@@ -42,7 +43,7 @@ class Entry:
 
     `problems` are why a gate cannot trust it. `job` has the seconds of a `watched` command's parts.
     `us_per_tile` is one loop's time. Where `queued`, a scheduler chose the `loops_at_once`.
-    `resumed_in` is a folder with the embeddings of slides that the run skipped.
+    `resumed_in` are the folders with the embeddings of slides that the run skipped.
     """
 
     name: str
@@ -62,7 +63,7 @@ class Entry:
     cause: str | None = None
     us_per_tile: Stages = field(default_factory=lambda: dict.fromkeys(STAGES))
     embeddings: list[str] = field(default_factory=list)
-    resumed_in: str | None = None
+    resumed_in: Sequence[str] = ()
     loops_at_once: float = 1
     queued: bool = False
 
@@ -130,7 +131,7 @@ def _of_session(path: Path, name: str) -> Entry:
         cause=summary.verdict.cause,
         us_per_tile=_us_per_tile(summary.loop_fractions or {}, rate and rate / at_once),
         embeddings=summary.embeddings,
-        resumed_in=run.typed_settings.embeddings if resumed else None,
+        resumed_in=_folders_of(run) if resumed else [],
         loops_at_once=at_once,
         queued=summary.ranks is not None and "job array" in summary.ranks.launcher,
     )
@@ -248,3 +249,7 @@ def _us_per_tile(shares: Stages, rate: float | None) -> Stages:
         stage: share * 1e6 / rate if rate and (share := shares.get(stage)) is not None else None
         for stage in STAGES
     }
+
+
+def _folders_of(run: Run) -> list[str]:
+    return [each.embeddings for each in per_model(run.typed_settings) if each.embeddings]

@@ -35,6 +35,7 @@ from wsiprof.events.samples import StackSamples as StackSamples
 from wsiprof.events.samples import SystemSample as SystemSample
 from wsiprof.events.slides import DecodeChecked as DecodeChecked
 from wsiprof.events.slides import EmbeddingsSaved as EmbeddingsSaved
+from wsiprof.events.slides import FeaturesChecked as FeaturesChecked
 from wsiprof.events.slides import OverviewProgress as OverviewProgress
 from wsiprof.events.slides import SlideFailed as SlideFailed
 from wsiprof.events.slides import SlideOpened as SlideOpened
@@ -168,6 +169,7 @@ AnyEvent = (
     | SlideSkipped
     | TilesFailed
     | EmbeddingsSaved
+    | FeaturesChecked
     | WorkersStarted
     | WorkerDied
     | ReaderOpen

@@ -65,6 +65,7 @@ class Transform(msgspec.Struct, frozen=True, kw_only=True):
     then normalised.
 
     `pooling` is how a preset or a transformers model turns its tokens or maps into one vector.
+    Under --like, resizing rounds `as_pillow` does, and may first go bicubically `via` another size.
     """
 
     size: int
@@ -73,6 +74,8 @@ class Transform(msgspec.Struct, frozen=True, kw_only=True):
     resize: str = "antialiased bilinear"
     pooling: str | None = None
     crop: float = 1.0
+    as_pillow: bool = False
+    via: int | None = None
 
     @property
     def input_size(self) -> int:
@@ -81,6 +84,15 @@ class Transform(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def interpolation(self) -> str:
         return self.resize.removeprefix("antialiased ")
+
+
+class FurtherModel(msgspec.Struct, frozen=True, kw_only=True):
+    """One of --also-model."""
+
+    model: str
+    precision: str
+    weights: Weights
+    transform: Transform
 
 
 class Engine(msgspec.Struct, frozen=True, kw_only=True):
@@ -110,6 +122,7 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     compiled: bool = False
     dense_share: float | None = None
     tf32: bool | None = None
+    further: tuple[FurtherModel, ...] = ()
 
     @property
     def has_model(self) -> bool:

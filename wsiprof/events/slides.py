@@ -87,3 +87,16 @@ class EmbeddingsSaved(Event, frozen=True, kw_only=True):
     slide: int
     path: str
     tiles: int
+    #: Its number among the run's models.
+    model: int = 0
+
+
+class FeaturesChecked(Event, frozen=True, kw_only=True):
+    """Some tiles' features were set beside those in another tool's `folder`, or else in fp32."""
+
+    model: str
+    precision: str
+    folder: str | None
+    tiles: int
+    median_cosine: float
+    least_cosine: float

@@ -43,7 +43,7 @@ def gather_slides(settings: Settings, notices: list[str] | None = None) -> list[
 
     `notices` is given a line for each kind of file that was passed over.
     """
-    outputs = ("embeddings", "coords", "mask", "stage")
+    outputs = ("embeddings", "coords", "mask", "stage", "check_against")
     search = FolderSearch({flag_of(name): getattr(settings, name) for name in outputs})
     given = settings.slide if settings.manifest else ()
     folders = [path for path in given if os.path.isdir(path) and not unread_format(path)]

@@ -50,8 +50,8 @@ def _refuse_existing(
 ) -> None:
     """What the tasks of this launch have written is in nobody's way."""
     for slide in slides:
-        targets = (layout.path(Path(folder, subfolder), slide.id) for subfolder in ("", PARTIAL))
-        target = next(filter(os.path.exists, targets), None)
+        whole, partial = (layout.path(Path(folder, part), slide.id) for part in ("", PARTIAL))
+        target = next(filter(os.path.exists, (whole, *layout.companions(whole), partial)), None)
         if target and not (claims and claims.holder(slide) is not None):
             raise InputError(
                 f"{target} exists; skip finished slides with --resume, replace them with --force,"

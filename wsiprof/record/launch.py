@@ -48,7 +48,8 @@ class LaunchMember:
             case ev.SlideFailed():
                 self._claims.fail(self._slides[event.slide])
             case ev.EmbeddingsSaved() | ev.SlideSkipped(to_peer=False):
-                self._settle(self._claims, self._slides[event.slide])
+                saved = event if isinstance(event, ev.EmbeddingsSaved) else None
+                self._settle(self._claims, self._slides[event.slide], saved)
             case ev.SlideOpened() if not self._saves:
                 self._last_batch[event.slide] = (event.facts.batches or 0) - 1
                 if not event.facts.batches:
@@ -56,13 +57,15 @@ class LaunchMember:
             case ev.Batch() if self._last_batch.get(event.slide) == event.index:
                 self._claims.finish(self._slides[event.slide])
 
-    def _settle(self, claims: Claims, slide: SlideEntry) -> None:
-        from wsiprof.engine.outputs.layouts import layout_for
+    def _settle(self, claims: Claims, slide: SlideEntry, saved: ev.EmbeddingsSaved | None) -> None:
+        """Each model saves a file of its own, and the last of them finishes the slide."""
+        from wsiprof.engine.outputs.layouts import folders_of, layout_for
 
-        whole = layout_for(self._settings).path(Path(claims.home), slide.id)
-        if whole.exists():
-            claims.finish(slide, whole)
-        else:  # Its file is partial.
+        layout = layout_for(self._settings)
+        whole = [layout.path(folder, slide.id) for folder in folders_of(self._settings)]
+        if all(map(Path.exists, whole)):
+            claims.finish(slide, whole[0].absolute())
+        elif not (saved and whole[saved.model].exists()):  # Its file is partial.
             claims.fail(slide)
 
     def closing_notices(self, now: int) -> list[ev.Event]:

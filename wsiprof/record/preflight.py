@@ -17,11 +17,12 @@ from wsiprof import __version__
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Run
 from wsiprof.inputs.slide_names import SlideEntry, slide_id
+from wsiprof.per_model import per_model
 from wsiprof.probes.job_family import find_job
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.record.script.changes import check_changes
 from wsiprof.record.workset import Workset, choose_slides
-from wsiprof.settings import Settings
+from wsiprof.settings import WEIGHT_WORDS, Settings
 from wsiprof.store.format import log_path, rank_path
 from wsiprof.store.locks import keep_off_inputs
 from wsiprof.system import cgroup
@@ -36,14 +37,16 @@ def plan_run(settings: Settings, out: Path | None) -> tuple[Run, Path, Workset]:
     """Raises `InputError` for anything wrong that shows without opening a slide or a model."""
     require_linux()
     settings.check()
-    weights = settings.weights
-    if weights not in ("auto", "pretrained", "random") and not Path(weights).is_file():
-        raise InputError(f"no weights file {weights}; give a file, auto, pretrained or random")
+    for each in per_model(settings):
+        if each.weights not in WEIGHT_WORDS and not Path(each.weights).is_file():
+            raise InputError(
+                f"no weights file {each.weights}; give a file, auto, pretrained or random"
+            )
     chosen = choose_slides(settings, out.parent if out else Path())
     paths = [slide.path for slide in chosen.slides]
     if (share := chosen.share) and share.job:
         out = out or Path(f"wsiprof-{share.job}.json")
-    given = msgspec.to_builtins(settings)
+    given = msgspec.to_builtins(chosen.settings)
     inputs = [*paths, *(slide.path for slide in chosen.others), *settings.input_files]
     run, out = _describe(given, paths, out, inputs)
     _check_encodable(chosen)
@@ -69,6 +72,9 @@ def plan_trials(settings: Settings, out: Path | None, verb: str) -> tuple[Run, P
         "--manifest": settings.manifest,
         "--sample": settings.sample,
         "--resume": settings.resume,
+        "--like": settings.like,
+        "--check-against": settings.check_against,
+        "--also-model": settings.also_model,
         "a list of devices": settings.device == "all" or "," in (settings.device or ""),
     }.items():
         if given:

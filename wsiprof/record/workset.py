@@ -2,6 +2,8 @@
 
 import hashlib
 import uuid
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,10 @@ from wsiprof.inputs.slide_claims import Claims
 from wsiprof.inputs.slide_list import gather_slides
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.inputs.slide_stamps import file_stamp
+from wsiprof.per_model import folder_name, per_model
 from wsiprof.probes.cuda_count import visible_gpus
+from wsiprof.protocol import ToolFile
+from wsiprof.record.like import with_tools_defaults
 from wsiprof.record.shares import ARRAY, find_launch, find_share
 from wsiprof.settings import Role, Settings, settings_with
 
@@ -39,11 +44,14 @@ class Workset:
     claims: Claims | None = None
     sample: Sample | None = None
     resume: Resume | None = None
+    to_check: Sequence[ToolFile] = ()
 
 
 def choose_slides(settings: Settings, out_folder: Path) -> Workset:
     notices: list[str] = []
     cohort = gather_slides(settings, notices)
+    settings = with_tools_defaults(settings, cohort)
+    _check_models(settings)
     slides, others, claims = cohort, [], None
     if share := find_share(settings.share, cohort):
         slides, others = cohort[share.rank :: share.count], _relief_order(cohort, share)
@@ -56,14 +64,15 @@ def choose_slides(settings: Settings, out_folder: Path) -> Workset:
     sample = resume = None
     if settings.sample:
         slides, sample = _take_sample(slides, settings.sample)
-    if (folder := settings.embeddings) is not None:
+    if settings.embeddings is not None:
         from wsiprof.record.embeddings_folder import check_folder  # It loads HDF5.
 
         shared = claims if share else None
         wanted = [*slides, *others] if shared else slides
-        check_folder(folder, wanted, settings, shared)
+        for each in per_model(settings):
+            check_folder(each.embeddings or "", wanted, each, shared)
         if settings.resume:
-            finished, doubtful, resume = _find_finished(folder, wanted, settings, shared)
+            finished, doubtful, resume = _find_finished(wanted, settings, shared)
             # Those in doubt go first, while no model is waiting for the next slide.
             slides = sorted(slides, key=lambda slide: slide.id not in doubtful)
             slides, others = (
@@ -75,7 +84,20 @@ def choose_slides(settings: Settings, out_folder: Path) -> Workset:
             " them with --share or a job array"
         )
     devices = _devices(settings.device)[: max(1, len(slides) + (len(others) if claims else 0))]
-    return Workset(settings, slides, others, devices, notices, share, claims, sample, resume)
+    to_check = []
+    if settings.check_against or (settings.like and settings.resume):
+        from wsiprof.record.tool_files import files_to_check
+
+        to_check = files_to_check(settings, cohort)
+    return Workset(
+        settings, slides, others, devices, notices, share, claims, sample, resume, to_check
+    )
+
+
+def _check_models(settings: Settings) -> None:
+    names = Counter(folder_name(each.model) for each in per_model(settings))
+    if (most := names.most_common(1)[0])[1] > 1:
+        raise InputError(f"{most[0]} is named twice, and has one folder; give it a second run")
 
 
 def _claims(share: Share | None, settings: Settings, out_folder: Path) -> Claims | None:
@@ -99,20 +121,28 @@ def _relief_order(cohort: list[SlideEntry], share: Share) -> list[SlideEntry]:
 
 
 def _find_finished(
-    folder: str, slides: list[SlideEntry], settings: Settings, claims: Claims | None
+    slides: list[SlideEntry], settings: Settings, claims: Claims | None
 ) -> tuple[set[str], set[str], Resume]:
+    """A slide is finished once every model has done it."""
     from wsiprof.engine.outputs.resume import find_finished
 
-    found = find_finished(Path(folder), slides, settings)
-    skipped, own = len(found.finished), 0
+    found = [
+        find_finished(Path(each.embeddings or ""), slides, each) for each in per_model(settings)
+    ]
+    finished = set.intersection(*(each.finished for each in found))
+    doubtful = set.intersection(*(each.finished | each.doubtful for each in found)) - finished
+    skipped, own = len(finished), 0
     if claims:
         # What other tasks of this launch have done is in their own sessions.
-        holders = [claims.holder(slide) for slide in slides if slide.id in found.finished]
+        holders = [claims.holder(slide) for slide in slides if slide.id in finished]
         own = holders.count(claims.rank)
         skipped = holders.count(None) + own
-    examples = list(found.examples.values())
-    resume = Resume(skipped=skipped, doubtful=len(found.doubtful), examples=examples, own=own)
-    return found.finished, found.doubtful, resume
+    examples = [path for each in found for path in each.examples.values()]
+    return (
+        finished,
+        doubtful,
+        Resume(skipped=skipped, doubtful=len(doubtful), examples=examples, own=own),
+    )
 
 
 def _devices(asked: str | None) -> list[str]:

@@ -94,7 +94,7 @@ class DeviceBlockReader:
         pieces = job.pieces()
         batch, tile, to_x, to_y, x, y, width, height = pieces.T
         starts = np.array([buffer.data_ptr() for buffer in buffers])
-        # Edge blocks are padded with anything, and a block with no data is all white.
+        # Edge blocks are padded with anything, and a block with no data is all fill.
         visible = (level.width, level.height) - job.blocks[groups, :2] * self._block
         copied = np.clip(visible - pieces[:, 4:6], 0, pieces[:, 6:]) * (addresses[groups, None] > 0)
         table = np.column_stack(
@@ -104,7 +104,7 @@ class DeviceBlockReader:
                 *(3 * width, height, 3 * copied[:, 0], copied[:, 1]),
             ]
         )
-        scatter(table, 3 * self._block[0], 3 * size, self._decoder.device)
+        scatter(table, 3 * self._block[0], 3 * size, self._decoder.device, self._source.fill)
 
     def _check(
         self, blocks: Ints, streams: dict[int, Stream], addresses: Ints, reading: Reading
@@ -122,7 +122,7 @@ class DeviceBlockReader:
                 except Exception:  # A corrupt block says nothing about the rest.
                     continue
                 whole = [addresses[group], copy.data_ptr(), *(3 * width, height) * 2]
-                scatter(np.array([whole]), 3 * width, 3 * width, device)
+                scatter(np.array([whole]), 3 * width, 3 * width, device, self._source.fill)
                 inside = np.s_[: level.height - row * height, : level.width - column * width]
                 ours, theirs = copy.cpu().numpy()[inside], cpu.pixels[inside]
                 errors.append((np.maximum(ours, theirs) - np.minimum(ours, theirs)).ravel())

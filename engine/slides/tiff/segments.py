@@ -13,7 +13,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from wsiprof.engine.slides.block_file import Stream
 from wsiprof.engine.slides.header import WHITE, Ints, Pixels
 from wsiprof.engine.slides.jpeg import JpegDecoder
-from wsiprof.engine.slides.openslide_handle import on_white
+from wsiprof.engine.slides.openslide_handle import filled
 from wsiprof.engine.slides.tiff.layout import (
     JPEG,
     JPEG2000,
@@ -68,7 +68,9 @@ class SegmentDecoder:
         strips = slice(first, first + self._layout.stacked)
         return self._layout.ranges[:, :, strips, self._columns[row, column]].T.reshape(-1, 2)
 
-    def decode(self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels) -> None:
+    def decode(
+        self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels, fill: int
+    ) -> None:
         """`streams` are in the order of `ranges`, with None for a segment that has no data."""
         layout, planes = self._layout, self._layout.planes
         column, row = int(self._columns[row, column]), int(self._rows[row, column])
@@ -76,17 +78,18 @@ class SegmentDecoder:
         block = as_stored(out, layout.orientation)
         right = min(width, layout.page.imagewidth - column * width)
         bottom = min(len(block), layout.page.imagelength - first * height)
-        block[bottom:], block[:, right:] = WHITE, WHITE
+        block[bottom:], block[:, right:] = fill, fill
         visible = block[:bottom, :right]
         for strip in range(len(streams) // planes):
             target = visible[strip * height : (strip + 1) * height]
             number = (first + strip) * layout.grid[1] + column
             own = streams[strip * planes : (strip + 1) * planes]
             if not any(own):
-                target[:] = WHITE
+                target[:] = fill
                 continue
             parts = [self._segment(s, plane, number, target) for plane, s in enumerate(own)]
-            target[:] = self._to_rgb(parts[0] if planes == 1 else np.concatenate(parts, axis=2))
+            samples = parts[0] if planes == 1 else np.concatenate(parts, axis=2)
+            target[:] = self._to_rgb(samples, fill)
 
     def _segment(self, stream: Stream | None, plane: int, number: int, target: Pixels) -> Pixels:
         """Rows, columns and samples, cut to the size of `target`."""
@@ -114,7 +117,7 @@ class SegmentDecoder:
             raise ValueError("it holds too few pixels")
         return cut
 
-    def _to_rgb(self, samples: Pixels) -> Pixels:
+    def _to_rgb(self, samples: Pixels, fill: int) -> Pixels:
         if self._palette is not None:
             return self._palette.take(samples[..., 0], axis=0)
         if not self._layout.has_alpha:
@@ -125,7 +128,7 @@ class SegmentDecoder:
         straight = self._layout.page.extrasamples == (EXTRASAMPLE.UNASSALPHA,)
         # OpenSlide multiplies by alpha and divides again, and this rounds as that does.
         image = _image("RGBA", rgba).convert("RGBa") if straight else _image("RGBa", rgba)
-        return np.asarray(on_white(image.convert("RGBA")))
+        return np.asarray(filled(image.convert("RGBA"), fill))
 
 
 def _image(mode: str, samples: Pixels) -> Image.Image:

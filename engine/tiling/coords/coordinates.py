@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -48,13 +48,24 @@ class SlideClaims:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """`points` are level-0 origins. `lacking` names what should have given the geometry."""
+    """`points` are level-0 origins. `lacking` names what should have given the geometry.
+
+    `stated` has the attributes of the `coords` in an HDF5 file. TRIDENT's have `magnifications`,
+    which are the slide's and the tiles'.
+    """
 
     path: str
     points: Ints
     geometry: Geometry | None = None
     claims: SlideClaims = SlideClaims()
     lacking: str | None = None
+    stated: dict[str, Any] = field(default_factory=dict)
+    magnifications: tuple[float, float] | None = None
+
+    @property
+    def tool(self) -> str | None:
+        """The one of `--like` that wrote the file."""
+        return "trident" if self.magnifications else "clam" if "save_path" in self.stated else None
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from wsiprof.engine.tiling.coords.frame import check_corner, check_unit
 from wsiprof.engine.tiling.coords.identity import check_identity
 from wsiprof.errors import InputError
 from wsiprof.settings import Settings
+from wsiprof.tools import trident_magnification
 
 # Libraries round a level's size and its downsample differently.
 _SIZE_SLACK = 1
@@ -34,12 +35,11 @@ def fit_coordinates(
     if found.geometry:
         scale = _own_scale(found, found.geometry, header, settings, tile_size)
     else:
-        if found.lacking and not (
-            settings.tile_size and (settings.mpp or settings.level is not None)
-        ):
+        has_scale = settings.target_mpp or settings.level is not None
+        if found.lacking and not ((settings.patch_size or settings.tile_size) and has_scale):
             raise InputError(
                 f"{found.path} lacks {found.lacking}, so the tiles' size is unknown; give the"
-                " tool's own coordinates, or state it with --tile-size and --level or --mpp"
+                " tool's own coordinates, or state it with --patch-size and --level, --mag or --mpp"
             )
         scale = choose_scale(header, settings)
         if not settings.overlap:
@@ -68,19 +68,46 @@ def _own_scale(
         raise InputError(
             f"{found.path} has its tiles at level {level.index}, not {settings.level}; drop --level"
         )
+    if settings.patch_size not in (None, geometry.tile_size):
+        remedy = "give each size a run of its own" if settings.like else "drop --patch-size"
+        raise InputError(
+            f"{found.path} has tiles of {geometry.tile_size} px, not {settings.patch_size};"
+            f" {remedy}"
+        )
     spacing = settings.slide_mpp or found.claims.mpp
-    plain = choose_scale(header, replace(settings, mpp=None, level=level.index, slide_mpp=spacing))
-    scale = replace(plain, zoom=size / tile_size)
-    if settings.mpp:
-        if (resized := scale.tile_mpp(tile_size)) is None:
-            unchecked = f"--mpp does not apply: {Path(found.path).name} sets the tiles' scale"
-            return replace(scale, notice=unchecked)
-        own = resized * tile_size / geometry.tile_size
-        if all(abs(mpp / settings.mpp - 1) > TOLERANCE for mpp in (own, resized)):
+    at_level = replace(settings, mag=None, mpp=None, level=level.index, slide_mpp=spacing)
+    scale = choose_scale(header, at_level).fixed(level, size)
+    if not (wanted := settings.target_mpp):
+        return scale
+    flag, resized = settings.scale_flag, scale.tile_mpp(tile_size)
+    if settings.mag and (own := _magnification(found, geometry, scale, settings)):
+        if abs(own / settings.mag - 1) > TOLERANCE:
             raise InputError(
-                f"{found.path} has its tiles at {own:.3g} µm/px, not {settings.mpp:g}; drop --mpp"
+                f"{found.path} has its tiles at {own:.3g}x, not {settings.mag:g}x; give --mag"
+                f" {own:.3g}, with a run for each magnification"
+            )
+    elif resized is None:
+        unchecked = f"{flag} does not apply: {Path(found.path).name} sets the tiles' scale"
+        return replace(scale, notice=unchecked)
+    else:
+        own = resized * tile_size / geometry.tile_size
+        if all(abs(mpp / wanted - 1) > TOLERANCE for mpp in (own, resized)):
+            raise InputError(
+                f"{found.path} has its tiles at {own:.3g} µm/px, not {wanted:g}; drop {flag}"
             )
     return scale
+
+
+def _magnification(
+    found: Coordinates, geometry: Geometry, scale: Scale, settings: Settings
+) -> float | None:
+    """The tiles', where TRIDENT counts it: by its bands, which are wider than our tolerance."""
+    if found.magnifications:
+        return found.magnifications[1]
+    if settings.like != "trident" or scale.slide_mpp is None:
+        return None
+    extent = scale.read_size(geometry.tile_size) * scale.level.downsample
+    return trident_magnification(scale.slide_mpp) * geometry.tile_size / extent
 
 
 def _claimed_level(found: Coordinates, index: int, header: SlideHeader) -> Level:

@@ -79,7 +79,7 @@ def check_unit(found: Coordinates, header: SlideHeader, scale: Scale, tile_size:
 
     Tiles that abut in a coarser unit seem to overlap, and crowd into the slide's top-left corner.
     """
-    if (step := _usual_step(found.points)) is None:
+    if (step := usual_step(found.points)) is None:
         return
     size, full = scale.read_size(tile_size), header.levels[0]
     extent = size * scale.level.downsample
@@ -96,7 +96,7 @@ def check_unit(found: Coordinates, header: SlideHeader, scale: Scale, tile_size:
         )
 
 
-def _usual_step(points: Ints) -> int | None:
+def usual_step(points: Ints) -> int | None:
     """The commonest distance between neighbours in a row."""
     across, down = np.diff(points[np.lexsort(points.T)], axis=0).T
     steps, counts = np.unique(across[(down == 0) & (across > 0)], return_counts=True)

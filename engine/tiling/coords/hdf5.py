@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -68,8 +69,8 @@ def read_hdf5(path: str) -> Coordinates:
         # CLAM's older script keeps the tiles' pixels, and describes the tiles there.
         images = None if "patch_size" in dataset.attrs else _stored(file, "imgs")
         nodes, fields = ([file, dataset], _Attributes) if images is None else ([images], _OlderClam)
-        _try_attributes(path, nodes, fields)
-        found = _attributes(path, nodes, fields)
+        _try_first(path, lambda: (_attributes(path, nodes, fields), _plain_attributes(dataset)))
+        found, stated = _attributes(path, nodes, fields), _plain_attributes(dataset)
         image_shape = None if images is None else images.shape or ()
         has_feats = _stored(file, "feats") is not None
     if image_shape is not None:
@@ -78,7 +79,10 @@ def read_hdf5(path: str) -> Coordinates:
     geometry = _geometry(path, attributes)
     _check_pixels(path, attributes, has_feats and not geometry)
     lacking = None if geometry else "the attributes patch_size and patch_level"
-    return Coordinates(path, whole_points(path, values), geometry, _claims(attributes), lacking)
+    source, target = attributes.level0_magnification, attributes.target_magnification
+    magnifications = (source, target) if source and target else None
+    points, claims = whole_points(path, values), _claims(attributes)
+    return Coordinates(path, points, geometry, claims, lacking, stated, magnifications)
 
 
 def _stored(file: h5py.File, name: str) -> h5py.Dataset | None:
@@ -137,7 +141,7 @@ def _read_rows(path: str, dataset: h5py.Dataset) -> NDArray[Any]:
     return values
 
 
-def _try_attributes(path: str, nodes: list[h5py.HLObject], fields: type[msgspec.Struct]) -> None:
+def _try_first(path: str, read_attributes: Callable[[], object]) -> None:
     """HDF5 spins for ever on damaged text, which would stall a cohort, so a child reads it first.
 
     The child touches nothing but the file, so forking is safe even beside CUDA.
@@ -148,7 +152,7 @@ def _try_attributes(path: str, nodes: list[h5py.HLObject], fields: type[msgspec.
                 signal.signal(number, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_PROF, _TRIAL_CPU_SECONDS)
             signal.alarm(_TRIAL_SECONDS)
-            _attributes(path, nodes, fields)
+            read_attributes()
         finally:
             os._exit(0)
     if os.waitpid(child, 0)[1]:
@@ -162,14 +166,27 @@ def _attributes(
     found = {}
     for node, name in product(nodes, fields.__struct_fields__):
         if name in node.attrs:
-            # HDF5 crashes on reading text whose type was damaged into that of a sequence.
-            dtype = node.attrs.get_id(name).dtype
-            if dtype.kind not in "iuf" and not h5py.check_string_dtype(dtype):
+            if not _is_plain(node, name):
                 raise InputError(f"{path} has neither numbers nor text in {name}; write it again")
-            value = np.asarray(node.attrs[name]).squeeze().tolist()
-            found[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
+            found[name] = _value(node, name)
     # TRIDENT stores None as text.
     return {name: value for name, value in found.items() if value != "None"}
+
+
+def _plain_attributes(node: h5py.HLObject) -> dict[str, Any]:
+    return {name: _value(node, name) for name in node.attrs if _is_plain(node, name)}
+
+
+def _is_plain(node: h5py.HLObject, name: str) -> bool:
+    """HDF5 crashes on reading text whose type was damaged into that of a sequence."""
+    stored = node.attrs.get_id(name)
+    is_known = stored.dtype.kind in "biuf" or h5py.check_string_dtype(stored.dtype)
+    return bool(is_known) and stored.shape is not None
+
+
+def _value(node: h5py.HLObject, name: str) -> Any:
+    value = np.asarray(node.attrs[name]).squeeze().tolist()
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _geometry(path: str, found: _Attributes) -> Geometry | None:

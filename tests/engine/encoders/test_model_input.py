@@ -12,6 +12,7 @@ from wsiprof import InputError
 from wsiprof.engine.encoders.load import Encoder
 from wsiprof.engine.execution import cpu
 from wsiprof.engine.execution.cuda import CudaRunner
+from wsiprof.engine.execution.network import Network
 from wsiprof.engine.execution.preprocess import Preprocessor
 from wsiprof.events import RunClock
 from wsiprof.events.facts import Transform
@@ -55,8 +56,8 @@ def runner_of(model, device):
     encoder = Encoder(
         model, None, Transform(size=8, **LEVELS), torch.contiguous_format, None, False
     )
-    arguments = encoder, torch.device(device), torch.float32, True, RunClock()
-    return CudaRunner(*arguments, False) if device == "cuda" else cpu.CpuRunner(*arguments)
+    arguments = [network := Network(encoder, torch.device(device), "fp32")], True, RunClock()
+    return network, CudaRunner(*arguments, False) if device == "cuda" else cpu.CpuRunner(*arguments)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,8 +65,8 @@ def runner_of(model, device):
 @pytest.mark.parametrize("batch_size", [1, 3])
 def test_a_squeezed_output_has_a_row_for_each_tile(device, width, batch_size):
     model = Squeezing(lambda images: images[:, :width].mean((2, 3), keepdim=True))
-    runner = runner_of(model, device)
-    assert (runner.feature_width(), model.calls) == (width, 1)
+    network, runner = runner_of(model, device)
+    assert (network.feature_width(), model.calls) == (width, 1)
     runner.warm_up(batch_size, 8, [batch_size, 1])
     for length in (batch_size, 1):
         pixels = np.random.default_rng(0).integers(0, 256, (length, 8, 8, 3), np.uint8)
@@ -74,14 +75,16 @@ def test_a_squeezed_output_has_a_row_for_each_tile(device, width, batch_size):
             runner.submit(SimpleNamespace(pixels=given, indices=range(length)), lambda _: None)
             while not (finished := runner.collect()):
                 pass
-            assert finished[0].features.shape == (length, width)
-            np.testing.assert_allclose(finished[0].features, pixels.mean((1, 2))[:, :width], 1e-5)
+            assert finished[0].features[0].shape == (length, width)
+            np.testing.assert_allclose(
+                finished[0].features[0], pixels.mean((1, 2))[:, :width], 1e-5
+            )
 
 
 @pytest.mark.parametrize("finish", [lambda x: x.mean((0, 2, 3)), lambda x: x.mean(3)])
 def test_an_output_that_is_not_a_vector_a_tile_is_still_refused(finish):
     with pytest.raises(InputError, match=r"returns \(batch, D\)"):
-        runner_of(Squeezing(finish), "cpu").feature_width()
+        runner_of(Squeezing(finish), "cpu")[0].feature_width()
 
 
 CORNERS = """

@@ -13,9 +13,8 @@ import pytest
 from wsiprof import events as ev
 from wsiprof.analysis.report.cohort import slide_rows
 from wsiprof.analysis.timeline.timeline import Timeline
-from wsiprof.engine.outputs import clam_h5
-from wsiprof.engine.outputs.clam_h5 import read_labels
 from wsiprof.engine.outputs.folder import EmbeddingsFolder
+from wsiprof.engine.outputs.hdf5 import Hdf5Layout
 from wsiprof.engine.slides.open import file_fingerprint
 from wsiprof.errors import InputError, RunError
 from wsiprof.record.preflight import plan_run
@@ -59,7 +58,7 @@ def test_a_file_records_its_true_spacing_and_every_setting_that_shapes_it():
     features, _, attributes = read_embeddings("out/c.h5")
     assert (len(features), attributes["mpp"], attributes["slide_mpp"]) == (2, 0.5, 0.25)
     assert attributes["slide_mpp_source"] == "objective power"
-    recipe = read_labels(Path("out/c.h5")).recipe
+    recipe = Hdf5Layout().read_labels(Path("out/c.h5")).recipe
     assert set(map(flag_of, settings_with(Role.MODEL | Role.TILES))) <= set(recipe)
     with_no_role = {each.name for each in fields(Settings)} - set(settings_with(~Role(0)))
     assert with_no_role == {
@@ -177,12 +176,12 @@ def test_another_programs_features_are_not_added_to():
 
 
 def test_two_runs_at_once_must_agree():
-    first = EmbeddingsFolder("out", clam_h5, {"--mpp": 0.5})
-    EmbeddingsFolder("out", clam_h5, {"--mpp": 0.5}).close()
+    first = EmbeddingsFolder("out", Hdf5Layout(), {"--mpp": 0.5})
+    EmbeddingsFolder("out", Hdf5Layout(), {"--mpp": 0.5}).close()
     with pytest.raises(InputError, match="another run or lane is writing unlike"):
-        EmbeddingsFolder("out", clam_h5, {"--mpp": 1.0})
+        EmbeddingsFolder("out", Hdf5Layout(), {"--mpp": 1.0})
     first.close()
-    EmbeddingsFolder("out", clam_h5, {"--mpp": 1.0}).close()
+    EmbeddingsFolder("out", Hdf5Layout(), {"--mpp": 1.0}).close()
 
 
 def test_a_run_does_not_replace_a_namesake_that_another_has_just_saved():
@@ -214,7 +213,7 @@ def test_a_slide_is_done_only_once_its_file_is_saved():
 
 
 def test_a_file_of_the_first_release_says_how_it_was_made():
-    labels = read_labels(FIRST_RELEASE)
+    labels = Hdf5Layout().read_labels(FIRST_RELEASE)
     assert (labels.vouched, labels.complete, labels.geometry) == (False, True, (0, 64))
     assert {"--mpp": 0.5, "--crop": 1, "--tile-size": 64}.items() <= labels.recipe.items()
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from wsiprof.analysis.metrics.job import JobPart
-from wsiprof.analysis.report.summary_types import ModelSummary
+from wsiprof.analysis.report.summary_types import FeatureCheck, ModelSummary
 from wsiprof.units import number, percent, plural
 
 # Each part's role in the palette, and its glyph, so that no meaning rests on colour alone.
@@ -49,3 +49,13 @@ def model_lines(models: Sequence[ModelSummary]) -> list[tuple[str, str]]:
         for each in models
     ]
     return [("" if n else "Models", line) for n, line in enumerate(lines)] if len(lines) > 1 else []
+
+
+def check_lines(checks: Sequence[FeatureCheck]) -> list[tuple[str, str]]:
+    lines = [
+        f"{each.model} in {each.precision} against {each.folder or 'fp32'}, on"
+        f" {plural(each.tiles, 'tile')}: median cosine {each.median_cosine:.6f}, least"
+        f" {each.least_cosine:.6f}"
+        for each in checks
+    ]
+    return [("" if n else "Checked", line) for n, line in enumerate(lines)]

@@ -1,10 +1,10 @@
-"""A row for each model that ran."""
+"""A row for each model that ran, and for each check of its features."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from wsiprof import events as ev
-from wsiprof.analysis.report.summary_types import ModelSummary
+from wsiprof.analysis.report.summary_types import FeatureCheck, ModelSummary
 from wsiprof.analysis.timeline.series import ratio, total
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import SECOND
@@ -34,6 +34,23 @@ def _of_the_loop(timeline: Timeline) -> list[ModelSummary]:
     tiles = sum(int(lane.batches["tiles"].sum()) for lane in lanes)
     parameters = engine.weights.parameters if engine.weights else None
     return [_row(engine.model, tiles, spent / SECOND, parameters, 0)]
+
+
+def feature_checks(told: Iterable[ev.Event]) -> list[FeatureCheck]:
+    return worst_checks(
+        FeatureCheck(e.model, e.precision, e.folder, e.tiles, e.median_cosine, e.least_cosine)
+        for e in told
+        if isinstance(e, ev.FeaturesChecked)
+    )
+
+
+def worst_checks(checks: Iterable[FeatureCheck]) -> list[FeatureCheck]:
+    """Each lane and rank makes the same ones."""
+    worst: dict[tuple[str, str | None], FeatureCheck] = {}
+    for check in checks:
+        key = check.model, check.folder
+        worst[key] = min(worst.get(key, check), check, key=lambda each: each.least_cosine)
+    return list(worst.values())
 
 
 def add_up(rows: Iterable[ModelSummary]) -> list[ModelSummary]:

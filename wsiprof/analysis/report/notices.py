@@ -56,7 +56,8 @@ def command_line(run: Run) -> str:
 
 def labels(engine: Engine | None, synthetic: bool) -> list[str]:
     """What every output must say about a run that is not the real thing."""
-    random = engine is not None and engine.weights is not None and engine.weights.kind == "random"
+    weights = [engine.weights, *(each.weights for each in engine.further)] if engine else []
+    random = any(each and each.kind == "random" for each in weights)
     holds = {"synthetic slide": synthetic, "random weights": random}
     return [label for label in holds if holds[label]]
 

@@ -9,6 +9,7 @@ from wsiprof.analysis.metrics.stats import combine, describe_sketch
 from wsiprof.analysis.report.cohort import mark_outliers, outlier_ids, usual_rate
 from wsiprof.analysis.report.lanes import describe_lane
 from wsiprof.analysis.report.merge import Part, covered_seconds, merge, on_shared_gpus
+from wsiprof.analysis.report.models import worst_checks
 from wsiprof.analysis.report.summary_types import (
     Cohort,
     LaneSummary,
@@ -72,6 +73,7 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         stages=stages,
         stages_seen=[name for name, stats in stages.items() if stats],
         embeddings=[path for part in each for path in part.embeddings],
+        checks=worst_checks(check for part in each for check in part.checks),
         failures=[line for part in each for line in part.failures],
         notices=list(dict.fromkeys([*unlike, *(n for s in each for n in s.notices)])),
         limits={subject: why for part in each for subject, why in part.limits.items()},

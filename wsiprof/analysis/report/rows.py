@@ -4,7 +4,7 @@ from wsiprof.analysis.metrics.workers import WorkerTime
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.changes import change_rows
 from wsiprof.analysis.report.cohort_rows import lane_name
-from wsiprof.analysis.report.job_rows import model_lines
+from wsiprof.analysis.report.job_rows import check_lines, model_lines
 from wsiprof.analysis.report.sampled import sampled_rows
 from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.thresholds import LOOP_COST, OVER_CEILING
@@ -61,7 +61,10 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
                 model += ", compiled"
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
-    rows += model_lines(summary.models) + change_rows(summary.applied, summary.declined)
+        for each in engine.further:
+            rows.append(("", f"{each.model} ({each.weights.kind}), {each.precision}"))
+    rows += model_lines(summary.models) + check_lines(summary.checks)
+    rows += change_rows(summary.applied, summary.declined)
     if summary.ranks:
         found = summary.ranks.count - len(summary.ranks.missing)
         rows.append(("Ranks", f"{found} of {summary.ranks.count}, from {summary.ranks.launcher}"))

@@ -22,7 +22,7 @@ from wsiprof.analysis.report.cohort import describe_cohort, slide_rows
 from wsiprof.analysis.report.lanes import describe_lane
 from wsiprof.analysis.report.limits import limits
 from wsiprof.analysis.report.merge import Part, merge, on_shared_gpus
-from wsiprof.analysis.report.models import model_rows
+from wsiprof.analysis.report.models import feature_checks, model_rows
 from wsiprof.analysis.report.sampled import sampled_shares
 from wsiprof.analysis.report.summary_types import AlertSummary, Summary
 from wsiprof.analysis.timeline.lane import Lane
@@ -95,7 +95,7 @@ def _summarise_lane(lane: Lane) -> Summary:
     dropped = [event for event in told if isinstance(event, ev.Dropped)]
     if (tiles := lane.tiles_until(now)) is not None:
         tiles += sum(event.tiles for event in dropped if event.lane == lane.number)
-    failed_slides = sum(isinstance(event, ev.SlideFailed) for event in told)
+    failed_slides = len({event.slide for event in told if isinstance(event, ev.SlideFailed)})
     slides = [opened.facts for opened in lane.slides.values()]
     pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
     lines = [(notices.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
@@ -139,6 +139,7 @@ def _summarise_lane(lane: Lane) -> Summary:
         workers=worker_times(lane, window.start, window.end) if window else [],
         stacks=_hottest_functions(lane),
         kernel_trace=lane.kernel_trace.trace if lane.kernel_trace else None,
+        checks=feature_checks(told),
         gpu_decode_error=_decode_error([e for e in told if isinstance(e, ev.DecodeChecked)]),
     )
 

@@ -94,6 +94,18 @@ class Sampled:
     gpu_utilisation: float | None
 
 
+@dataclass(frozen=True)
+class FeatureCheck:
+    """A model's features of some tiles, beside those in a tool's `folder`, or else in fp32."""
+
+    model: str
+    precision: str
+    folder: str | None
+    tiles: int
+    median_cosine: float
+    least_cosine: float
+
+
 SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
 
 
@@ -224,3 +236,4 @@ class Summary:
     applied: list[Applied] = field(default_factory=list)
     declined: list[Declined] = field(default_factory=list)
     sampled: Sampled | None = None
+    checks: list[FeatureCheck] = field(default_factory=list)

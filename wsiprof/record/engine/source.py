@@ -191,4 +191,5 @@ def _requests(run: Run, workset: Workset, paths: list[str], queue: int) -> Itera
             resume=run.resume,
             others=workset.others,
             claims=workset.claims if workset.share else None,
+            to_check=list(workset.to_check),
         )

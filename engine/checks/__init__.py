@@ -1,0 +1,1 @@
+"""Checks of the features themselves, on a few real tiles, before anything is saved."""

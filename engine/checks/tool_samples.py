@@ -1,0 +1,77 @@
+"""Some of the tiles in another tool's file of features, read as this run would read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wsiprof.engine.outputs.hdf5 import opened, read_attributes, read_coords
+from wsiprof.engine.planning.samples import Access, choose_access
+from wsiprof.engine.slides.header import Features, Ints, Pixels
+from wsiprof.engine.slides.open import read_header
+from wsiprof.engine.tiling.coords.frame import usual_step
+from wsiprof.engine.tiling.opening import open_level
+from wsiprof.engine.tiling.selection import scale_of
+from wsiprof.errors import InputError, first_line
+from wsiprof.protocol import ToolFile, settings_for
+from wsiprof.settings import Settings
+
+_TILES = 12
+# Only those show how unscanned pixels were filled.
+_EDGE_TILES = 3
+
+
+@dataclass(frozen=True)
+class ToolSample:
+    """`extent` is a tile's edge at level 0, and `their_extent` is the tool's, if that shows."""
+
+    path: Path
+    access: Access
+    coords: Ints
+    pixels: Pixels
+    features: Features
+    extent: float
+    their_extent: float | None
+
+
+def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSample:
+    settings, header = settings_for(file.slide, settings), read_header(file.slide.path)
+    scale, full, path = (
+        scale_of(header, file.slide.id, settings, tile_size),
+        header.levels[0],
+        Path(file.path),
+    )
+    size = scale.read_size(tile_size)
+    extent = size * scale.level.downsample
+    try:
+        stated = read_attributes(path)
+        with opened(path) as (features, stored):
+            points, theirs = (
+                read_coords(stored).astype(np.float64),
+                stored.attrs.get("patch_size_level0"),
+            )
+            if stated.get("unit") == "um":
+                microns = stated.get("tile_size_um") or stated["tile_size"]
+                if scale.slide_mpp is None:
+                    raise ValueError(f"it counts in micrometres, and {header.name} has no spacing")
+                points, theirs = points / scale.slide_mpp, microns / scale.slide_mpp
+            every = np.rint(points).astype(np.int64)
+            rows = _choose_rows(every + extent > (full.width, full.height))
+            saved = features[rows].astype(np.float32)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"cannot check against {path}: {first_line(error)}") from None
+    opened_level = open_level(header, scale.level, None, 1)
+    access = choose_access(header.path, scale.level, size, every, opened_level, settings)
+    pixels, read = access.read(every[rows])
+    if not len(read):
+        raise InputError(f"cannot check against {path}: its tiles of {header.name} are unreadable")
+    theirs = theirs or usual_step(every)
+    return ToolSample(path, access, every[rows][read], pixels, saved[read], extent, theirs)
+
+
+def _choose_rows(overhangs: NDArray[np.bool_]) -> Ints:
+    is_at_edge = overhangs.sum(axis=1) > 0
+    shuffled = np.random.default_rng(0).permutation(len(is_at_edge))
+    edges = shuffled[is_at_edge[shuffled]][:_EDGE_TILES]
+    return np.unique([*edges, *shuffled[: _TILES - len(edges)]])
