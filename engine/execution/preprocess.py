@@ -1,8 +1,13 @@
 """From uint8 tiles to the model's input, on the model's device."""
 
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
+from wsiprof.engine.kernels.nvrtc import Kernel, KernelError
+from wsiprof.engine.kernels.resize import SOURCE, Resizer
+from wsiprof.errors import first_line
 from wsiprof.events.facts import Transform
 
 
@@ -37,6 +42,8 @@ def resize_as_pillow(images: torch.Tensor, size: int, interpolation: str) -> tor
 
 
 class Preprocessor:
+    """A GPU does it in one kernel, if that can be built there."""
+
     def __init__(
         self,
         transform: Transform,
@@ -54,6 +61,33 @@ class Preprocessor:
         self._device = device
         self._dtype = dtype
         self._layout = layout
+        self._shrinker: Resizer | None = None
+        self._finisher: Resizer | None = None
+        #: Why a GPU does it with torch's operators, which are slower.
+        self.kernel_refusal: str | None = None
+        try:
+            if device.type == "cuda":
+                self.use_kernels(lambda name: Kernel(SOURCE, name, device))
+        except KernelError as error:
+            self.kernel_refusal = first_line(error)
+
+    def use_kernels(self, find: Callable[[str], Callable[..., None]]) -> None:
+        transform, shrink, finish = (
+            self._transform,
+            find("resize_1"),
+            find(f"resize_{self._dtype.itemsize}"),
+        )
+        values = torch.arange(256, device=self._device).expand(3, -1).to(torch.uint8)
+        levels = torch.addcmul(self._shift.view(3, 1), values, self._scale.view(3, 1))
+        method, rounds = (
+            transform.interpolation,
+            transform.as_pillow or transform.interpolation == "bicubic",
+        )
+        self._finisher = Resizer(
+            finish, transform.size, self._centre, method, rounds, levels.to(self._dtype)
+        )
+        if transform.via:
+            self._shrinker = Resizer(shrink, transform.via, slice(None), "bicubic", True, values)
 
     def empty_input(self, batch_size: int) -> torch.Tensor:
         shape = (batch_size, 3, self._transform.input_size, self._transform.input_size)
@@ -66,14 +100,23 @@ class Preprocessor:
         return self.finish(self.shrink(tiles), out)
 
     def shrink(self, tiles: torch.Tensor) -> torch.Tensor:
-        """The part that all the models of a run have in common."""
-        images, via = tiles.permute(0, 3, 1, 2), self._transform.via
-        return resize_as_pillow(images, via, "bicubic") if via else images
+        """The part that all the models of a run have in common. It gives (B, H, W, 3) too."""
+        if not (via := self._transform.via) or via == tiles.shape[1]:
+            return tiles
+        if self._shrinker:
+            out = tiles.new_empty((len(tiles), via, via, 3)).permute(0, 3, 1, 2)
+            return self._shrinker(tiles, out).permute(0, 2, 3, 1)
+        return resize_as_pillow(tiles.permute(0, 3, 1, 2), via, "bicubic").permute(0, 2, 3, 1)
 
-    def finish(self, images: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
+    def finish(self, tiles: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
+        out = self.empty_input(len(tiles)) if out is None else out
+        if self._finisher:
+            return self._finisher(tiles, out)
         method = resize_as_pillow if self._transform.as_pillow else resize
-        images = method(images, self._transform.size, self._transform.interpolation)
-        images = images[..., self._centre, self._centre]
+        images = method(
+            tiles.permute(0, 3, 1, 2), self._transform.size, self._transform.interpolation
+        )
         # One kernel converts, normalises in fp32 and casts.
-        out = self.empty_input(len(images)) if out is None else out
-        return torch.addcmul(self._shift, images, self._scale, out=out)
+        return torch.addcmul(
+            self._shift, images[..., self._centre, self._centre], self._scale, out=out
+        )

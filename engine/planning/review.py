@@ -16,8 +16,9 @@ from wsiprof.engine.outputs.resume import note_reviewed
 from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
 from wsiprof.engine.slides.header import SlideHeader
 from wsiprof.engine.slides.open import fingerprint, read_header
-from wsiprof.engine.slides.scale import can_reach, choose_scale, is_stretched, stated_spacing
+from wsiprof.engine.slides.scale import can_reach, is_stretched, stated_spacing
 from wsiprof.engine.slides.storage import StorageError
+from wsiprof.engine.tiling.selection import scale_of
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_files import files_of
 from wsiprof.inputs.slide_stamps import file_stamp, slide_contents
@@ -124,7 +125,7 @@ def _compare_tiles(
     given = settings.coords or settings.mask or labels.inputs.get("tiles_from")
     # Where the stain chose the tiles they are not compared, since the rule for tissue may change.
     if labels.inputs and not given:
-        scale = choose_scale(header, settings)
+        scale = scale_of(header, request.id or "", settings, request.tile_size)
         if labels.geometry != (scale.level.index, scale.read_size(request.tile_size)):
             flags = "give the --slide-mpp or --fallback-mpp that it was made with"
             raise InputError(f"{other}; if its scale is right, {flags}, or else {_WAY_OUT}")

@@ -67,7 +67,7 @@ class GpuPool:
                         emit(check)
         except (InputError, torch.OutOfMemoryError):
             raise
-        except Exception as error:  # Such as Triton finding no C compiler.
+        except Exception as error:  # Each library has its own classes.
             raise InputError(
                 f"decoding on the GPU failed: {first_line(error)}; use --decode cpu"
             ) from None

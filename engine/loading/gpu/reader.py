@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from wsiprof.engine.loading.gpu.scatter import scatter
+from wsiprof.engine.kernels.scatter import scatter
 from wsiprof.engine.readers.blocks import BlockReader
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
 from wsiprof.engine.slides.block_file import BlockFile, Stream

@@ -1,15 +1,17 @@
-"""With no GPU, libjpeg stands in for nvJPEG, and Triton's interpreter runs the kernel."""
+"""With no GPU, libjpeg stands in for nvJPEG, and the kernel is compiled for the host."""
 
 import os
-import subprocess
-import sys
 from contextlib import closing
 
 import imagecodecs
 import numpy as np
 import pytest
 import torch
+from host_kernels import host_kernel
 
+from wsiprof.engine.kernels import scatter
+from wsiprof.engine.loading.gpu.nvjpeg import NvJpeg
+from wsiprof.engine.loading.gpu.reader import DeviceBlockReader
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import plan_reads
@@ -30,11 +32,6 @@ from support import (
 from tiff_kinds import retag, write_kind
 
 ON_GPU = torch.cuda.is_available()
-os.environ["TRITON_INTERPRET"] = str(int(not ON_GPU))
-pytest.importorskip("triton")
-
-from wsiprof.engine.loading.gpu.nvjpeg import NvJpeg  # noqa: E402
-from wsiprof.engine.loading.gpu.reader import DeviceBlockReader  # noqa: E402
 
 
 class HostDecoder:
@@ -56,8 +53,11 @@ class HostDecoder:
 
 
 @pytest.fixture
-def decoder():
-    return NvJpeg(torch.device("cuda", 0), 2) if ON_GPU else HostDecoder()
+def decoder(monkeypatch):
+    if ON_GPU:
+        return NvJpeg(torch.device("cuda", 0), 2)
+    monkeypatch.setattr(scatter, "_kernel", lambda _: host_kernel(scatter.SOURCE, "scatter"))
+    return HostDecoder()
 
 
 def read(path, coords, size, decoder):
@@ -156,21 +156,3 @@ def test_a_cohort_gets_the_embeddings_of_the_cpu_path(tmp_path):
         expected, actual = (read_embeddings(f"{side}/{name}.h5") for side in ("cpu", "gpu"))
         np.testing.assert_allclose(actual[0], expected[0], rtol=0, atol=2e-3)
         assert actual[2]["decode"] == "gpu"
-
-
-COMPILE = """
-import triton
-from triton.backends.compiler import GPUTarget
-from wsiprof.engine.loading.gpu.scatter import _copy
-
-sizes = {"WHITE": 255, "ROWS": 16, "BYTES": 256}
-types = {"table": "*i64", "source_stride": "i32", "target_stride": "i32"}
-source = triton.compiler.ASTSource(_copy, types | dict.fromkeys(sizes, "constexpr"), sizes)
-print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
-"""
-
-
-def test_the_kernel_compiles_for_a_gpu():
-    """The interpreter accepts Python that the compiler does not."""
-    env = os.environ | {"TRITON_INTERPRET": "0"}
-    assert b"st.global" in subprocess.check_output([sys.executable, "-c", COMPILE], env=env)

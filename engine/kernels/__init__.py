@@ -1,0 +1,1 @@
+"""CUDA kernels, built as they are needed by the NVRTC that comes with torch."""

@@ -1,0 +1,29 @@
+"""The CUDA kernels, compiled for the host."""
+
+import ctypes
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+
+import pytest
+
+
+@cache
+def host_library(source):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    with tempfile.NamedTemporaryFile(suffix=".so") as built:
+        flags = "-x", "c++", "-std=c++17", "-O2", "-shared", "-fPIC"
+        subprocess.run(["c++", *flags, source, "-o", built.name], check=True)
+        return ctypes.CDLL(built.name)
+
+
+def host_kernel(source, name):
+    """It is called as `nvrtc.Kernel` is."""
+    function = getattr(host_library(source), name)
+
+    def launch(_, *arguments, threads=None):
+        function(*(ctypes.c_int64(a if isinstance(a, int) else a.data_ptr()) for a in arguments))
+
+    return launch
