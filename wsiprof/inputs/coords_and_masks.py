@@ -29,16 +29,19 @@ COORDINATES = Companion(
     ),
     "{0}.h5, {0}_patches.h5, {0}.coordinates.npz, {0}.csv or {0}.npy",
 )
+_PICTURES = (".png", ".tif", ".tiff", ".ome.tif", ".ome.tiff", ".jpg", ".jpeg", ".bmp")
 MASK = Companion(
     "--mask",
     "mask",
     tuple(
-        label + extension
-        for label in ("", *MASK_LABELS)
-        for extension in (".png", ".tif", ".tiff", ".ome.tif", ".ome.tiff", ".jpg", ".jpeg", ".bmp")
+        label + extension for label in ("", *MASK_LABELS) for extension in (*_PICTURES, ".geojson")
     ),
-    "{0}.png, {0}.tif or {0}_mask.tif",
+    "{0}.png, {0}.tif, {0}_mask.tif or {0}.geojson",
 )
+
+
+def has_contours(mask: str) -> bool:
+    return mask.lower().endswith((".geojson", ".json"))
 
 
 def matching_files(kind: Companion, folder: str, slide: SlideEntry) -> list[Path]:
@@ -49,6 +52,8 @@ def matching_files(kind: Companion, folder: str, slide: SlideEntry) -> list[Path
         # Masks may lie among their slides.
         if path.name in names and (len(names) > 1 or _is_slide(Path(folder, path.name), slide)):
             names = [name for name in names if name != path.name]
+        if kind is MASK:  # Beside a picture, they may be annotations of anything.
+            names = [name for name in names if not has_contours(name)] or names
         if names := [n for n in names if n.replace(HS2P_META, ".npz") not in set(names) - {n}]:
             return [Path(folder, name) for name in names]
     return []

@@ -63,7 +63,9 @@ def _open_image(path: str) -> Image.Image:
     except Image.DecompressionBombError:
         raise InputError(limit) from None
     except UnidentifiedImageError:
-        raise InputError(f"{path} is not an image; give the mask as a PNG or TIFF") from None
+        raise InputError(
+            f"{path} is not an image; give the mask as a PNG, TIFF or GeoJSON"
+        ) from None
     if image.width * image.height > MAX_PIECE_PIXELS:
         image.close()
         raise InputError(limit)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from wsiprof.engine.slides.header import SlideHeader
 from wsiprof.engine.tiling.coords.coordinates import reading
 from wsiprof.engine.tiling.grid import Coverage
+from wsiprof.engine.tiling.masks.contours import read_contours
 from wsiprof.engine.tiling.masks.files import MaskLevel, open_mask
 from wsiprof.engine.tiling.masks.photograph import Glimpse, is_photograph
 from wsiprof.engine.tiling.overview import MAX_SIDE
 from wsiprof.errors import InputError
+from wsiprof.inputs.coords_and_masks import has_contours
 
 _SHAPE_SLACK = 0.005
 # A lossy mask with no value above this holds small labels, which half its peak would cut.
@@ -24,6 +26,8 @@ _Test = Callable[[NDArray[Any]], NDArray[np.bool_]]
 
 def read_mask(path: str, header: SlideHeader, downsample: float) -> Coverage:
     """From the smallest level whose pixels span at most `downsample` of the slide's level 0."""
+    if has_contours(path):
+        return read_contours(path, header, downsample)
     full = header.levels[0]
     downsample = max(downsample, max(full.width, full.height) / MAX_SIDE)
     with reading(path, "a mask"), open_mask(path) as levels:
@@ -36,7 +40,8 @@ def read_mask(path: str, header: SlideHeader, downsample: float) -> Coverage:
     if is_photograph(glimpse.pixels):
         raise InputError(
             f"{path} is a picture of a slide, as CLAM's and TRIDENT's outlines are, and not a mask;"
-            " give that tool's tiles with --coords, or a PNG mask in which glass is 0"
+            " give that tool's tiles with --coords, TRIDENT's contours_geojson, or a PNG mask in"
+            " which glass is 0"
         )
     return Coverage(shares, factor * full.width / level.width, factor * full.height / level.height)
 
