@@ -69,7 +69,8 @@ class Settings:
         Take the tiles' positions from a file of CLAM, TRIDENT, hs2p or slide2vec, or from an x,y
         CSV or npy file. For several slides, give a folder of such files.
     mask
-        An image that shows where the tissue is. For several slides, give a folder of them.
+        An image of where the tissue is, or its contours as GeoJSON. For several slides, give a
+        folder of them.
     tile_size
         A tile's edge in pixels. Default: the model's input size, divided by the crop.
     overlap

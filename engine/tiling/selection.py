@@ -13,7 +13,7 @@ from wsiprof.engine.tiling import slide_map
 from wsiprof.engine.tiling.grid import CELLS_PER_TILE, covered_origins, first_tiles, tile_origins
 from wsiprof.engine.tiling.opening import OpenedLevel, costly_source, open_level, overview_cost
 from wsiprof.errors import InputError
-from wsiprof.inputs.coords_and_masks import COORDINATES, MASK, find_companion
+from wsiprof.inputs.coords_and_masks import COORDINATES, MASK, find_companion, has_contours
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.settings import Settings
 
@@ -108,6 +108,7 @@ def _from_mask(
     if not len(origins):
         hint = f"{name} covers too little of any; lower --min-tissue"
         blank = f"{name} is blank; a mask marks tissue with values other than 0"
+        blank = f"{name} outlines no tissue" if has_contours(path) else blank
         notices.append(_no_tiles(header, level, size, hint if marked else blank))
     elif marked > _NEARLY_ALL:
         notices.append(f"{name} marks {marked:.0%} of {header.name} as tissue; glass should be 0")
