@@ -119,6 +119,8 @@ PINNED_BYTES_PER_S = 35e9
 READ_TILES_BYTES_PER_S = 6e9
 #: Its workers start once in a command.
 READ_TILES_START_NS = SECOND
+#: Two builds of one encoder differ by this share of their weights, as in a token that is unused.
+SAME_PARAMETERS = 0.005
 #: What autocast gains: over TensorFloat-32, and over plain fp32 on two kinds of card.
 AUTOCAST_OVER_TF32 = 1.6
 AUTOCAST_DATA_CENTRE = 6.5

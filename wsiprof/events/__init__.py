@@ -19,6 +19,7 @@ from wsiprof.events.command import LoopThread as LoopThread
 from wsiprof.events.command import ModelTotals as ModelTotals
 from wsiprof.events.command import PythonStarted as PythonStarted
 from wsiprof.events.command import SettingChanged as SettingChanged
+from wsiprof.events.command import ToolRecognised as ToolRecognised
 from wsiprof.events.facts import Engine, Gpu
 from wsiprof.events.rollups import PackedRows as PackedRows
 from wsiprof.events.rollups import Rollup as Rollup
@@ -157,6 +158,7 @@ AnyEvent = (
     | ModelTotals
     | PythonStarted
     | SettingChanged
+    | ToolRecognised
     | LaneStarted
     | LaneEnded
     | LoaderStarted

@@ -72,6 +72,32 @@ class SettingChanged(Event, frozen=True, kw_only=True):
     for_results: bool = False
 
 
+class ToolJob(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job of CLAM's or TRIDENT's, as `record --like` would be given it. Paths are absolute.
+
+    `model` is a preset. With `endings`, the slides are only the files so named at the top of
+    `slides`. `gpus` are those that the job asked for, where -1 is the CPU. `variables` are those
+    that it was given and wsiprof was not.
+    """
+
+    tool: Literal["clam", "trident"]
+    model: str
+    slides: str
+    coords: str
+    embeddings: str
+    weights: str | None = None
+    manifest: str | None = None
+    endings: tuple[str, ...] = ()
+    gpus: tuple[int, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+
+
+class ToolRecognised(Event, frozen=True, kw_only=True):
+    """By its command line, a process of the command does work that the engine can do too."""
+
+    job: ToolJob
+
+
 class CallStack(msgspec.Struct, frozen=True, array_like=True):
     """The script's own frames, outermost first, and the library function that they had called."""
 

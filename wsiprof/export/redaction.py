@@ -19,7 +19,9 @@ from wsiprof.analysis.timeline.readings import NAMED_STAGE
 from wsiprof.analysis.timeline.series import ratio
 from wsiprof.analysis.timeline.timeline import OLD_PACKING_LIMIT, Timeline
 from wsiprof.events import facts, rollups
+from wsiprof.events.command import ToolJob
 from wsiprof.events.saved_settings import read_settings
+from wsiprof.presets import PRESETS
 from wsiprof.settings import Settings
 
 REDACTED = "redacted"
@@ -99,6 +101,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     (ev.FileRead, "library"): _only("tifffile|zarr|pyvips|h5py|Pillow"),
     (ev.SettingChanged, "setting"): _only(r"[a-z_]+"),
     (ev.SettingChanged, "value"): _only(r"[\d.]+(MiB)?|true|false|blocks|fp16|bf16"),
+    (ToolJob, "model"): lambda name: name if name in PRESETS else REDACTED,
     (ev.LoopThread, "name"): _only("MainThread"),
     (facts.ThreadStack, "name"): _only("MainThread"),
     (facts.ThreadStack, "frames"): _frames,

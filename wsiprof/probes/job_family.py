@@ -48,6 +48,27 @@ class Job:
     workers: int
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """How a Python was started, and when, in seconds since the epoch."""
+
+    command: list[str]
+    folder: str
+    variables: dict[str, str]
+    started: float
+
+
+def invocation_of(pid: int) -> Invocation | None:
+    """Of the Python that it works for, if it is a copy. None if it has ended, or is hidden."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        while _is_copy(process) and (parent := process.parent()):
+            process = parent
+        if command := process.cmdline():
+            return Invocation(command, process.cwd(), process.environ(), process.create_time())
+    return None
+
+
 def has_mapped(pid: int, libraries: re.Pattern[bytes]) -> bool:
     with suppress(OSError):
         return bool(libraries.search(Path(f"/proc/{pid}/maps").read_bytes()))

@@ -18,6 +18,7 @@ class CommandLog:
         self.totals: ev.CommandTotals | None = None
         self.models: dict[tuple[int, int, str, int | None, int], ev.ModelTotals] = {}
         self.changes: list[ev.SettingChanged] = []
+        self.tool_jobs: list[ev.ToolRecognised] = []
         self._work: dict[int, int] = {0: 0}
 
     def add(self, event: ev.Event) -> bool:
@@ -37,6 +38,8 @@ class CommandLog:
                 self.stacks.append(event)
             case ev.SettingChanged():
                 self.changes.append(event)
+            case ev.ToolRecognised():
+                self.tool_jobs.append(event)
             case ev.CommandTotals():
                 self.totals = event
             case ev.ModelTotals():
@@ -89,7 +92,7 @@ class CommandLog:
     def as_events(self) -> Iterator[ev.Event]:
         if self.start is not None:
             yield ev.CommandPart(t=self.end or self.start, start=self.start, name="whole")
-        yield from filter(None, [self.totals, *self.changes])
+        yield from filter(None, [self.totals, *self.changes, *self.tool_jobs])
         for events in (self.parts, self.entered.values(), self.stacks, self.models.values()):
             yield from events
 
