@@ -11,6 +11,7 @@ from wsiprof.probes.py_spy import how_to_allow
 from wsiprof.record.attach.lane import SampledLane, Shared
 from wsiprof.record.attach.pace import extra_pause
 from wsiprof.record.stop_requests import StopRequests
+from wsiprof.record.tools.watch import ToolWatch
 from wsiprof.units import SECOND
 
 _MOST_LANES = 16
@@ -27,6 +28,7 @@ class AttachedSource:
         self._shared = Shared(self._clock, self._family, run.machine.usable_cores, Nvml())
         self._until = (run.typed_settings.duration or float("inf")) * SECOND + self._clock.now()
         self._lanes: dict[int, SampledLane] = {}
+        self._tools = ToolWatch()
         self._news: list[ev.Event] = []
         self._is_over = self._told_of_blindness = False
         self._sampled: tuple[int, int] | None = None
@@ -61,7 +63,7 @@ class AttachedSource:
         if self._is_over and not self._family.is_alive:
             self._emit(ev.Notice(t=now, message="the job ended"))
         news, self._news = self._news, []
-        return news
+        return news + self._tools.hear(news, now)
 
     def _emit(self, event: ev.Event) -> None:
         self._news.append(event)

@@ -7,6 +7,7 @@ from wsiprof.events import CommandPart, End, Ending, Event, Notice, RunClock
 from wsiprof.record.script.command import Command
 from wsiprof.record.script.messages import Mailbox
 from wsiprof.record.script.translator import Translator
+from wsiprof.record.tools.watch import ToolWatch
 from wsiprof.system import children
 from wsiprof.units import SECOND, number
 
@@ -29,6 +30,7 @@ class ScriptSource:
     ) -> None:
         self._command, self._mailbox, self._clock, self._log = command, mailbox, clock, log
         self._translator = Translator(clock.origin, command.pid, changes)
+        self._tools = ToolWatch()
         self._code: int | None = None
         self._polled_at = 0
         self._began = command.began_at - clock.origin
@@ -42,6 +44,7 @@ class ScriptSource:
     def events(self) -> list[Event]:
         events, self._news = self._news, []
         events += self._translator.translate(self._mailbox.read(), self._polled_at)
+        events += self._tools.hear(events, self._polled_at)
         if self._code is not None:
             stopped = self._command.interrupted_at
             since_origin = stopped and stopped - self._clock.origin
