@@ -117,11 +117,18 @@ def serve_blocks(case: Case, now: Pipeline) -> Remedy | None:
     return _remedy(advice, now.change("served", read=read), SERVE_BLOCKS)
 
 
+def blocks_read_cost(case: Case, now: Pipeline) -> float | None:
+    """A tile's time in the blocks reader, where that can take OpenSlide's place."""
+    if not (case.slide and _by_openslide(case, now) and case.slide.vendor in _BLOCK_FORMATS):
+        return None
+    return _read_cost(case, now, limit.BLOCKS_READER_COST)
+
+
 def read_tiles(case: Case, now: Pipeline) -> Remedy | None:
     if case.origin.sampled:  # Its own costs are by the tile, and no tile was counted.
         return None
-    read, slide = _read_cost(case, now, limit.BLOCKS_READER_COST), case.slide
-    if not (read and slide and _by_openslide(case, now) and slide.vendor in _BLOCK_FORMATS):
+    read, slide = blocks_read_cost(case, now), case.slide
+    if not (read and slide):
         return None
     # A transform that dwarfs the reading is no mere resize, and will not be free on a GPU.
     is_heavy = now.transform + now.collate > limit.ORDINARY_TRANSFORM * now.read

@@ -1,10 +1,10 @@
 """The remedies in order, each with the rate after it and what would then hold the run back."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from wsiprof.analysis import thresholds as limit
-from wsiprof.analysis.diagnosis import script_changes
+from wsiprof.analysis.diagnosis import script_changes, stand_in
 from wsiprof.analysis.diagnosis.case import Case
 from wsiprof.analysis.diagnosis.causes import Cause
 from wsiprof.analysis.diagnosis.commands import command_for
@@ -42,20 +42,40 @@ class Step:
     predicted_seconds: float | None = None
     predicted_speedup: float | None = None
 
+    @property
+    def runs_engine(self) -> bool:
+        """Whether it puts wsiprof's engine in the place of the user's tool."""
+        return stand_in.RECORD_LIKE in self.flags
+
 
 def plan_steps(case: Case, cause: Cause, cure: Remedy, others: Collection[Cause]) -> list[Step]:
     """`cure` is the remedy for the leading `cause`. The `others` that hold are mended later."""
     is_a_change = bool(cure.flags or (cure.predicted and cause is not Cause.MODEL))
     if case.origin.own_loop:
         return [_step(case, cause, cure)] if is_a_change else []
+    if cause is Cause.UNKNOWN:
+        return _with_engine(case, cause, [], None)
     if cure.after is None and is_a_change:
-        return [_step(case, cause, cure)]
+        return _with_engine(case, cause, [_step(case, cause, cure)], None)
     steps = [_step(case, cause, cure)] if cure.after else []
     now = cure.after or measure_pipeline(case)
     while now and len(steps) < _MOST_STEPS and (remedy := _next_remedy(case, now, others)):
         steps.append(_step(case, binding_cause(case, now), remedy, steps))
         now = remedy.after
-    return steps
+    return _with_engine(case, cause, steps, now)
+
+
+def _with_engine(case: Case, cause: Cause, steps: list[Step], now: Pipeline | None) -> list[Step]:
+    """`now` is the loop after the `steps`, where what they do to its costs is known."""
+    if not (job := stand_in.recognised_job(case)):
+        return steps
+    is_halved = any(script_changes.AUTOCAST in step.flags for step in steps)
+    # The engine gains from a free GPU or from half precision too, by how much is then not known.
+    if now is None and not (cause.value.from_outside or is_halved):
+        now = measure_pipeline(case)
+    remedy = stand_in.stand_in(case, job, now, is_halved)
+    step = _step(case, binding_cause(case, now) if now and steps else cause, remedy)
+    return [*steps, replace(step, command=stand_in.record_command(case, job, step.flags))]
 
 
 def _gains(case: Case, now: Pipeline, *more: script_changes.Change) -> list[tuple[float, Remedy]]:

@@ -19,7 +19,10 @@ def suggestions(verdict: Verdict, rate: float | None) -> list[Suggestion]:
     """One for the advice, one for each later step, and one for each other alternative."""
     lines = [Suggestion(first_suggestion(verdict, rate))]
     for position, step in enumerate(verdict.steps):
-        text = _further("Then", step, rate) if position else lines.pop().text
+        if position or (step.runs_engine and step.advice != verdict.advice):
+            text = _further("Then" if position else "Or", step, rate)
+        else:
+            text = lines.pop().text
         notes = ["may change the results a little"] if step.changes_results else []
         notes += [f"the limit is then {step.binds_next}"] if step.binds_next else []
         text = "; ".join([text.removesuffix("."), *notes]) + "." if notes else text

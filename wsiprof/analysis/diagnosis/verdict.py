@@ -94,10 +94,12 @@ def judge(
         ]
     if hidden := _hidden_cause(case, first, cure):
         others.setdefault(hidden, finding)
-    has_steps = with_steps and first is not Cause.UNKNOWN
-    steps = plan_steps(case, first, cure, others) if has_steps else []
+    steps = plan_steps(case, first, cure, others) if with_steps else []
     advised = vars(_as_alternative(case, cure))
-    if steps and cure.predicted is None and not cure.flags:  # It had nothing to offer.
+    has_nothing_to_offer = cure.predicted is None and not cure.flags
+    # With no fault to mend, the engine is one more thing to try, and no answer to the evidence.
+    is_aside = steps and steps[0].runs_engine and first in (Cause.MODEL, Cause.UNKNOWN)
+    if steps and has_nothing_to_offer and not is_aside:
         advised = {name: getattr(steps[0], name) for name in advised}
     return Verdict(
         steps=steps,

@@ -70,7 +70,8 @@ def judge_job(
     if _is_reloading(timeline):
         advice = "Load the model once, and not again for each slide."
     first = Step(Cause.OUTSIDE_LOOP.key, advice, [], None, None, False, None, seconds)
-    return Verdict(Cause.OUTSIDE_LOOP.key, evidence, advice, others, steps=[first])
+    steps = [first, *(step for step in verdict.steps if step.runs_engine)]
+    return Verdict(Cause.OUTSIDE_LOOP.key, evidence, advice, others, steps=steps)
 
 
 def _is_reloading(timeline: Timeline) -> bool:
