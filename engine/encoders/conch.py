@@ -29,10 +29,12 @@ class _QueryPooler(nn.Module):
     def forward(self, tokens: torch.Tensor) -> Any:
         """(B, N, token_width) to (B, 1, width)."""
         batch, count, _ = tokens.shape
-        query = self.to_q(self.ln_q(self.query)).view(1, _HEADS, 1, -1).repeat(batch, 1, 1, 1)
+        query = self.to_q(self.ln_q(self.query)).view(1, _HEADS, 1, -1)
         pairs = self.to_kv(self.ln_k(tokens)).view(batch, count, 2, _HEADS, -1)
         keys, values = pairs.permute(2, 0, 3, 1, 4).unbind()
-        heads = functional.scaled_dot_product_attention(query, keys, values)
+        # Spelt out, since with torch's fused attention this model gave no CUDA graph.
+        scores = query * query.shape[-1] ** -0.5 @ keys.mT
+        heads = scores.softmax(-1, torch.float32).to(values.dtype) @ values
         return self.to_out(heads.reshape(batch, 1, -1))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import jobs
 from ..guard import hide_frame
-from . import request, room, slide_reads
+from . import pinning, request, room, slide_reads
 from .probation import Probation
 from .trial import Trial, try_dataset
 
@@ -21,6 +21,7 @@ HOOK = request.Change(*SETTINGS)
 _USUAL_PREFETCH = 2
 # Of the free memory. A worker's caches of decoded blocks have a quarter of it besides.
 _MEMORY_SHARE, _SHM_SHARE = 0.5, 0.9
+_MOST_A_CORE = 1.25
 Values = dict[str, Any]
 
 
@@ -61,10 +62,17 @@ def _start_changed(torch: Any, start: Any, loader: Any, values: Values, note: st
         HOOK.call(_unshare_batches, torch, iterator)
     if probation:
         probation.begin(iterator)
+        if values.get("pin_memory", loader.pin_memory) and torch.cuda.is_initialized():
+            HOOK.call(_prepare_pinning, torch, loader, iterator, values["num_workers"])
     for name in SETTINGS:
         if name in values and (request.asked(name) or own[name] not in (None, values[name])):
             request.applied(name, values[name], note if name == "num_workers" else None)
     return iterator
+
+
+def _prepare_pinning(torch: Any, loader: Any, iterator: Any, workers: int) -> None:
+    if (size := try_dataset(torch, loader).batch_bytes) and iterator._pin_memory:
+        pinning.prepare_buffers(torch, iterator, workers, size)
 
 
 def _start_with(start: Any, loader: Any, values: Values) -> Any:
@@ -156,7 +164,11 @@ def _useful_workers(torch: Any, loader: Any, cores: int) -> int:
     with suppress(TypeError):  # Its sampler may have no length.
         batches = cores if loader._dataset_kind else len(loader)
     # A model on the CPU needs cores too, and its threads all wait for the one that is displaced.
-    spare = cores if torch.cuda.is_initialized() else cores // 2
+    spare = cores // 2
+    if torch.cuda.is_initialized():
+        # A few batches left over would take a whole round, in which most cores stand idle.
+        evenly = -(-batches // max(1, batches // cores))
+        spare = evenly if evenly <= _MOST_A_CORE * cores else cores
     return int(max(loader.num_workers, min(spare, batches) if min(cores, batches) > 1 else 0))
 
 

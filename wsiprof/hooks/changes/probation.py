@@ -7,6 +7,7 @@ be changed by its loop. The batch is then thrown away, and the job's own loader 
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -17,6 +18,8 @@ from . import fingerprints, request
 
 # Checking a large dataset after each small batch can cost more than the workers gain.
 _MOST_CHECKING, _FREE_CHECKING_NS = 0.5, 1_000_000_000
+# The workers now fill every core, and the GPU would wait whenever the loop had to queue for one.
+_NICER = 5
 
 
 class Unforeseen(Exception):
@@ -31,6 +34,7 @@ class _CheckedCollate:
         self._is_inline = is_inline
 
     def start(self, worker: int) -> None:
+        os.nice(_NICER)
         if self._init:
             self._init(worker)
         self._dataset = sys.modules["torch"].utils.data.get_worker_info().dataset
