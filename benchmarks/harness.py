@@ -98,6 +98,10 @@ class Results:
         print(
             f"\nRecorded on {gpu}{machine['usable_cores']} cores of {machine['cpu']}, torch {torch}"
         )
+        return self.exit_code
+
+    @property
+    def exit_code(self) -> int:
         return int(self._missed)
 
     @staticmethod

@@ -20,7 +20,7 @@ MPP_AT_1X = 10.0
 #: What --weights takes besides a file.
 WEIGHT_WORDS = ("auto", "pretrained", "random")
 
-Precision = Literal["fp32", "fp16", "bf16", "autocast-fp16", "autocast-bf16"]
+Precision = Literal["fp32", "fp16", "bf16", "autocast-fp16", "autocast-bf16", "fp8"]
 ToolName = Literal["clam", "trident", "stamp"]
 ReaderChoice = Literal["auto", "blocks", "openslide"]
 Interpolation = Literal["bilinear", "bicubic"]

@@ -64,3 +64,10 @@ def plural(amount: int | None, noun: str) -> str:
 def printable(text: str) -> str:
     """Text with no control characters, which a terminal would obey instead of showing."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def energy(joules: float | None) -> str:
+    if joules is None:
+        return NA
+    watt_hours = joules / HOUR_SECONDS
+    return number(watt_hours, " Wh") if watt_hours < 1000 else number(watt_hours / 1000, " kWh")

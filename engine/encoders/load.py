@@ -131,10 +131,16 @@ def _from_preset(preset: Preset, settings: Settings) -> Encoder:
     )
     model, weights, notice = _build(builders, settings)
     transform = choose_transform(settings, preset.size, preset.normalisation, preset)
-    if through_transformers and weights.kind == "pretrained":
-        module: Pooled = TransformersPooled(model, preset.pooling)
-    else:
-        module = preset_models.pooled(model, preset, transform.input_size)
+    in_transformers = through_transformers and weights.kind == "pretrained"
+    # At another size, timm would resample position embeddings that were resampled once already.
+    converts = in_transformers and transform.input_size == preset.size
+    if converts and (converted := preset_models.from_transformers(preset, model)):
+        model, in_transformers = converted, False
+    module = (
+        TransformersPooled(model, preset.pooling)
+        if in_transformers
+        else preset_models.pooled(model, preset, transform.input_size)
+    )
     return _stock_encoder(module, weights, transform, settings, notice)
 
 

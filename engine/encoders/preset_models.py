@@ -80,10 +80,24 @@ def with_file_weights(preset: Preset, path: str) -> Any:
     return _filled(skeleton(preset), preset, path)
 
 
+def from_transformers(preset: Preset, loaded: Any) -> Any:
+    """The timm model of the same weights, which gets a CUDA graph and can be fused, or None."""
+    model, config = skeleton(preset), loaded.config
+    heads = model.blocks[0].attn.num_heads
+    if (config.hidden_act, config.num_attention_heads) != ("gelu", heads):
+        return None
+    state = transformers_to_timm.adapt(model, loaded.state_dict(), config.layer_norm_eps)
+    try:
+        checkpoints.fit(model, state, preset.cut)
+    except checkpoints.Misfit:
+        return None
+    return model
+
+
 def _filled(model: Any, preset: Preset, path: str) -> Any:
     state = checkpoints.read_state(path)
     if preset.library == "transformers":
-        state = transformers_to_timm.adapt(model, state, path)
+        state = transformers_to_timm.adapt(model, state, transformers_to_timm.epsilon_beside(path))
     elif isinstance(model, conch.Conch):
         state = conch.adapt(model, state)
     else:

@@ -33,7 +33,7 @@ _RENAMES = (
 _FUSED = {"attn.qkv": ("attn.q", "attn.k", "attn.v"), "mlp.fc1": ("mlp.gate_proj", "mlp.up_proj")}
 
 
-def adapt(model: Any, state: State, path: str) -> State:
+def adapt(model: Any, state: State, epsilon: float | None) -> State:
     """`state` under timm's names. One that is not in transformers' layout comes back as it is."""
     bare = {re.sub(r"^(vit|dinov2)\.", "", name): tensor for name, tensor in state.items()}
     bare = strip_prefixes(bare, [_CLASS_TOKEN])
@@ -48,7 +48,7 @@ def adapt(model: Any, state: State, path: str) -> State:
                 converted[first.replace(parts[0], fused)] = whole
     if "pos_embed" in converted:
         converted["pos_embed"] = _at_grid(converted["pos_embed"], model.patch_embed.grid_size)
-    if epsilon := _epsilon_beside(path):
+    if epsilon:
         for layer in model.modules():
             if isinstance(layer, torch.nn.LayerNorm):
                 layer.eps = epsilon
@@ -69,7 +69,7 @@ def _at_grid(positions: torch.Tensor, grid: tuple[int, int]) -> torch.Tensor:
     return resample_abs_pos_embed(positions.float(), list(grid), antialias=False)  # type: ignore[no-any-return]
 
 
-def _epsilon_beside(path: str) -> float | None:
+def epsilon_beside(path: str) -> float | None:
     """The one setting that changes the result and does not show in the tensors."""
     try:
         config = json.loads(Path(path).with_name("config.json").read_bytes())

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import torch
 
+from wsiprof.engine.execution.arithmetic import flops_per_tile
 from wsiprof.engine.execution.network import Network
 from wsiprof.engine.execution.optimise import compiled
 from wsiprof.engine.execution.runner import Finished, Release, Runner
@@ -23,6 +24,9 @@ Inputs = dict[int, torch.Tensor]
 
 
 class CpuRunner(Runner):
+    #: How many tiles the arithmetic is counted on.
+    _counted_tiles: int | None = 1
+
     def __init__(self, networks: Sequence[Network], keep_features: bool, clock: RunClock) -> None:
         super().__init__(clock)
         self._networks, self._device = networks, networks[0].device
@@ -34,7 +38,7 @@ class CpuRunner(Runner):
 
     @torch.inference_mode()
     def compile(self, batch_size: int) -> None:
-        for network in self._networks:
+        for network in (each for each in self._networks if not each.is_fused):
             inputs = network.preprocess.empty_input(batch_size).normal_()
             network.check(inputs, self.keeps_features)
             network.compiled = batch_size, compiled(network, inputs)
@@ -45,11 +49,11 @@ class CpuRunner(Runner):
         shape = (batch_size, read_size, read_size, 3)
         # Noise, not zeros: a GPU draws less power on zeros, and so runs faster than it really can.
         inputs = self._prepare(torch.randint(0, 256, shape, dtype=torch.uint8, device=self._device))
-        graphs = []
+        graphs, flops = [], []
         for number, network in enumerate(self._networks):
-            network.keep_precision()
             network.for_full_batch = network.compiled
             network.check(inputs[number], self.keeps_features)
+            flops.append(flops_per_tile(network, inputs[number][: self._counted_tiles]))
             graphs.append(self._capture(network, inputs[number]))
         self.gives_features = self._networks[0].gives_features
         measure_ns = round(float(os.environ.get(CEILING_VARIABLE, 1)) * SECOND)
@@ -62,6 +66,9 @@ class CpuRunner(Runner):
             batch_ns=elapsed // batches,
             batches=batches,
             graphed=all(graphs),
+            flops_per_tile=None if None in flops else sum(filter(None, flops)),
+            card_tflops=self._sustained_tflops(),
+            faster_ways=self._networks[0].faster_ways if len(self._networks) == 1 else (),
         )
 
     def _prepare(self, tiles: torch.Tensor, skipped: Collection[int] = ()) -> Inputs:
@@ -73,6 +80,9 @@ class CpuRunner(Runner):
             for number, network in enumerate(self._networks)
             if number not in skipped
         }
+
+    def _sustained_tflops(self) -> float | None:
+        return None
 
     def _buffer(self, number: int, rows: int) -> torch.Tensor | None:
         """Memory for a model's input, where that must stay in one place."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.cuda import nvtx
 
+from wsiprof.engine.execution.arithmetic import sustained_tflops
 from wsiprof.engine.execution.cpu import CpuRunner, Inputs
 from wsiprof.engine.execution.network import Network
 from wsiprof.engine.execution.optimise import graphed
@@ -48,6 +49,7 @@ class _Flight:
 
 class CudaRunner(CpuRunner):
     asynchronous = True
+    _counted_tiles = None  # All, since a new shape would have cuDNN search again.
 
     def __init__(
         self, networks: Sequence[Network], keep_features: bool, clock: RunClock, serial_copy: bool
@@ -127,6 +129,9 @@ class CudaRunner(CpuRunner):
         self._anchor.synchronize()
         self._anchor_ns = self._clock.now()
         return ceiling
+
+    def _sustained_tflops(self) -> float:
+        return sustained_tflops(self._device)
 
     def _buffer(self, number: int, rows: int) -> torch.Tensor | None:
         # One buffer serves every batch, since its writer and its reader are on one stream.

@@ -119,4 +119,4 @@ def _load_network(settings: Settings, device: "torch.device") -> "Network":
         encoder = replace(encoder, transform=transform)
         on_gpu = f"autocast-{theirs.precision}" if theirs and theirs.precision != "fp32" else "fp32"
     precision = settings.precision or (on_gpu if device.type == "cuda" else "fp32")
-    return Network(encoder, device, precision, settings.output_key)
+    return Network(encoder, device, precision, settings.output_key, settings.compile)

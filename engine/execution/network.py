@@ -1,30 +1,59 @@
 """One encoder on its device, in a precision that can change until the run begins."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
 
 from wsiprof.engine.encoders.load import Encoder
+from wsiprof.engine.execution.fused_vit import (
+    SOURCE,
+    FindKernel,
+    FusedBlocks,
+    find_vit,
+    uses_only_class_token,
+)
 from wsiprof.engine.execution.optimise import Forward
 from wsiprof.engine.execution.preprocess import Preprocessor
+from wsiprof.engine.kernels.nvrtc import Kernel, KernelError
 from wsiprof.engine.slides.header import Features, Pixels
 from wsiprof.errors import InputError, first_line
 from wsiprof.events.facts import Transform
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# What lies between FP8's products is in bf16.
+_DTYPES["fp8"] = torch.bfloat16
+_FP8_CAPABILITY = (8, 9)
 _AUTOCAST = "autocast-"
 _LISTED_KEYS = 12
 
 
 class Network:
-    """`output_key` picks the features out of a dict or a tuple."""
+    """`output_key` picks the features out of a dict or a tuple.
+
+    If it `fuses`, or is in FP8, a plain ViT in 16 bits runs as `FusedBlocks`. Their kernels are a
+    GPU's, unless `find_kernel` gives others.
+    """
 
     def __init__(
-        self, encoder: Encoder, device: torch.device, precision: str, output_key: str | None = None
+        self,
+        encoder: Encoder,
+        device: torch.device,
+        precision: str,
+        output_key: str | None = None,
+        fuses: bool = False,
+        find_kernel: FindKernel | None = None,
     ) -> None:
         self.encoder, self.device, self._key = encoder, device, output_key
         self.module = encoder.module
+        if find_kernel is None and device.type == "cuda":
+            find_kernel = partial(Kernel, SOURCE, device=device)
+        self._find_kernel, self.fuses = find_kernel, fuses
+        self._vit: Any = find_vit(self.module) if find_kernel and encoder.from_timm else None
+        self._blocks = self._vit.blocks if self._vit else None
+        if precision == "fp8" and (lack := self._lack_for_fp8()):
+            raise InputError(f"--precision fp8 needs {lack}; choose another precision")
         self._originals: list[tuple[Any, str, torch.Tensor]] = [
             (tensors, name, tensor.data)
             for part in self.module.modules()
@@ -48,6 +77,9 @@ class Network:
         self._dtype = torch.float32 if self._autocast else number_type
         for tensors, name, original in self._originals:
             tensors[name].data = original
+        if self._vit:
+            wanted = precision == "fp8" or (self.fuses and self._dtype != torch.float32)
+            self._vit.blocks = self._fused() if wanted else self._blocks
         self.module.to(device=self.device, dtype=self._dtype)
         if self._autocast and self.encoder.from_timm:
             # Autocast would round them in just this way, but again for each batch.
@@ -62,7 +94,41 @@ class Network:
 
     def keep_precision(self) -> None:
         """Frees the weights as they were loaded, which `cast` needs."""
-        self._originals = []
+        self._originals, self._blocks = [], None
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self._vit) and isinstance(self._vit.blocks, FusedBlocks)
+
+    def _fused(self) -> FusedBlocks:
+        assert self._find_kernel
+        self._vit.blocks = None  # Or the GPU would hold two sets of weights for a while.
+        kinds = self.precision == "fp8", uses_only_class_token(self.module, self._vit)
+        try:
+            return FusedBlocks(self._blocks, self.device, self._dtype, *kinds, self._find_kernel)
+        except KernelError as error:
+            remedy = "drop --compile" if self.fuses else "choose another --precision"
+            raise InputError(f"cannot build the kernels: {first_line(error)}; {remedy}") from None
+
+    def _lack_for_fp8(self) -> str | None:
+        if not self._find_kernel:
+            return "a GPU"
+        if (
+            self.device.type == "cuda"
+            and torch.cuda.get_device_capability(self.device) < _FP8_CAPABILITY
+        ):
+            return (
+                f"a card such as an L40 or an H100, not {torch.cuda.get_device_name(self.device)}"
+            )
+        return None if self._vit else "a preset or a timm model that is a plain ViT"
+
+    @property
+    def faster_ways(self) -> tuple[Literal["compile", "fp8"], ...]:
+        """Those that it could still be run in."""
+        if self.precision == "fp8" or not self._vit:
+            return ()
+        ways: tuple[Literal["compile", "fp8"], ...] = () if self.is_fused else ("compile",)
+        return ways if self._lack_for_fp8() else (*ways, "fp8")
 
     def __call__(self, inputs: torch.Tensor) -> Any:
         if self._autocast is None:

@@ -21,11 +21,11 @@ class KernelError(Exception):
 
 
 class Kernel:
-    """`name` is a function in the `source` file. It is loaded on the current device."""
+    """`name` is a function in the `source` file, which is built with these `macros`."""
 
-    def __init__(self, source: Path, name: str, device: torch.device) -> None:
+    def __init__(self, source: Path, name: str, device: torch.device, **macros: int) -> None:
         self._function, self._device = ctypes.c_void_p(), device
-        module = _module(source, device)
+        module = _module(source, device, **macros)
         _call("cuModuleGetFunction", ctypes.byref(self._function), module, name.encode())
 
     def __call__(self, count: int, *arguments: int | torch.Tensor, threads: int = _THREADS) -> None:
@@ -38,10 +38,11 @@ class Kernel:
             _call("cuLaunchKernel", self._function, *shape, 0, stream, pointers, None)
 
 
-def build(source: Path, capability: Sequence[int]) -> bytes:
+def build(source: Path, capability: Sequence[int], **macros: int) -> bytes:
     """Machine code for one kind of card, which is kept for later runs."""
     headers = {path.name: path.read_bytes() for path in sorted(source.parent.glob("*.h"))}
-    text, target = source.read_bytes(), "sm_{}{}".format(*capability)
+    text = "".join(f"#define {name} {value}\n" for name, value in macros.items()).encode()
+    text, target = text + source.read_bytes(), "sm_{}{}".format(*capability)
     digest = hashlib.sha256(repr((text, headers, target, torch.version.cuda)).encode())
     kept = (
         platformdirs.user_cache_path("wsiprof") / f"{source.stem}-{digest.hexdigest()[:24]}.cubin"
@@ -80,8 +81,11 @@ def _compile(name: str, text: bytes, headers: dict[str, bytes], target: str) -> 
 
 
 @cache
-def _module(source: Path, device: torch.device) -> ctypes.c_void_p:
-    code, module = build(source, torch.cuda.get_device_capability(device)), ctypes.c_void_p()
+def _module(source: Path, device: torch.device, **macros: int) -> ctypes.c_void_p:
+    code, module = (
+        build(source, torch.cuda.get_device_capability(device), **macros),
+        ctypes.c_void_p(),
+    )
     torch.cuda.synchronize(device)  # Which gives this thread torch's context.
     _call("cuModuleLoadData", ctypes.byref(module), code)
     return module

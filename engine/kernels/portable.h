@@ -12,6 +12,7 @@ typedef long long i64;
 #define FOR_EACH(index, count) \
   if (const i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x; index < (count))
 #else
+#include <math.h>
 #define ROUTINE inline
 #define KERNEL extern "C" void
 #define FOR_EACH(index, count) for (i64 index = 0; index < (count); index++)

@@ -128,6 +128,8 @@ def warm_up(
 ) -> Ceiling | None:
     """Compile the model if that was asked for, and time it alone. `enter` is told each phase."""
     assert engine.batch_size is not None
+    for network in model.networks:
+        network.keep_precision()
     if engine.compiled:
         enter("compile")
         model.runner.compile(engine.batch_size)

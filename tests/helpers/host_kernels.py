@@ -10,18 +10,19 @@ import pytest
 
 
 @cache
-def host_library(source):
+def host_library(source, **macros):
     if not shutil.which("c++"):
         pytest.skip("needs a C++ compiler")
     with tempfile.NamedTemporaryFile(suffix=".so") as built:
         flags = "-x", "c++", "-std=c++17", "-O2", "-shared", "-fPIC"
+        flags += tuple(f"-D{name}={value}" for name, value in macros.items())
         subprocess.run(["c++", *flags, source, "-o", built.name], check=True)
         return ctypes.CDLL(built.name)
 
 
-def host_kernel(source, name):
+def host_kernel(source, name, **macros):
     """It is called as `nvrtc.Kernel` is."""
-    function = getattr(host_library(source), name)
+    function = getattr(host_library(source, **macros), name)
 
     def launch(_, *arguments, threads=None):
         function(*(ctypes.c_int64(a if isinstance(a, int) else a.data_ptr()) for a in arguments))

@@ -3,7 +3,7 @@
 from wsiprof.units import MIB, MS, SECOND
 
 #: Raise this whenever the same events could give another summary. Cached ones are then redone.
-RULES_VERSION = 7
+RULES_VERSION = 8
 
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5
@@ -125,3 +125,6 @@ SAME_PARAMETERS = 0.005
 AUTOCAST_OVER_TF32 = 1.6
 AUTOCAST_DATA_CENTRE = 6.5
 AUTOCAST_ELSEWHERE = 3.0
+
+#: What --compile and FP8 gain a plain ViT over fp16, by benchmarks/faster_models.py on an H100.
+FUSED_GAIN, FP8_GAIN = 1.2, 1.5

@@ -81,12 +81,19 @@ class EngineReady(Event, frozen=True, kw_only=True):
 
 
 class Ceiling(Event, frozen=True, kw_only=True):
-    """The model alone, timed on dummy tensors. If `graphed`, full batches run as a CUDA graph."""
+    """The model alone, timed on dummy tensors. If `graphed`, full batches run as a CUDA graph.
+
+    `card_tflops` is what the GPU sustained on a large product in fp16. `faster_ways` are those that
+    the model and the card allow, and that the run does not use.
+    """
 
     tiles_per_second: float
     batch_ns: int
     batches: int
     graphed: bool = False
+    flops_per_tile: int | None = None
+    card_tflops: float | None = None
+    faster_ways: tuple[Literal["compile", "fp8"], ...] = ()
 
 
 class LaneStarted(Event, frozen=True, kw_only=True):

@@ -84,6 +84,7 @@ def test_rectangles_are_copied_and_the_rest_is_filled(device, monkeypatch):
 def test_every_kernel_builds_for_a_gpu_and_is_kept(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     sources = sorted(Path(nvrtc.__file__).parent.glob("*.cu"))
-    built = {nvrtc.build(source, (9, 0)) for source in sources}
+    macros = {"WIDTH": 384, "HIDDEN": 1536, "GATED": 1, "FP8": 1, "BF16": 1}
+    built = {nvrtc.build(source, (9, 0), **macros) for source in sources}
     assert all(code.startswith(b"\x7fELF") for code in built) and len(built) == len(sources) > 1
     assert {path.read_bytes() for path in tmp_path.glob("wsiprof/*.cubin")} == built

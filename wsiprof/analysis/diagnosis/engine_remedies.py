@@ -116,7 +116,33 @@ def preprocess(case: Case, finding: Finding) -> Remedy:
 
 
 def model(case: Case, finding: Finding) -> Remedy:
-    return faster_model(case, ("--precision", "fp16"))
+    ways = case.lane.ceiling.faster_ways if case.lane.ceiling else ()
+    if not ways or case.engine.precision not in ("fp16", "bf16"):
+        return faster_model(case, ("--precision", "fp16"))
+    fp8_gain = limit.FP8_GAIN / (1 if "compile" in ways else limit.FUSED_GAIN)
+    offers = {
+        "compile": (
+            "Reading keeps up; fuse the model's kernels.",
+            limit.FUSED_GAIN,
+            ("--compile",),
+        ),
+        "fp8": (
+            "Run the model in 8 bits, if its error suits you.",
+            fp8_gain,
+            ("--precision", "fp8"),
+        ),
+    }
+    first, *others = (
+        Remedy(advice, _with_faster_model(case, gain), flags, changes_results=True)
+        for advice, gain, flags in map(offers.__getitem__, ways)
+    )
+    return first._replace(alternatives=tuple(others))
+
+
+def _with_faster_model(case: Case, gain: float) -> float:
+    """The workers can give no more than they would if they never idled."""
+    loop = 1 - case.share("forward") * (1 - 1 / gain)
+    return case.rate / max(loop, case.window.workers.busy or 0)
 
 
 def startup(case: Case, finding: Finding) -> Remedy:

@@ -8,6 +8,7 @@ from wsiprof.analysis.diagnosis.causes import Cause, find_causes
 from wsiprof.analysis.diagnosis.pipeline import measure_pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.analysis.diagnosis.steps import Step, binding_cause, plan_steps
+from wsiprof.analysis.metrics.gpu_work import model_tflops
 from wsiprof.analysis.metrics.window import Window
 from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.units import MS, number, percent
@@ -198,7 +199,17 @@ def _without_fault(case: Case, waits_for_starts: bool) -> tuple[Cause, Finding]:
             return _unknown(
                 evidence, "Nothing that was measured says why it is slower than in warm-up."
             )
-    return Cause.MODEL, Finding(forward, [evidence])
+    return Cause.MODEL, Finding(forward, [evidence, *_arithmetic(case.lane)])
+
+
+def _arithmetic(lane: Lane) -> list[str]:
+    ours, card = model_tflops(lane), lane.ceiling and lane.ceiling.card_tflops
+    if not (ours and card):
+        return []
+    return [
+        f"It does {number(ours)} TFLOP/s, {percent(ours / card)} of the {number(card)} that the"
+        " card sustains in fp16."
+    ]
 
 
 def _unknown(*evidence: str) -> tuple[Cause, Finding]:

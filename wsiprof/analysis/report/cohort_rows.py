@@ -1,7 +1,7 @@
 """A cohort and its slides in words, for the reports and the Slides view."""
 
 from wsiprof.analysis.report.summary_types import Cohort, SlideSummary
-from wsiprof.units import NA, clock, count, number, plural, printable
+from wsiprof.units import NA, clock, count, energy, number, plural, printable
 
 
 def lane_name(rank: int | None, lane: int, short: bool = False) -> str:
@@ -41,6 +41,7 @@ def cohort_rows(cohort: Cohort) -> list[tuple[str, str]]:
         error = whole.sampling_error_seconds
         cost = clock(whole.seconds) + ("" if not error else f" ± {clock(error)}")
         cost += "" if whole.gpu_hours is None else f", {_hours(whole.gpu_hours)} GPU-hours"
+        cost += "" if whole.energy_joules is None else f", {energy(whole.energy_joules)}"
         work = f"{plural(whole.slides, 'slide')}, about {plural(whole.tiles, 'tile')}"
         rows[0] = ("Sample", rows[0][1])
         if whole.sampled < whole.slides and (error is None or error > whole.seconds / 2):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from wsiprof.analysis.metrics.gpu_work import steady_watts
 from wsiprof.analysis.metrics.stats import t_quantile
 from wsiprof.analysis.report.summary_types import Projection
 from wsiprof.analysis.timeline.lane import Lane
@@ -33,6 +34,7 @@ def project(timeline: Timeline, gpus: int | None) -> Projection | None:
         unseen = max(0, 1 - count / cohort.slides)
         reach = t_quantile(count - 1)
         error = float(reach * residuals.std(ddof=1) * np.sqrt(unseen * count) * scale / lanes)
+    watts = steady_watts(timeline.running_lanes)
     return Projection(
         sampled=count,
         slides=cohort.slides,
@@ -40,6 +42,7 @@ def project(timeline: Timeline, gpus: int | None) -> Projection | None:
         seconds=float(seconds),
         sampling_error_seconds=error,
         gpu_hours=gpus and float(gpus * seconds / HOUR_SECONDS),
+        energy_joules=watts and watts * float(seconds),
     )
 
 

@@ -70,6 +70,7 @@ def merge_ranks(results: Sequence[RankResult]) -> Summary:
         end_to_end_seconds=max(r.started_s - began + r.summary.end_to_end_seconds for r in results),
         cores_used=sum_of_known(part.cores_used for part in each),
         peak_rss_bytes=max(filter(None, (part.peak_rss_bytes for part in each)), default=None),
+        energy_joules=sum_of_known(part.energy_joules for part in each),
         stages=stages,
         stages_seen=[name for name, stats in stages.items() if stats],
         embeddings=[path for part in each for path in part.embeddings],
@@ -107,7 +108,10 @@ def _count_gpus_once(merged: Summary, results: Sequence[RankResult]) -> Summary:
     # A rank's own figure leaves out other processes' kernels, so they add up.
     busy = min(1.0, busy_seconds / sum(map(covered_seconds, loops.values())))
     cohort = replace(cohort, gpu_hours=(cohort.gpu_hours or 0) - twice(held) / HOUR_SECONDS)
-    return on_shared_gpus(replace(merged, cohort=cohort), merged.gpu_busy_fraction and busy)
+    # Each rank measured the whole card's power.
+    projection = cohort.projection and replace(cohort.projection, energy_joules=None)
+    merged = replace(merged, cohort=replace(cohort, projection=projection), energy_joules=None)
+    return on_shared_gpus(merged, merged.gpu_busy_fraction and busy)
 
 
 def unlike_flags(runs: Sequence[Run]) -> list[str]:
@@ -169,4 +173,5 @@ def _projection(parts: list[Projection]) -> Projection:
         slides=sum(part.slides for part in parts),
         tiles=sum(part.tiles for part in parts),
         gpu_hours=sum_of_known(part.gpu_hours for part in parts),
+        energy_joules=sum_of_known(part.energy_joules for part in parts),
     )

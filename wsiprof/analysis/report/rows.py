@@ -9,7 +9,7 @@ from wsiprof.analysis.report.sampled import sampled_rows
 from wsiprof.analysis.report.summary_types import Summary
 from wsiprof.analysis.thresholds import LOOP_COST, OVER_CEILING
 from wsiprof.events.facts import Run
-from wsiprof.units import HOUR_SECONDS, NA, clock, number, percent, plural, printable, size
+from wsiprof.units import HOUR_SECONDS, NA, clock, energy, number, percent, plural, printable, size
 
 
 def _worker_time(workers: list[WorkerTime]) -> str:
@@ -114,6 +114,7 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
     rows = [
         ("Throughput", throughput),
         ("GPU busy", percent(summary.gpu_busy_fraction)),
+        *([("GPU energy", energy(summary.energy_joules))] if run.machine.gpu else []),
         *(sampled_rows(summary.sampled) if summary.sampled else times),
         ("Amplification", amplification),
         ("Seconds", whole if summary.job or run.attached else f"{whole}: {', '.join(phases)}"),

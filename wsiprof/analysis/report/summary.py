@@ -10,6 +10,7 @@ from wsiprof.analysis.diagnosis.verdict import judge
 from wsiprof.analysis.diagnosis.warnings import run_warnings
 from wsiprof.analysis.diagnosis.whole_job import judge_job
 from wsiprof.analysis.metrics import spans
+from wsiprof.analysis.metrics.gpu_work import energy_joules, model_tflops
 from wsiprof.analysis.metrics.job import job_parts
 from wsiprof.analysis.metrics.progress import phase_seconds
 from wsiprof.analysis.metrics.stacks import call_tree, group_dumps, hottest, samples_between
@@ -50,6 +51,7 @@ def summarise(timeline: Timeline) -> Summary:
     return replace(
         whole,
         job=parts,
+        energy_joules=energy_joules(running),
         models=model_rows(timeline),
         sampled=sampled_shares(running),
         applied=applied_changes(timeline),
@@ -139,6 +141,8 @@ def _summarise_lane(lane: Lane) -> Summary:
         workers=worker_times(lane, window.start, window.end) if window else [],
         stacks=_hottest_functions(lane),
         kernel_trace=lane.kernel_trace.trace if lane.kernel_trace else None,
+        model_tflops=model_tflops(lane),
+        card_tflops=lane.ceiling.card_tflops if lane.ceiling and lane.model_alone else None,
         checks=feature_checks(told),
         gpu_decode_error=_decode_error([e for e in told if isinstance(e, ev.DecodeChecked)]),
     )

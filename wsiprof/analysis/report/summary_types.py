@@ -151,6 +151,7 @@ class Projection:
     seconds: float
     sampling_error_seconds: float | None
     gpu_hours: float | None
+    energy_joules: float | None = None
 
 
 @dataclass(frozen=True)
@@ -236,4 +237,7 @@ class Summary:
     applied: list[Applied] = field(default_factory=list)
     declined: list[Declined] = field(default_factory=list)
     sampled: Sampled | None = None
+    model_tflops: float | None = None
+    card_tflops: float | None = None
+    energy_joules: float | None = None
     checks: list[FeatureCheck] = field(default_factory=list)

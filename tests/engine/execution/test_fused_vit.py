@@ -1,0 +1,93 @@
+"""`--compile`'s fused ViT and FP8: on a GPU, and with the kernels compiled for the host."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import timm
+import torch
+from host_kernels import host_kernel
+from timm.layers import SwiGLUPacked
+from timm.models.vision_transformer import VisionTransformer
+
+from wsiprof.engine.checks.precision import cosines
+from wsiprof.engine.encoders.load import Encoder
+from wsiprof.engine.encoders.pooling import Pooled
+from wsiprof.engine.execution.fused_vit import SOURCE
+from wsiprof.engine.execution.network import Network
+from wsiprof.engine.execution.optimise import MIN_GRAPHED_BATCH, graphed
+from wsiprof.errors import InputError
+from wsiprof.events.facts import Transform
+from wsiprof.presets import IMAGENET
+
+from support import needs_gpu, stained
+
+TILES = stained(32, 96).reshape(3, 32, 32, 3)
+# Its hidden width of 100 is padded.
+GATED = {"mlp_layer": SwiGLUPacked, "act_layer": "silu", "mlp_ratio": 2.5, "reg_tokens": 2}
+
+
+def vit(**options):
+    torch.manual_seed(0)
+    shape = {"embed_dim": 80, "depth": 3, "num_heads": 2, "num_classes": 0}
+    model = VisionTransformer(32, 8, **shape | options)
+    for name, parameter in model.named_parameters():
+        parameter.data.normal_(
+            float(name.endswith(("norm1.weight", "norm2.weight", "gamma"))), 0.15
+        )
+    return model.eval()
+
+
+def network(module, device="cpu", precision="fp32", find=partial(host_kernel, SOURCE)):  # noqa: B008
+    transform = Transform(size=32, **vars(IMAGENET))
+    encoder = Encoder(module, None, transform, torch.channels_last)
+    return Network(
+        encoder, torch.device(device), precision, None, True, find if device == "cpu" else None
+    )
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize(
+    ("options", "pooling", "precision", "most"),
+    [
+        ({"init_values": 1}, "cls", "fp16", 0.005),
+        ({"qkv_bias": False, "global_pool": "avg"}, None, "fp16", 0.005),
+        (GATED, "cls+mean", "bf16", 0.04),
+        ({"init_values": 1}, "cls", "fp8", 0.2),
+        (GATED, "cls+mean", "fp8", 0.2),
+    ],
+)
+def test_the_fused_model_gives_the_features_of_the_plain_one(
+    device, options, pooling, precision, most
+):
+    model = vit(**options)
+    made = network(Pooled(model, pooling, model.num_prefix_tokens) if pooling else model, device)
+    exact = made.embed(TILES)
+    assert not made.is_fused and cosines(exact[:1], exact[1:2]) < 0.99
+    made.cast(precision)
+    error = np.linalg.norm(made.embed(TILES) - exact) / np.linalg.norm(exact)
+    assert made.is_fused and 0 < error < most
+    if device == "cuda":
+        with torch.inference_mode():
+            assert graphed(made, made.preprocess.empty_input(MIN_GRAPHED_BATCH).normal_())
+    made.cast("fp32")
+    assert (made.embed(TILES) == exact).all()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        partial(vit, qk_norm=True),
+        partial(vit, act_layer="relu"),
+        partial(timm.create_model, "test_resnet"),
+    ],
+)
+def test_other_models_are_left_as_they_are_and_have_no_fp8(model):
+    assert not network(model(), precision="fp16").is_fused
+    with pytest.raises(InputError, match=r"fp8 needs .* a plain ViT"):
+        network(model(), precision="fp8")
+
+
+def test_fp8_is_refused_with_no_gpu():
+    with pytest.raises(InputError, match="fp8 needs a GPU"):
+        network(vit(), precision="fp8", find=None)
