@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from wsiprof.errors import InputError
 
+#: The tile that these tools are most often asked for.
+USUAL_PATCH_SIZE = 256
 # Each spacing's upper bound, in µm/px, and the magnification that TRIDENT takes it for.
 _TRIDENT_BANDS = ((0.16, 80), (0.2, 60), (0.3, 40), (0.6, 20), (1.2, 10), (2.4, 5))
 

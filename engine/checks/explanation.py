@@ -13,6 +13,7 @@ from wsiprof.engine.slides.header import BLACK, WHITE, Features
 from wsiprof.engine.slides.scale import TOLERANCE
 from wsiprof.presets import PRESETS, Normalisation, default_tile_size
 from wsiprof.settings import Settings
+from wsiprof.tools import USUAL_PATCH_SIZE
 
 if TYPE_CHECKING:
     from wsiprof.engine.execution.network import Network
@@ -23,7 +24,6 @@ _WORTH = 0.2
 # How many times the error of our own bf16 another program's may be.
 _BF16_SPREAD = 4
 _CROPS = (1.0, 0.875, 0.9)
-_USUAL_PATCH_SIZE = 256
 _OTHER_NORMALISATIONS = (
     Normalisation((0, 0, 0), (1, 1, 1)),
     Normalisation(
@@ -113,7 +113,7 @@ def _changes(network: "Network", sample: ToolSample) -> Iterator[_Change]:
             yield _Change("crop", {"size": size, "crop": crop}, f"theirs is --crop {crop:g}")
     read = sample.access.source.size
     for via in dict.fromkeys(
-        [None, *(v for v in (own.via, _USUAL_PATCH_SIZE, read // 2) if v and v != read)]
+        [None, *(v for v in (own.via, USUAL_PATCH_SIZE, read // 2) if v and v != read)]
     ):
         for method in ("bilinear", "bicubic"):
             words = f"theirs is --interpolation {method}"

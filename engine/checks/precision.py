@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiprof.engine.slides.header import Features, Pixels
+from wsiprof.errors import InputError, first_line
 from wsiprof.events import Emit, FeaturesChecked, Notice, RunClock
 from wsiprof.settings import Settings
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from wsiprof.engine.execution.network import Network
 
 SAMPLED_TILES = 8
-LEAST_COSINE = 0.999
+_NEAR_ENOUGH = 0.999
 #: The default on a GPU, and what may take its place, from the fastest.
 LADDER = ("fp16", "autocast-fp16", "fp32")
 
@@ -48,8 +49,15 @@ class PrecisionChoice:
         if sample is None or not len(sample) or candidates == ("fp32",):
             network.cast(candidates[0])
             return None
-        network.cast("fp32")
-        exact = network.embed(sample)
+        try:
+            network.cast("fp32")
+            exact = network.embed(sample)
+        except (InputError, RuntimeError) as error:  # Such as too little memory for fp32.
+            network.cast(candidates[0])
+            problem = first_line(error.__context__ or error)
+            message = f"{self.settings.model} cannot be checked, as it fails in fp32: {problem}"
+            self._emit(Notice(t=self._clock.now(), message=message))
+            return None
         # A tile that gives NaN even so tells nothing of the precision.
         usable = np.isfinite(exact).all(axis=1)
         for precision in candidates:
@@ -58,7 +66,7 @@ class PrecisionChoice:
                 self._measured = None
                 return None
             self._measured = cosines(network.embed(sample), exact)[usable]
-            if (least := float(self._measured.min())) >= LEAST_COSINE:
+            if (least := float(self._measured.min())) >= _NEAR_ENOUGH:
                 break
             if precision == LADDER[0] and len(candidates) > 1:
                 self._reason = f"{precision} gave a cosine of {least:.4f} with fp32"
@@ -71,7 +79,7 @@ class PrecisionChoice:
         if self._measured is None:
             return
         self._emit(self.checked(self._measured, None))
-        if (least := self._measured.min()) < LEAST_COSINE:
+        if (least := self._measured.min()) < _NEAR_ENOUGH:
             message = (
                 f"{name} in {precision} has a cosine of only {least:.4f} with fp32; --precision"
                 " autocast-fp16 or fp32 would be nearer, in a folder of its own"

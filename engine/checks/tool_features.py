@@ -13,7 +13,7 @@ from wsiprof.per_model import tool_preset
 from wsiprof.protocol import ToolFile
 from wsiprof.units import plural
 
-LEAST_COSINE = 0.9999
+_LEAST_COSINE = 0.9999
 # Two runs in bf16 round differently, by this much.
 _LEAST_COSINE_IN_BF16 = 0.999
 
@@ -33,7 +33,7 @@ def check_features(choice: PrecisionChoice, files: Sequence[ToolFile], emit: Emi
     by_sample = [cosines(network.embed(each.pixels), each.features) for each in samples]
     emit(checked := choice.checked(np.concatenate(by_sample), str(folder)))
     theirs = tool_preset(settings)
-    needed = _LEAST_COSINE_IN_BF16 if theirs and theirs.precision == "bf16" else LEAST_COSINE
+    needed = _LEAST_COSINE_IN_BF16 if theirs and theirs.precision == "bf16" else _LEAST_COSINE
     if checked.least_cosine >= needed:
         return
     worst = int(np.argmin([each.min() for each in by_sample]))

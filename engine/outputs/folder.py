@@ -142,7 +142,7 @@ class EmbeddingsFolder:
 
     def _check_files(self, examples: Iterable[str]) -> None:
         files = self.sample_files(examples)
-        foreign = (path for path, labels in files.items() if labels.foreign and labels.complete)
+        foreign = (path for path, labels in files.items() if labels.needs_check)
         if (path := next(foreign, None)) and not self._has_passed_check():
             raise InputError(
                 f"{path} is the tool's own, and has not been checked against this run; give some"

@@ -62,15 +62,15 @@ class Hdf5Layout:
                     return labels_from(stated, features.shape, _geometry(file))
                 if not (self.stands_in and self.dataset in file):
                     raise ValueError(self._why_foreign())
-                is_whole = self._is_whole(path) and not self._is_being_written(path)
-                return foreign_labels(
-                    is_whole and len(file.get("coords", ())) == len(file[self.dataset])
-                )
+                tiles = len(file[self.dataset])
+                agree = len(file.get("coords", ())) == tiles
+                is_whole = agree and self._is_whole(path) and not self._is_being_written(path)
+                return foreign_labels(is_whole, agree and tiles > 0)
         except FileNotFoundError:
             raise
         except (OSError, KeyError, ValueError, TypeError) as error:
             if self.stands_in and (self._is_being_written(path) or not self._is_whole(path)):
-                return foreign_labels(False)  # The tool was killed while it wrote the file.
+                return foreign_labels(False, False)  # The tool was killed while it wrote the file.
             raise ForeignFileError(path, first_line(error), has_features) from None
 
     def _describe(self, file: h5py.File, embeddings: SlideEmbeddings) -> None:

@@ -19,7 +19,8 @@ class Labels:
     """A file is `vouched` for if its release checked it for values, scale and staleness.
 
     `inputs` and `contents` are as in `Provenance`. `geometry` is the level and the size read.
-    A `foreign` file is one of the tool that --like names, and says nothing of these.
+    A `foreign` file is one of the tool that --like names, and says nothing of these. Finished or
+    not, it `needs_check` if it has features that can be read.
     """
 
     recipe: Recipe
@@ -32,10 +33,11 @@ class Labels:
     geometry: tuple[int, int]
     mpp: float | None
     foreign: bool = False
+    needs_check: bool = False
 
 
-def foreign_labels(complete: bool) -> Labels:
-    return Labels({}, False, complete, {}, None, None, None, (0, 0), None, foreign=True)
+def foreign_labels(complete: bool, needs_check: bool) -> Labels:
+    return Labels({}, False, complete, {}, None, None, None, (0, 0), None, True, needs_check)
 
 
 def run_attributes(settings: Settings, engine: Engine, encoding: Recipe) -> dict[str, Any]:
@@ -77,6 +79,8 @@ def labels_from(
         encoding = json.loads(stated["encoding"])
     else:
         encoding = _encoding_of_first_release(stated) | {WIDTH: width}
+    if not tiles:  # It was not measured on any tile, and binds no other file.
+        del encoding[PRECISION]
     return Labels(
         recipe=_UNSET | json.loads(stated.get("tiling", "{}")) | encoding,
         vouched=vouched,

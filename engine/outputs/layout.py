@@ -15,6 +15,8 @@ from wsiprof.settings import Settings
 
 #: Subfolders, so that nothing which reads the folder's own files meets one of these.
 PARTIAL, OUTDATED = "partial", "outdated"
+#: For the files of a tool that are done again. Unlike those two, it is never cleared.
+REPLACED = "replaced"
 #: A slide's features may be larger than memory.
 ROWS_AT_ONCE = 2048
 

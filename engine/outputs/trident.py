@@ -1,7 +1,7 @@
 """TRIDENT's `features_ENCODER/ID.h5`, and the `patches/ID_patches.h5` beside that folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,16 @@ class TridentLayout(Hdf5Layout):
 
     @contextmanager
     def writing_others(self, path: Path, embeddings: SlideEmbeddings) -> Iterator[None]:
-        """With these, TRIDENT's other encoders take the same tiles. Its own are left alone."""
+        """With the coordinates, TRIDENT's other encoders take the same tiles."""
         patches = path.parent.with_name("patches") / f"{path.stem}_patches.h5"
-        is_source = embeddings.slide.tiles_from == str(patches.absolute())
-        if is_source or (patches.exists() and not _is_ours(patches)):
+        with ExitStack() as stack:
+            if not patches.exists() or _may_replace(patches, embeddings):
+                patches.parent.mkdir(exist_ok=True)
+                with new_file(stack.enter_context(written_whole(patches))) as file:
+                    _add_coords(file, embeddings)
+                    file.attrs["wsiprof_version"] = __version__
             yield
-            return
-        patches.parent.mkdir(exist_ok=True)
-        with written_whole(patches) as partial:
-            with new_file(partial) as file:
-                _add_coords(file, embeddings)
-                file.attrs["wsiprof_version"] = __version__
-            yield
+        _lock(path).unlink(missing_ok=True)  # Or TRIDENT would go on passing the slide over.
 
     def _describe(self, file: h5py.File, embeddings: SlideEmbeddings) -> None:
         slide, settings = embeddings.slide, embeddings.settings
@@ -42,7 +40,7 @@ class TridentLayout(Hdf5Layout):
         file.attrs.update(read_level=slide.level, read_size=slide.read_edge)
 
     def _is_being_written(self, path: Path) -> bool:
-        return path.with_name(f"{path.name}.lock").exists()
+        return _lock(path).exists()
 
 
 def _add_coords(file: h5py.File, embeddings: SlideEmbeddings) -> None:
@@ -67,8 +65,16 @@ def _add_coords(file: h5py.File, embeddings: SlideEmbeddings) -> None:
     file.create_dataset("coords", data=embeddings.coords).attrs.update(attributes)
 
 
-def _is_ours(path: Path) -> bool:
+def _lock(path: Path) -> Path:
+    return path.with_name(f"{path.name}.lock")
+
+
+def _may_replace(patches: Path, embeddings: SlideEmbeddings) -> bool:
+    """Never TRIDENT's own, nor the ones that this run was given."""
+    settings, source = embeddings.settings, embeddings.slide.tiles_from
     try:
-        return "wsiprof_version" in read_attributes(path)
+        is_ours = "wsiprof_version" in read_attributes(patches)
+        is_given = bool(source and patches.samefile(source))
     except OSError:
         return False
+    return is_ours and settings.force and not (settings.resume or is_given)

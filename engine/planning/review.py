@@ -8,7 +8,7 @@ from wsiprof.engine.outputs.doubles import is_made_from, set_aside_doubles
 from wsiprof.engine.outputs.folder import note_overflow
 from wsiprof.engine.outputs.hdf5 import is_finite
 from wsiprof.engine.outputs.labels import Labels
-from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, set_aside
+from wsiprof.engine.outputs.layout import OUTDATED, PARTIAL, REPLACED, set_aside
 from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.provenance import slide_inputs, tile_inputs
 from wsiprof.engine.outputs.recipe import PRECISION
@@ -55,7 +55,7 @@ def _is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
     labels, inputs = layout.read_labels(path), slide_inputs(request.path, request.settings)
     try:
         if not labels.complete:
-            raise _FaultyFileError("lacks some tiles")
+            raise _FaultyFileError("was not finished" if labels.foreign else "lacks some tiles")
         if not labels.vouched and not is_finite(path):
             note_overflow(folder, labels.recipe.get(PRECISION, "fp32"))
             raise _FaultyFileError("holds NaN or infinity")
@@ -63,7 +63,7 @@ def _is_finished(request: SlideRequest, tell: Callable[[str], None]) -> bool:
         if not labels.foreign:  # A tool's own file says nothing more of its slide.
             tiles_from = (_review if labels.vouched else _review_old)(path, labels, request)
     except _FaultyFileError as fault:
-        subfolder = OUTDATED if labels.complete else PARTIAL
+        subfolder = REPLACED if labels.foreign else OUTDATED if labels.complete else PARTIAL
         set_aside(layout, path, folder, subfolder)
         tell(f"{path} {fault}, so it was moved to {subfolder}/ and its slide is done again")
         return False

@@ -8,6 +8,7 @@ import msgspec
 from wsiprof.engine.checks.precision import PrecisionChoice
 from wsiprof.engine.checks.tool_features import check_features
 from wsiprof.engine.execution.model import Model
+from wsiprof.engine.outputs.layouts import layout_for
 from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.planning.prepare import PreparedSlide
 from wsiprof.engine.slides.header import Features, Ints
@@ -54,10 +55,9 @@ class Saving:
             )
             found = given.resume.examples if given.resume else []
             examples = [path for path in found if Path(path).is_relative_to(home)]
-            checked = any(
-                file.model == number and Path(file.path).resolve().is_relative_to(home.resolve())
-                for file in given.to_check
-            )
+            beside = layout_for(settings).path(home, "any").parent.resolve()
+            files = [file for file in given.to_check if file.model == number]
+            checked = any(Path(file.path).parent.resolve() == beside for file in files)
             width = network.feature_width()
             writer = EmbeddingWriter(
                 settings, own, width, clock, emit, ids, examples, number, checked

@@ -152,17 +152,23 @@ torch.cuda.is_initialized = lambda: True  # So that `safe` gives each core a wor
 class Items(torch.utils.data.Dataset):
     def __init__(self, rare): self.rare, self.scale, self.own = rare, 1, np.random.default_rng(0)
     def __len__(self): return 16
-    def __getitem__(self, n): return self.scale * float(self.rare(self) if n in (9, 13) else n)
+    def __getitem__(self, n):
+        return self.scale * float(self.rare(self) if n in (9, 13) else n / (n - 5))
 def bump(self):
     self.scale += 1
     return 0
 def values(rare, scale_at=None, **options):
     torch.manual_seed(0), random.seed(0), np.random.seed(0)
     dataset, seen = Items(rare), []
-    for number, batch in enumerate(DataLoader(dataset, **{"batch_size": 2, **options})):
-        seen += [torch.as_tensor(batch).tolist(), torch.rand(1).item()]
+    batches = iter(loader := DataLoader(dataset, **{"batch_size": 2, **options}))
+    for number in range(len(loader)):
+        try: seen += [next(batches), torch.rand(1).item(), random.random()]
+        except ZeroDivisionError: seen.append(None)
         if number == scale_at: dataset.scale = 3
-    return seen
+    return [each.tolist() if torch.is_tensor(each) else each for each in (*seen, *batches)]
+class Buckets(list):
+    def __iter__(self): return iter(random.sample(self[:], len(self)))
+buckets = {"batch_sampler": Buckets([n, n + 8] for n in range(8)), "batch_size": 1}
 order = torch.utils.data.RandomSampler(range(16), generator=torch.Generator().manual_seed(3))
 print(json.dumps([
     values(lambda _: torch.rand(1)),
@@ -170,6 +176,7 @@ print(json.dumps([
     values(lambda _: np.random.rand(), num_workers=1),
     values(lambda self: self.own.random(), num_workers=1),
     values(lambda _: torch.rand(1), num_workers=1, sampler=order),
+    values(lambda _: 0, num_workers=1, **buckets),
     values(bump),
     values(lambda _: 0, scale_at=3),
 ]))

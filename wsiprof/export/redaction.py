@@ -22,7 +22,7 @@ from wsiprof.events import facts, rollups
 from wsiprof.events.command import ToolJob
 from wsiprof.events.saved_settings import read_settings
 from wsiprof.presets import PRESETS
-from wsiprof.settings import Settings
+from wsiprof.settings import Precision, Settings
 
 REDACTED = "redacted"
 _Struct = TypeVar("_Struct", bound=msgspec.Struct)
@@ -87,7 +87,10 @@ _RULES: dict[tuple[type, str], Callable[[Any], Any]] = {
     # A timm name. A factory or a hub id has a colon.
     (facts.Engine, "model"): _only(r"[a-z][a-z0-9_.-]*"),
     (facts.Engine, "device"): _only(_DEVICE),
-    (facts.Engine, "precision"): _only(r"fp32|fp16|bf16"),
+    **{
+        (kind, "precision"): _only("|".join(get_args(Precision)))
+        for kind in (facts.Engine, facts.FurtherModel, ev.FeaturesChecked)
+    },
     (facts.Slide, "vendor"): _only(
         r"aperio|argos|dicom|generic-tiff|hamamatsu|huron|leica|mirax|philips|sakura|trestle"
         r"|tifffile|ventana|zeiss"

@@ -13,13 +13,11 @@ from wsiprof.per_model import TRIDENT_PREFIX, per_model
 from wsiprof.presets import find_preset
 from wsiprof.settings import MPP_AT_1X, Settings
 from wsiprof.tool_presets import TOOL_PRESETS
-from wsiprof.tools import TOOLS
+from wsiprof.tools import TOOLS, USUAL_PATCH_SIZE
 
 if TYPE_CHECKING:
     from wsiprof.engine.tiling.coords.coordinates import Coordinates
 
-# For a model that is no preset.
-_USUAL_PATCH_SIZE = 256
 _TRIED_SLIDES = 20
 _TRIDENT_FOLDER = re.compile(r"[\d.]+x_\d+px_\d+px_overlap")
 
@@ -71,7 +69,7 @@ def _makers_patch_size(settings: Settings) -> int:
             f"the models' makers use tiles of different sizes ({told}); run them one at a time, or"
             " choose one size for all with --patch-size"
         )
-    return next(iter(sizes.values()), _USUAL_PATCH_SIZE)
+    return next(iter(sizes.values()), USUAL_PATCH_SIZE)
 
 
 def _for_trident(settings: Settings, found: "Coordinates | None") -> Settings:

@@ -1,9 +1,8 @@
 """Which of another tool's files of features a run checks itself against."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from wsiprof.engine.outputs.clam import H5_FILES
@@ -24,11 +23,9 @@ def files_to_check(settings: Settings, slides: list[SlideEntry]) -> list[ToolFil
     own: list[ToolFile] = []
     for number, each in enumerate(per_model(settings)):
         if settings.check_against and (folder := _folder_of_features(each, is_main=not number)):
-            asked += islice(_with_tiles(number, folder, slides), _SLIDES)
+            asked += _with_tiles(number, folder, slides)
         if settings.like and settings.resume and each.embeddings:
-            folder = layout_for(each).path(Path(each.embeddings), "any").parent
-            found = _with_tiles(number, folder, slides, foreign_to=each)
-            own += islice(found, _SLIDES)
+            own += _tools_own(number, each, slides)
     if settings.check_against and not asked:
         raise InputError(
             f"{settings.check_against} has no HDF5 file of features for these slides; give"
@@ -56,18 +53,30 @@ def _scale_prefix(settings: Settings) -> str:
     return f"{settings.mag or 0:g}x_{settings.patch_size}px_"
 
 
-def _with_tiles(
-    model: int, folder: Path, slides: list[SlideEntry], foreign_to: Settings | None = None
-) -> Iterator[ToolFile]:
-    """With `foreign_to`, only files that the tool itself has finished."""
+def _tools_own(model: int, settings: Settings, slides: list[SlideEntry]) -> list[ToolFile]:
+    """An unfinished file may end in rows that were never filled, so it serves only if none is."""
+    layout, home = layout_for(settings), Path(settings.embeddings or "")
+
+    def slides_with(complete: bool) -> Iterator[SlideEntry]:
+        for slide in slides:
+            with suppress(OSError, InputError):
+                labels = layout.read_labels(layout.path(home, slide.id))
+                if labels.needs_check and labels.complete == complete:
+                    yield slide
+
+    folder = layout.path(home, "any").parent
+    return _with_tiles(model, folder, slides_with(True)) or _with_tiles(
+        model, folder, slides_with(False)
+    )
+
+
+def _with_tiles(model: int, folder: Path, slides: Iterable[SlideEntry]) -> list[ToolFile]:
+    found = []
     for slide in slides:
         path = LAYOUTS[None].path(folder, slide.id)
-        with suppress(OSError, ValueError, InputError):
-            if foreign_to:
-                labels = layout_for(foreign_to).read_labels(path)
-                if not (labels.foreign and labels.complete):
-                    continue
-            with opened(path) as (features, _):
-                tiles = len(features)
-            if tiles and is_finite(path):
-                yield ToolFile(model, slide, str(path))
+        with suppress(OSError, ValueError), opened(path) as (features, _):
+            if len(features) and is_finite(path):
+                found.append(ToolFile(model, slide, str(path)))
+        if len(found) == _SLIDES:
+            break
+    return found

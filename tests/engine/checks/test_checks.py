@@ -102,6 +102,14 @@ def test_a_default_precision_gives_way_unless_its_folder_has_it(
     assert notice in notices[0] if notice else not notices
 
 
+def test_a_model_that_runs_only_in_16_bits_goes_unchecked():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 224), torch.nn.Flatten())
+    model.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
+    choice, told = choice_of(model, "bf16", like="trident")
+    assert choice.choose(TILES, set()) is None and "fails in fp32" in told[0].message
+    assert choice.network.embed(TILES).shape == (2, 4)
+
+
 def test_casting_back_restores_the_weights_and_autocast_rounds_as_torch_does():
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 56, 56), torch.nn.Flatten())
     network = choice_of(model)[0].network

@@ -12,6 +12,8 @@ from other_tools import features_of, write_hdf5
 
 from wsiprof.engine.checks.precision import cosines
 from wsiprof.engine.loading.worker import ReaderMaker
+from wsiprof.engine.outputs.folder import EmbeddingsFolder
+from wsiprof.engine.outputs.layouts import LAYOUTS
 from wsiprof.errors import InputError
 from wsiprof.per_model import per_model
 from wsiprof.presets import Normalisation
@@ -66,11 +68,12 @@ def test_two_models_save_as_trident_does_and_each_resumes_alone(scan):
         assert dict(file["features"].attrs) == named
     assert [row["tiles"] for row in first["models"]] == [len(coords)] * 2
 
-    saved_at = dots.stat().st_mtime_ns
-    larger.unlink()
+    kept = dots, home / "patches/scan_patches.h5"
+    saved_at = [path.stat().st_mtime_ns for path in kept]
+    larger.write_bytes(b"what a killed TRIDENT left"), (lock := Path(f"{larger}.lock")).touch()
     again = record("s.json", *flags).summary
     assert [row["tiles"] for row in again["models"]] == [0, len(coords)]
-    assert dots.stat().st_mtime_ns == saved_at
+    assert [path.stat().st_mtime_ns for path in kept] == saved_at and not lock.exists()
     assert_same(read_embeddings(larger)[0], expected)
 
 
@@ -99,7 +102,7 @@ def test_a_folder_that_clam_half_filled_is_finished_once_it_passes_the_check(sca
     assert (summary["cohort"]["done"], summary["cohort"]["skipped"]) == (2, 1)
     assert summary["checks"][0]["least_cosine"] > 0.99999
     assert Path("out/h5_files/done.h5").read_bytes() == theirs
-    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["h5_files", "pt_files"]
+    assert len(read_embeddings("out/replaced/h5_files/killed.h5")[0]) == 1
     for name in ("killed", "new"):
         saved, places, _ = read_embeddings(f"out/h5_files/{name}.h5")
         assert_same(saved, features)
@@ -196,6 +199,18 @@ def test_a_tensor_with_no_hdf5_file_is_never_replaced_unasked(scan):
     for resume, words in ((False, "exists"), (True, "cannot be checked")):
         with pytest.raises(InputError, match=words):
             planned(scan, like="clam", embeddings="out", resume=resume)
+
+
+def test_clams_files_need_the_check_even_without_their_tensors(scan):
+    write_hdf5("out/h5_files/scan.h5", features=np.ones((1, 4)), coords=[[0, 0]])
+    settings = Settings(slide=(str(scan),), like="clam", embeddings="out", resume=True)
+    assert [file.path for file in plan_run(settings, None)[2].to_check] == ["out/h5_files/scan.h5"]
+    with pytest.raises(InputError, match="has not been checked"):
+        EmbeddingsFolder("out", LAYOUTS["clam"], {"--model": "uni"})
+    EmbeddingsFolder("out", LAYOUTS["clam"], {"--model": "uni"}, passed_check=True).close()
+    EmbeddingsFolder("out", LAYOUTS["clam"], {"--model": "uni"}).close()
+    with pytest.raises(InputError, match="has not been checked"):
+        EmbeddingsFolder("out", LAYOUTS["clam"], {"--model": "virchow"})
 
 
 def test_a_tools_coordinates_say_that_like_exists_and_must_suit_the_run(prepare, scan):

@@ -116,7 +116,8 @@ def preprocess(case: Case, finding: Finding) -> Remedy:
 
 
 def model(case: Case, finding: Finding) -> Remedy:
-    return faster_model(case, ("--precision", "fp16"))
+    has_given_way = case.settings.embeddings and not (case.settings.precision or case.settings.like)
+    return faster_model(case, () if has_given_way else ("--precision", "fp16"))
 
 
 def startup(case: Case, finding: Finding) -> Remedy:

@@ -81,8 +81,8 @@ def frozen(case: Case, finding: Finding) -> Remedy:
 
 
 def faster_model(case: Case, half_precision: tuple[str, ...]) -> Remedy:
-    """`half_precision` is how this pipeline asks for it."""
-    if case.on_gpu and case.engine.precision == "fp32":
+    """`half_precision` is how this pipeline asks for it, unless that has been ruled out."""
+    if half_precision and case.on_gpu and case.engine.precision == "fp32":
         advice = "Reading keeps up; half precision would speed the model."
         return Remedy(advice, None, half_precision, changes_results=True)
     if case.on_gpu and case.origin.sampled:

@@ -89,7 +89,7 @@ class State:
     def has_changed(self) -> bool:
         try:
             return State(*self._roots, deep=self._deep).values != self.values
-        except RuntimeError:  # Another thread changed it while it was being read.
+        except Exception:  # As when another thread changes it while it is being read.
             return True
 
     def _look_into(self, value: Any) -> list[Any]:

@@ -10,6 +10,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -50,16 +51,28 @@ class _CheckedCollate:
 
 
 class _Replayed:
-    """One pass of a sampler, which can be begun again at any batch."""
+    """One pass of a sampler, which can be begun again at any batch.
 
-    def __init__(self, sampler: Any) -> None:
-        self._sampler, self._rest, self._given = sampler, iter(sampler), list[Any]()
-        self.first = 0
+    A sampler may shuffle each time that it is begun, so that is passed on as many times as the
+    job's own loader `begins` it. `seed` is the state of the `generator` after the first of them,
+    from which torch seeds its workers.
+    """
+
+    def __init__(self, sampler: Any, begins: int, generator: Any) -> None:
+        self._sampler, self._generator, self._given = sampler, generator, list[Any]()
+        self.begins, self.first, self.seed = begins, 0, None
 
     def __len__(self) -> int:
         return len(self._sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.begins:
+            self.begins, self._rest = self.begins - 1, iter(self._sampler)
+        if self.seed is None:
+            self.seed = self._generator.get_state()
+        return self._from_first()
+
+    def _from_first(self) -> Iterator[Any]:
         for number in count(self.first):
             if number == len(self._given):
                 if (indices := next(self._rest, self)) is self:
@@ -74,24 +87,24 @@ class Probation:
     def __init__(self, torch: Any, loader: Any, restart: Callable[[dict[str, Any]], Any]) -> None:
         self._restart, self._workers = restart, loader.num_workers
         self._generator = loader.generator or torch.default_generator
-        self._seed = self._generator.get_state()
-        self._sampler = _Replayed(loader._index_sampler)
+        self._sampler = _Replayed(loader._index_sampler, 2 if self._workers else 1, self._generator)
         self._replay = {"batch_sampler" if loader._auto_collation else "sampler": self._sampler}
         collate = _CheckedCollate(loader, not self._workers)
         #: What the loader must start with.
         self.values = {**self._replay, "collate_fn": collate, "worker_init_fn": collate.start}
-        # Workers that the job has already are as blind to its loop as ours.
+        # What the loop changes never reaches workers, so it matters only if the job had none.
         roots = loader.dataset, loader.collate_fn
         self._state = None if self._workers else fingerprints.State(*roots, deep=True)
         self._own: Any = None
         self._began, self._checking_ns = channel.now(), 0
 
     def begin(self, iterator: Any) -> None:
-        iterator._probation = self
+        iterator._probation, self._sampler.begins = self, 0
         iterator.__class__ = _on_probation(iterator.__class__)
 
     def next_batch(self, iterator: Any, fetch: Callable[[Any], Any]) -> Any:
         if self._own is None:
+            due = iterator._rcvd_idx  # Which counts the batches that raised errors too.
             try:
                 self._check_loop()
                 return fetch(iterator)
@@ -99,7 +112,7 @@ class Probation:
                 reason = str(error).strip().rpartition("Unforeseen: ")[2]
             request.declined("num_workers", f"the job's own took over once {reason}")
             iterator._shutdown_workers()
-            self._own = self._start_own(iterator._num_yielded)
+            self._own = self._start_own(due)
         return self._own._next_data()
 
     def _check_loop(self) -> None:
@@ -114,13 +127,14 @@ class Probation:
         """Each worker gets the seed that it would have had, and the same batches from here on."""
         repeated = batch % max(1, self._workers)
         self._sampler.first, now = batch - repeated, self._generator.get_state()
-        self._generator.set_state(self._seed)
+        self._generator.set_state(self._sampler.seed)
         try:
             own = self._restart(self._replay)
         finally:
             self._generator.set_state(now)
         for _ in range(repeated):
-            own._next_data()
+            with suppress(Exception):  # The job has had that error already.
+                own._next_data()
         return own
 
 
