@@ -127,8 +127,9 @@ class Settings:
     device
         cpu, cuda or cuda:N; several, as in cuda:0,cuda:1; or all. Default: the first GPU, if any.
     precision
-        The model's number format. With autocast, only its matrix products are in 16 bits. Default:
-        fp32 on a CPU. On a GPU it is fp16 unless that proves inexact, or with --like the tool's.
+        The model's number format. With autocast, only its matrix products are in 16 bits. fp8 is
+        for ViTs, and is faster but less exact. Default: fp32 on a CPU.
+        On a GPU it is fp16 unless that proves inexact, or with --like the tool's.
     batch_size
         Tiles in a batch. Default: 16 for a model on a CPU, else 256.
     workers
@@ -147,7 +148,8 @@ class Settings:
         Where JPEG blocks are decoded. gpu needs the gpu extra, and may change pixels by a few
         levels. Default: cpu.
     compile
-        Compile the model with torch.compile first. Embeddings change by rounding.
+        Fuse a ViT's kernels, or compile another model with torch.compile.
+        Embeddings change by rounding.
     serial_copy
         Do not copy the next batch to the GPU while the model runs. This shows what overlapping
         the two gains.

@@ -1,4 +1,4 @@
-"""How far a model's 16-bit features are from fp32, and choosing a precision that is near enough."""
+"""How far a model's features are from more precise ones, and choosing a precision that is near enough."""
 
 from typing import TYPE_CHECKING
 
@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wsiprof.engine.slides.header import Features, Pixels
+from wsiprof.errors import InputError, first_line
 from wsiprof.events import Emit, FeaturesChecked, Notice, RunClock
-from wsiprof.settings import Settings
+from wsiprof.settings import Precision, Settings
 
 if TYPE_CHECKING:
     from wsiprof.engine.execution.network import Network
 
 SAMPLED_TILES = 8
-LEAST_COSINE = 0.999
+_NEAR_ENOUGH = 0.999
 #: The default on a GPU, and what may take its place, from the fastest.
 LADDER = ("fp16", "autocast-fp16", "fp32")
 
@@ -34,6 +35,8 @@ class PrecisionChoice:
         self.settings, self.network, self._clock, self._emit = settings, network, clock, emit
         self.is_reduced = network.precision != "fp32"
         self.is_open = self.is_reduced and not (settings.precision or settings.like)
+        #: What it is compared with.
+        self.reference: Precision = "fp16" if network.precision == "fp8" else "fp32"
         self._measured: NDArray[np.float64] | None = None
         self._reason: str | None = None
 
@@ -48,8 +51,16 @@ class PrecisionChoice:
         if sample is None or not len(sample) or candidates == ("fp32",):
             network.cast(candidates[0])
             return None
-        network.cast("fp32")
-        exact = network.embed(sample)
+        try:
+            network.cast(self.reference)
+            exact = network.embed(sample)
+        except (InputError, RuntimeError) as error:  # Such as too little memory for fp32.
+            network.cast(candidates[0])
+            problem = first_line(error.__context__ or error)
+            message = f"{self.settings.model} cannot be checked, as it fails in {self.reference}"
+            message += f": {problem}"
+            self._emit(Notice(t=self._clock.now(), message=message))
+            return None
         # A tile that gives NaN even so tells nothing of the precision.
         usable = np.isfinite(exact).all(axis=1)
         for precision in candidates:
@@ -58,7 +69,7 @@ class PrecisionChoice:
                 self._measured = None
                 return None
             self._measured = cosines(network.embed(sample), exact)[usable]
-            if (least := float(self._measured.min())) >= LEAST_COSINE:
+            if (least := float(self._measured.min())) >= _NEAR_ENOUGH:
                 break
             if precision == LADDER[0] and len(candidates) > 1:
                 self._reason = f"{precision} gave a cosine of {least:.4f} with fp32"
@@ -71,7 +82,11 @@ class PrecisionChoice:
         if self._measured is None:
             return
         self._emit(self.checked(self._measured, None))
-        if (least := self._measured.min()) < LEAST_COSINE:
+        least = self._measured.min()
+        if precision == "fp8":
+            message = f"{name} in fp8 has a least cosine of {least:.4f} with fp16 on these tiles"
+            self._emit(Notice(t=now, message=message))
+        elif least < _NEAR_ENOUGH:
             message = (
                 f"{name} in {precision} has a cosine of only {least:.4f} with fp32; --precision"
                 " autocast-fp16 or fp32 would be nearer, in a folder of its own"
@@ -84,6 +99,7 @@ class PrecisionChoice:
             model=self.settings.model,
             precision=self.network.precision,
             folder=folder,
+            reference=None if folder else self.reference,
             tiles=len(found),
             median_cosine=float(np.median(found)),
             least_cosine=float(found.min()),

@@ -142,7 +142,7 @@ class EmbeddingsFolder:
 
     def _check_files(self, examples: Iterable[str]) -> None:
         files = self.sample_files(examples)
-        foreign = (path for path, labels in files.items() if labels.foreign and labels.complete)
+        foreign = (path for path, labels in files.items() if labels.needs_check)
         if (path := next(foreign, None)) and not self._has_passed_check():
             raise InputError(
                 f"{path} is the tool's own, and has not been checked against this run; give some"
@@ -182,7 +182,7 @@ class EmbeddingsFolder:
     def _differences(self, saved: Recipe) -> list[str]:
         """Once a slide has overflowed, the precisions of a wider range may join the folder's."""
         names = differing(saved, self._recipe)
-        if names == [PRECISION]:
+        if names == [PRECISION] and "fp8" not in (saved[PRECISION], self._recipe[PRECISION]):
             lower = min(saved[PRECISION], self._recipe[PRECISION], key=_BY_RANGE.index)
             if _overflow_note(self.path, lower).exists():
                 return []

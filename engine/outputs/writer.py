@@ -96,12 +96,12 @@ class EmbeddingWriter:
         return self._folder.precisions()
 
     def settle(self, precision: str, least_cosine: float | None) -> None:
-        """`least_cosine` is of its features with those in fp32."""
+        """`least_cosine` is of its features with those in fp32, or for FP8 in fp16."""
         if precision != self._engine.precision:
             earlier = self._folder
             self._open(msgspec.structs.replace(self._engine, precision=precision))
             earlier.close()
-        self._attributes["fp32_cosine"] = least_cosine
+        self._attributes["fp16_cosine" if precision == "fp8" else "fp32_cosine"] = least_cosine
 
     def _open(self, engine: Engine) -> None:
         settings, ids = self._settings, self._ids
@@ -275,6 +275,8 @@ class EmbeddingWriter:
         precision = self._engine.precision or "fp32"
         note_overflow(self._folder.path, precision)
         advice = "if the model overflows, run again with --resume --precision fp32"
+        if precision == "fp8":
+            advice = "run it in another --precision, which needs a folder of its own"
         if precision == "fp32":
             advice = "check the model and its weights"
         problem = f"gives NaN or infinity for {plural(tiles, 'tile')} in {precision}"

@@ -34,7 +34,7 @@ from wsiprof.system.cgroup import usable_memory
 from wsiprof.units import SECOND, plural, size
 
 #: Relative and absolute alike. Half precision gets about ten of its own rounding steps.
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2, "fp8": 0.5}
 _DEFAULT_TILES = {"cpu": 128, "cuda": 16384, "none": 16384}
 # OpenSlide can take a tenth of a second over one tile.
 _OPENSLIDE_TILES = 2048

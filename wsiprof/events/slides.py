@@ -2,6 +2,7 @@
 
 from wsiprof.events.base import Event
 from wsiprof.events.facts import Slide, SlideMap
+from wsiprof.settings import Precision
 
 
 class DecodeChecked(Event, frozen=True, kw_only=True):
@@ -92,7 +93,9 @@ class EmbeddingsSaved(Event, frozen=True, kw_only=True):
 
 
 class FeaturesChecked(Event, frozen=True, kw_only=True):
-    """Some tiles' features were set beside those in another tool's `folder`, or else in fp32."""
+    """Some tiles' features were set beside those in another tool's `folder`, or else with the
+    model's own in the precision `reference`.
+    """
 
     model: str
     precision: str
@@ -100,3 +103,4 @@ class FeaturesChecked(Event, frozen=True, kw_only=True):
     tiles: int
     median_cosine: float
     least_cosine: float
+    reference: Precision | None = None

@@ -332,7 +332,7 @@ def test_a_transformers_preset_is_the_same_from_the_hub_and_from_its_file(
     for weights in ("pretrained", str(folder / "model.safetensors"), str(folder / "state.pt")):
         encoder = load(name, weights)
         torch.testing.assert_close(encoder.module(TILES), torch.cat(parts, 1), rtol=0, atol=1e-4)
-        assert encoder.from_timm == (weights != "pretrained")
+        assert encoder.from_timm
 
 
 def test_a_transformers_repository_takes_each_kind_of_weights(server, transformers):

@@ -1,6 +1,8 @@
 """`--compile`'s fused ViT and FP8: on a GPU, and with the kernels compiled for the host."""
 
+from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,17 +12,22 @@ from host_kernels import host_kernel
 from timm.layers import SwiGLUPacked
 from timm.models.vision_transformer import VisionTransformer
 
-from wsiprof.engine.checks.precision import cosines
+from wsiprof.engine.checks.precision import PrecisionChoice, cosines
 from wsiprof.engine.encoders.load import Encoder
 from wsiprof.engine.encoders.pooling import Pooled
+from wsiprof.engine.execution.arithmetic import flops_per_tile
 from wsiprof.engine.execution.fused_vit import SOURCE
 from wsiprof.engine.execution.network import Network
 from wsiprof.engine.execution.optimise import MIN_GRAPHED_BATCH, graphed
+from wsiprof.engine.outputs.folder import EmbeddingsFolder, note_overflow
+from wsiprof.engine.outputs.hdf5 import Hdf5Layout
 from wsiprof.errors import InputError
+from wsiprof.events import RunClock
 from wsiprof.events.facts import Transform
 from wsiprof.presets import IMAGENET
+from wsiprof.settings import Settings
 
-from support import needs_gpu, stained
+from support import needs_gpu, read_embeddings, record, stained
 
 TILES = stained(32, 96).reshape(3, 32, 32, 3)
 # Its hidden width of 100 is padded.
@@ -91,3 +98,35 @@ def test_other_models_are_left_as_they_are_and_have_no_fp8(model):
 def test_fp8_is_refused_with_no_gpu():
     with pytest.raises(InputError, match="fp8 needs a GPU"):
         network(vit(), precision="fp8", find=None)
+
+
+def test_fp8_is_measured_against_fp16_and_keeps_to_its_own_folder():
+    made, told = network(vit(), precision="fp8"), []
+    choice = PrecisionChoice(Settings(precision="fp8"), made, RunClock(), told.append)
+    least = choice.choose(TILES, set())
+    choice.report()
+    assert 0.98 < least < 0.9999 and (made.precision, told[0].reference) == ("fp8", "fp16")
+    with closing(EmbeddingsFolder("out", Hdf5Layout(), {"--precision": "fp16"})):
+        note_overflow(Path("out"), "fp16")
+        with pytest.raises(InputError, match="was fp16 and is now fp8"):
+            EmbeddingsFolder("out", Hdf5Layout(), {"--precision": "fp8"})
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_arithmetic_is_counted_whether_fused_or_not(precision):
+    made = network(vit(global_pool="avg"), precision=precision)
+    tokens, width = 17, 80
+    a_block = tokens * 12 * width**2 + 2 * tokens**2 * width
+    with torch.inference_mode():
+        counted = flops_per_tile(made, made.preprocess.empty_input(2).normal_())
+    assert counted == 2 * (3 * a_block + 16 * 8 * 8 * 3 * width)
+
+
+@needs_gpu
+@pytest.mark.parametrize("flags", [["--compile"], ["--precision", "fp8"]])
+def test_a_run_saves_with_the_fused_model(slide, flags):
+    flags += ["--model", "kaiko-vits16", "--weights", "random", "--embeddings", "out"]
+    summary = record("s.json", "--slide", slide, *flags).summary
+    stated = read_embeddings("out/tissue.h5")[2]
+    assert stated["fp16_cosine"] > 0.9 if "fp8" in flags else stated["fp32_cosine"] > 0.9999
+    assert 0 < summary["model_tflops"] < 2 * summary["card_tflops"] and summary["energy_joules"] > 0

@@ -118,7 +118,9 @@ def preprocess(case: Case, finding: Finding) -> Remedy:
 def model(case: Case, finding: Finding) -> Remedy:
     ways = case.lane.ceiling.faster_ways if case.lane.ceiling else ()
     if not ways or case.engine.precision not in ("fp16", "bf16"):
-        return faster_model(case, ("--precision", "fp16"))
+        given = case.settings
+        has_given_way = given.embeddings and not (given.precision or given.like)
+        return faster_model(case, () if has_given_way else ("--precision", "fp16"))
     fp8_gain = limit.FP8_GAIN / (1 if "compile" in ways else limit.FUSED_GAIN)
     offers = {
         "compile": (

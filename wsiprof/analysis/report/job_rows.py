@@ -53,7 +53,7 @@ def model_lines(models: Sequence[ModelSummary]) -> list[tuple[str, str]]:
 
 def check_lines(checks: Sequence[FeatureCheck]) -> list[tuple[str, str]]:
     lines = [
-        f"{each.model} in {each.precision} against {each.folder or 'fp32'}, on"
+        f"{each.model} in {each.precision} against {each.folder or each.reference}, on"
         f" {plural(each.tiles, 'tile')}: median cosine {each.median_cosine:.6f}, least"
         f" {each.least_cosine:.6f}"
         for each in checks

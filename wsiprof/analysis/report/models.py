@@ -38,7 +38,9 @@ def _of_the_loop(timeline: Timeline) -> list[ModelSummary]:
 
 def feature_checks(told: Iterable[ev.Event]) -> list[FeatureCheck]:
     return worst_checks(
-        FeatureCheck(e.model, e.precision, e.folder, e.tiles, e.median_cosine, e.least_cosine)
+        FeatureCheck(
+            e.model, e.precision, e.folder, e.tiles, e.median_cosine, e.least_cosine, e.reference
+        )
         for e in told
         if isinstance(e, ev.FeaturesChecked)
     )

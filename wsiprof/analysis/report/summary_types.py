@@ -96,7 +96,7 @@ class Sampled:
 
 @dataclass(frozen=True)
 class FeatureCheck:
-    """A model's features of some tiles, beside those in a tool's `folder`, or else in fp32."""
+    """Some tiles' features, beside those in a tool's `folder`, or in a `reference` precision."""
 
     model: str
     precision: str
@@ -104,6 +104,7 @@ class FeatureCheck:
     tiles: int
     median_cosine: float
     least_cosine: float
+    reference: str | None = None
 
 
 SlideStatus = Literal["done", "running", "unfinished", "failed", "skipped"]
