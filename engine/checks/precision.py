@@ -1,4 +1,4 @@
-"""How far a model's features are from more precise ones, and choosing a precision that is near enough."""
+"""How far a model's features are from more precise ones, and choosing a precision."""
 
 from typing import TYPE_CHECKING
 
