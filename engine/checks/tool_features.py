@@ -7,7 +7,7 @@ import numpy as np
 from wsiprof.engine.checks.explanation import explain
 from wsiprof.engine.checks.precision import SAMPLED_TILES, PrecisionChoice, cosines
 from wsiprof.engine.checks.tool_samples import take_sample
-from wsiprof.errors import RunError
+from wsiprof.errors import InputError, RunError
 from wsiprof.events import Emit
 from wsiprof.per_model import tool_preset
 from wsiprof.protocol import ToolFile
@@ -21,7 +21,12 @@ _LEAST_COSINE_IN_BF16 = 0.999
 def check_features(choice: PrecisionChoice, files: Sequence[ToolFile], emit: Emit) -> None:
     """Raises `RunError` if they differ. The `files` are of one folder."""
     settings, network = choice.settings, choice.network
-    samples = [take_sample(file, settings, network.encoder.transform.size) for file in files]
+    taken = (take_sample(file, settings, network.encoder.transform.size) for file in files)
+    if not (samples := [*filter(None, taken)]):
+        raise InputError(
+            f"cannot check against {files[0].path}, as its tiles are unreadable or at the slide's"
+            " edge; give other slides"
+        )
     folder, width = samples[0].path.parent, network.feature_width()
     if other := next((each for each in samples if each.features.shape[1] != width), None):
         raise RunError(

@@ -35,7 +35,8 @@ class ToolSample:
     their_extent: float | None
 
 
-def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSample:
+def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSample | None:
+    """None if it has no tile that can be compared."""
     settings, header = settings_for(file.slide, settings), read_header(file.slide.path)
     scale, full, path = (
         scale_of(header, file.slide.id, settings, tile_size),
@@ -57,7 +58,10 @@ def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSampl
                     raise ValueError(f"it counts in micrometres, and {header.name} has no spacing")
                 points, theirs = points / scale.slide_mpp, microns / scale.slide_mpp
             every = np.rint(points).astype(np.int64)
-            rows = _choose_rows(every + extent > (full.width, full.height))
+            overhangs = every + extent > (full.width, full.height)
+            rows = _choose_rows(overhangs, is_stamps=stated.get("unit") == "um")
+            if not len(rows):
+                return None
             saved = features[rows].astype(np.float32)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"cannot check against {path}: {first_line(error)}") from None
@@ -65,13 +69,16 @@ def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSampl
     access = choose_access(header.path, scale.level, size, every, opened_level, settings)
     pixels, read = access.read(every[rows])
     if not len(read):
-        raise InputError(f"cannot check against {path}: its tiles of {header.name} are unreadable")
+        return None
     theirs = theirs or usual_step(every)
     return ToolSample(path, access, every[rows][read], pixels, saved[read], extent, theirs)
 
 
-def _choose_rows(overhangs: NDArray[np.bool_]) -> Ints:
+def _choose_rows(overhangs: NDArray[np.bool_], is_stamps: bool) -> Ints:
     is_at_edge = overhangs.sum(axis=1) > 0
     shuffled = np.random.default_rng(0).permutation(len(is_at_edge))
-    edges = shuffled[is_at_edge[shuffled]][:_EDGE_TILES]
-    return np.unique([*edges, *shuffled[: _TILES - len(edges)]])
+    edges, inner = shuffled[is_at_edge[shuffled]], shuffled[~is_at_edge[shuffled]]
+    # STAMP resizes with the unscanned pixels still transparent, which no fill matches.
+    if is_stamps:
+        return np.sort(inner[:_TILES])
+    return np.sort(np.concatenate([edges[:_EDGE_TILES], inner, edges[_EDGE_TILES:]])[:_TILES])

@@ -23,6 +23,8 @@ class StampLayout(Hdf5Layout):
         if settings.target_mpp and not settings.coords:  # STAMP states what it was asked for.
             edge = round(settings.patch_size * settings.target_mpp, 6)
         file.create_dataset("coords", data=(embeddings.coords * slide.slide_mpp).astype(np.float32))
+        # STAMP would take a `tile_size` for micrometres.
+        file.attrs["model_tile_size"] = file.attrs.pop("tile_size")
         file.attrs.update(
             unit="um",
             tile_size_um=edge,

@@ -96,3 +96,26 @@ def test_amplification_is_explained_in_the_users_terms():
         " and OpenSlide's cache holds 32 MiB."
     )
     assert verdict.predicted_tiles_per_second == 3200  # The workers could supply 7,500.
+
+
+@pytest.mark.parametrize(
+    ("ways", "flags", "gains"),
+    [
+        (("compile", "fp8"), ["--compile"], [1.25, 1.7]),
+        (("fp8",), ["--precision", "fp8"], [1.7 / 1.25]),
+        ((), [], [1]),
+    ],
+)
+def test_a_model_bound_run_gives_its_arithmetic_its_energy_and_what_would_be_faster(
+    ways, flags, gains
+):
+    script, rate = Script(workers=16), BATCH * 50
+    figures = {"flops_per_tile": 125 * 10**9, "card_tflops": 640, "faster_ways": ways}
+    script.add(ev.Ceiling, tiles_per_second=rate, batch_ns=20 * MS, batches=3, **figures)
+    summary = summary_of(script.batches(250).end())
+    verdict = summary.verdict
+    assert summary.model_tflops == 400 and "400 TFLOP/s, 62% of the 640" in verdict.evidence[1]
+    # 350 W, from the first sample at 0.2 s to the last at 8.4 s.
+    assert summary.energy_joules == pytest.approx(350 * 8.2)
+    predicted = [each.predicted_tiles_per_second for each in (verdict, *verdict.alternatives)]
+    assert verdict.flags == flags and predicted == pytest.approx([rate * gain for gain in gains])

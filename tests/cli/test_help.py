@@ -15,7 +15,15 @@ VERBS = [
     *("compare", "export", "bench", "tune", "models", "doctor"),
 ]
 RUN_FLAGS = {flag_of(field.name) for field in fields(Settings)}
-NOT_FOR_TRIALS = {"--manifest", "--share", "--sample", "--resume", "--duration", "--loop"}
+NOT_FOR_TRIALS = {
+    *("--like", "--check-against", "--also-model"),
+    "--manifest",
+    "--share",
+    "--sample",
+    "--resume",
+    "--duration",
+    "--loop",
+}
 NOT_FOR_TRIALS |= {"--stacks", "--kernel-trace", "--keep-detail"}
 
 

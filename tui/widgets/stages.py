@@ -80,9 +80,12 @@ def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
 def draw_models(canvas: Canvas, frame: Frame) -> Canvas:
     """A line for each model, with its part of the forward time. Returns the rest of the canvas."""
     models = model_rows(frame.timeline)
-    whole, shown = sum(each.forward_seconds for each in models), models[: canvas.height // 6]
+    whole, shown = sum(each.forward_seconds for each in models), models[: canvas.height // 5]
     lines, rest = canvas.rows(len(shown), None)
     width = min(24, max((len(each.name) for each in shown), default=0))
+    if 0 < len(shown) < len(models):
+        shown = shown[:-1]
+        lines.text(2, len(shown), f"+{len(models) - len(shown)} more models", MUTED)
     for y, each in enumerate(shown):
         share = ratio(each.forward_seconds, whole)
         lines.text(2, y, printable(each.name)[:width], BOLD)

@@ -127,4 +127,4 @@ AUTOCAST_DATA_CENTRE = 6.5
 AUTOCAST_ELSEWHERE = 3.0
 
 #: What --compile and FP8 gain a plain ViT over fp16, by benchmarks/faster_models.py on an H100.
-FUSED_GAIN, FP8_GAIN = 1.2, 1.5
+FUSED_GAIN, FP8_GAIN = 1.25, 1.7

@@ -37,7 +37,9 @@ def compare_embeddings(baseline: Entry, other: Entry) -> EmbeddingDifference | N
         )
         ours.remove(path)
         theirs.remove(path)
-    pairs, alone = _pair(_slides(baseline, ours, found.notes), _slides(other, theirs, found.notes))
+    by_model = bool(_further_models(baseline) or _further_models(other))
+    sides = (baseline, ours), (other, theirs)
+    pairs, alone = _pair(*(_slides(*side, found.notes, by_model) for side in sides))
     if alone and (pairs or not found.notes):
         found.notes.append(f"{plural(alone, 'file')} had none of the same slide on the other side")
     for first, second in pairs:
@@ -83,12 +85,11 @@ def _folders(home: Path, named: Path) -> tuple[Path, ...]:
     return home / named, named, home / named.name, home.joinpath(*named.parts[-2:])
 
 
-def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str]:
-    """Which slide each file is of, for the files that are still this entry's."""
+def _slides(entry: Entry, paths: list[Path], notes: list[str], by_model: bool) -> dict[Path, str]:
+    """Which slide each file is of, and perhaps which model, if it is still this entry's."""
     from wsiprof.engine.outputs.difference import read_label
 
     expected = entry.facts.get(("weights", "sha256")), entry.facts.get(("settings", "precision"))
-    further = [word.partition("=")[0] for word in entry.facts.get(("settings", "also_model")) or ()]
     slides = {}
     for path in paths:
         try:
@@ -97,13 +98,16 @@ def _slides(entry: Entry, paths: list[Path], notes: list[str]) -> dict[Path, str
             notes.append(f"cannot read {path}: {first_line(error)}")
             continue
         said = label.weights_sha256, label.precision
-        if label.model in further:
-            slides[path] = f"{label.slide_fingerprint} {label.model}"
-        elif any(a and b and a != b for a, b in zip(said, expected, strict=True)):
+        differs = any(a and b and a != b for a, b in zip(said, expected, strict=True))
+        if differs and label.model not in _further_models(entry):
             notes.append(f"{path} was overwritten by a run with other weights or precision")
         else:
-            slides[path] = label.slide_fingerprint or path.stem
+            slides[path] = f"{label.slide_fingerprint or path.stem} {by_model and label.model}"
     return slides
+
+
+def _further_models(entry: Entry) -> list[str]:
+    return [word.partition("=")[0] for word in entry.facts.get(("settings", "also_model")) or ()]
 
 
 def _pair(ours: dict[Path, str], theirs: dict[Path, str]) -> tuple[list[tuple[Path, Path]], int]:

@@ -69,7 +69,10 @@ def find_companion(kind: Companion, given: str, slide: SlideEntry) -> str:
     files = matching_files(kind, given, slide)
     if not files:
         names = kind.examples.format(slide.id)
-        raise InputError(f"{given} has no {kind.noun} for {slide.id}; add one named like {names}")
+        remedy = f"add one named like {names}"
+        if kind is COORDINATES and (inner := Path(given, "patches")).is_dir():
+            remedy = f"give --coords {inner}"
+        raise InputError(f"{given} has no {kind.noun} for {slide.id}; {remedy}")
     if len(files) > 1:
         names = " and ".join(file.name for file in files)
         raise InputError(f"{names} in {given} each match {slide.id}; keep only one there")

@@ -22,6 +22,22 @@ def check_folder(
         _refuse_existing(folder, layout, slides, claims)
 
 
+def folder_notices(settings: Settings) -> list[str]:
+    """Of what is in the folder already, and will not be used as its owner may expect."""
+    home, notices = Path(settings.embeddings or ""), []
+    if settings.like == "trident":
+        if settings.coords is None and (home / "_config_coords.json").exists():
+            notices.append(
+                f"wsiprof chooses its own tiles; to use TRIDENT's, give --coords {home / 'patches'}"
+            )
+    elif settings.also_model and layout_for(settings).files_in(home):
+        notices.append(
+            f"with --also-model each model saves in a subfolder of {home}; to keep the files that"
+            " are in that folder itself, move them into their model's"
+        )
+    return notices
+
+
 def _check_writable(folder: str) -> None:
     wanted = Path(folder).absolute()
     nearest = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from wsiprof.engine.tiling.coords.coordinates import Coordinates
 
 _TRIED_SLIDES = 20
+_CLAM_FOLDERS = ("h5_files", "pt_files")
 _TRIDENT_FOLDER = re.compile(r"[\d.]+x_\d+px_\d+px_overlap")
 
 
@@ -36,6 +37,8 @@ def with_tools_defaults(settings: Settings, slides: list[SlideEntry]) -> Setting
         settings = replace(settings, patch_size=size)
         if settings.target_mpp is None and settings.level is None:
             settings = replace(settings, mag=tool.mag, mpp=tool.mpp, level=tool.level)
+    if settings.like == "clam" and (given := Path(settings.embeddings or "")).name in _CLAM_FOLDERS:
+        return replace(settings, embeddings=str(given.parent))
     return _for_trident(settings, found) if settings.like == "trident" else settings
 
 

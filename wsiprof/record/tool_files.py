@@ -26,6 +26,11 @@ def files_to_check(settings: Settings, slides: list[SlideEntry]) -> list[ToolFil
             asked += _with_tiles(number, folder, slides)
         if settings.like and settings.resume and each.embeddings:
             own += _tools_own(number, each, slides)
+    if own and settings.coords is None and settings.like != "stamp":
+        raise InputError(
+            f"{Path(own[0].path).parent} has the tool's own files, whose tiles wsiprof would not"
+            " choose alike; give the tool's folder of patches as --coords"
+        )
     if settings.check_against and not asked:
         raise InputError(
             f"{settings.check_against} has no HDF5 file of features for these slides; give"

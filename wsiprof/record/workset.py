@@ -65,12 +65,13 @@ def choose_slides(settings: Settings, out_folder: Path) -> Workset:
     if settings.sample:
         slides, sample = _take_sample(slides, settings.sample)
     if settings.embeddings is not None:
-        from wsiprof.record.embeddings_folder import check_folder  # It loads HDF5.
+        from wsiprof.record.embeddings_folder import check_folder, folder_notices  # Loads HDF5.
 
         shared = claims if share else None
         wanted = [*slides, *others] if shared else slides
         for each in per_model(settings):
             check_folder(each.embeddings or "", wanted, each, shared)
+        notices += folder_notices(settings)
         if settings.resume:
             finished, doubtful, resume = _find_finished(wanted, settings, shared)
             # Those in doubt go first, while no model is waiting for the next slide.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import other_tools
 import pytest
@@ -65,6 +66,18 @@ def test_a_difference_is_traced_to_its_steps(slide, coords, theirs, steps):
         check(slide, coords, features_of(slide, coords, 256, **theirs))
     reasons = str(refusal.value).partition("It is explained by")[2]
     assert all(f"the {step}" in reasons for step in steps) and reasons.count("(") == len(steps)
+
+
+def test_stamps_micrometres_are_converted_and_its_edge_tiles_left_out(slide):
+    coords = [*INSIDE, AT_THE_EDGE[1]]
+    write_hdf5("tissue.h5", feats=features_of(slide, coords, 256), coords=np.array(coords) / 2)
+    with h5py.File("tissue.h5", "a") as file:
+        file.attrs.update(unit="um", tile_size_um=128)
+    choice, told = choice_of(Dots(), patch_size=256)
+    check_features(
+        choice, [ToolFile(0, SlideEntry(str(slide), "tissue"), "tissue.h5")], told.append
+    )
+    assert told[0].tiles == 3 and told[0].least_cosine > 0.99999
 
 
 def test_our_own_rounding_is_told_from_other_weights_and_other_tiles(slide):

@@ -1,6 +1,7 @@
 """`--like`: the tools' layouts, and their features as OpenSlide and Pillow give them."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -117,7 +118,7 @@ def test_stamp_gets_half_precision_and_micrometres(scan):
         feats, microns, stated = file["feats"][:], file["coords"][:], dict(file.attrs)
     assert (feats.dtype, microns.dtype) == (np.float16, np.float32)
     wanted = {"unit": "um", "tile_size_um": 112, "tile_size_px": 224, "feat_type": "tile"}
-    assert wanted.items() <= stated.items()
+    assert wanted.items() <= stated.items() and "tile_size" not in stated
     coords = np.rint(microns / 0.227).astype(int)
     assert coords[:2].tolist() == [[0, 0], [494, 0]]
     assert_same(feats, features_of(scan, coords, 494, via=224))
@@ -204,6 +205,10 @@ def test_a_tensor_with_no_hdf5_file_is_never_replaced_unasked(scan):
 def test_clams_files_need_the_check_even_without_their_tensors(scan):
     write_hdf5("out/h5_files/scan.h5", features=np.ones((1, 4)), coords=[[0, 0]])
     settings = Settings(slide=(str(scan),), like="clam", embeddings="out", resume=True)
+    with pytest.raises(InputError, match="patches as --coords"):
+        plan_run(settings, None)
+    write_hdf5("patches/scan.h5", CLAMS, coords=[[0, 0]])
+    settings = replace(settings, coords="patches", embeddings="out/h5_files")
     assert [file.path for file in plan_run(settings, None)[2].to_check] == ["out/h5_files/scan.h5"]
     with pytest.raises(InputError, match="has not been checked"):
         EmbeddingsFolder("out", LAYOUTS["clam"], {"--model": "uni"})
