@@ -68,7 +68,11 @@ class CpuRunner(Runner):
             graphed=all(graphs),
             flops_per_tile=None if None in flops else sum(filter(None, flops)),
             card_tflops=self._sustained_tflops(),
-            faster_ways=self._networks[0].faster_ways if len(self._networks) == 1 else (),
+            faster_ways=tuple(
+                way
+                for way in self._networks[0].faster_ways
+                if all(way in each.faster_ways for each in self._networks)
+            ),
         )
 
     def _prepare(self, tiles: torch.Tensor, skipped: Collection[int] = ()) -> Inputs:

@@ -100,15 +100,17 @@ class Network:
     def is_fused(self) -> bool:
         return bool(self._vit) and isinstance(self._vit.blocks, FusedBlocks)
 
-    def _fused(self) -> FusedBlocks:
+    def _fused(self) -> Any:
         assert self._find_kernel
         self._vit.blocks = None  # Or the GPU would hold two sets of weights for a while.
         kinds = self.precision == "fp8", uses_only_class_token(self.module, self._vit)
         try:
             return FusedBlocks(self._blocks, self.device, self._dtype, *kinds, self._find_kernel)
         except KernelError as error:
-            remedy = "drop --compile" if self.fuses else "choose another --precision"
-            raise InputError(f"cannot build the kernels: {first_line(error)}; {remedy}") from None
+            if self.precision != "fp8":
+                return self._blocks  # For torch.compile.
+            problem = f"cannot build the kernels for FP8: {first_line(error)}"
+            raise InputError(f"{problem}; choose another --precision") from None
 
     def _lack_for_fp8(self) -> str | None:
         if not self._find_kernel:

@@ -19,6 +19,7 @@ from wsiprof.engine.execution.arithmetic import flops_per_tile
 from wsiprof.engine.execution.fused_vit import SOURCE
 from wsiprof.engine.execution.network import Network
 from wsiprof.engine.execution.optimise import MIN_GRAPHED_BATCH, graphed
+from wsiprof.engine.kernels.nvrtc import KernelError
 from wsiprof.engine.outputs.folder import EmbeddingsFolder, note_overflow
 from wsiprof.engine.outputs.hdf5 import Hdf5Layout
 from wsiprof.errors import InputError
@@ -93,6 +94,16 @@ def test_other_models_are_left_as_they_are_and_have_no_fp8(model):
     assert not network(model(), precision="fp16").is_fused
     with pytest.raises(InputError, match=r"fp8 needs .* a plain ViT"):
         network(model(), precision="fp8")
+
+
+def test_with_no_nvrtc_the_model_is_left_to_torch_compile():
+    def find(*_, **__):
+        raise KernelError("libnvrtc.so.13: cannot open shared object file")
+
+    made = network(vit(), precision="fp16", find=find)
+    assert not made.is_fused and np.isfinite(made.embed(TILES)).all()
+    with pytest.raises(InputError, match="kernels for FP8: libnvrtc"):
+        made.cast("fp8")
 
 
 def test_fp8_is_refused_with_no_gpu():
