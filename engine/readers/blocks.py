@@ -6,6 +6,7 @@ workers, which can share it because the pieces never overlap.
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from time import monotonic_ns
 
 import numpy as np
@@ -48,7 +49,7 @@ class BlockReader:
             self._format.jpeg_tables, self._format.ycbcr or self._format.channels == 1
         )
         self._segments = self._format.segments.open(source.path) if self._format.segments else None
-        self._file = BlockFile(source.path)
+        self._file = BlockFile(self._format.file or source.path)
 
     def close(self) -> None:
         self._file.close()
@@ -94,14 +95,15 @@ class BlockReader:
         """As `BlockFile.fetch`."""
         if self._segments is None or self._segments.one_a_block:
             return self._file.fetch(blocks, upcoming)
-        stored: dict[int, Stored] = {}
-        total = 0
-        for group in np.flatnonzero(blocks[:, 3]).tolist():
-            ranges = self._segments.ranges(*blocks[group, :2])
-            streams, count = self._file.fetch(np.pad(ranges, ((0, 0), (2, 0))), upcoming)
-            stored[group] = [streams.get(number) for number in range(len(ranges))]
-            total, upcoming = total + count, None
-        return stored, total
+        groups = np.flatnonzero(blocks[:, 3]).tolist()
+        if not groups:
+            return {}, 0
+        ranges = [self._segments.ranges(*blocks[group, :2]) for group in groups]
+        # All at once, since the segments of neighbouring blocks may alternate in the file.
+        streams, total = self._file.fetch(np.pad(np.vstack(ranges), ((0, 0), (2, 0))), upcoming)
+        spans = pairwise(accumulate(map(len, ranges), initial=0))
+        stored = ([streams.get(number) for number in range(*span)] for span in spans)
+        return dict(zip(groups, stored, strict=True)), total
 
     def fill(
         self, region: Pixels, blocks: Ints, left: int, top: int, damage: tuple[int, int, int]
@@ -142,7 +144,7 @@ class BlockReader:
         if self._segments:
             streams = stream if isinstance(stream, list) else [stream]
             self._segments.decode(streams, column, row, self.pixels, self._source.fill)
-            if self._source.level.padded_size:
+            if not any(self._format.shift):
                 self._fill_edges(column, row)
         else:
             assert not isinstance(stream, list)

@@ -16,7 +16,7 @@ from wsiprof.engine.readers.core_speed import reference_ns
 from wsiprof.engine.readers.job import Job, Reading, Source
 from wsiprof.engine.readers.plan import ReadPlan
 from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
-from wsiprof.engine.slides.header import Ints, Level, SlideHeader
+from wsiprof.engine.slides.header import PLAIN_TIFF_VENDORS, Ints, Level, SlideHeader
 from wsiprof.engine.slides.open import block_index
 from wsiprof.engine.slides.openslide_handle import SlideHandle, read_rgb
 
@@ -39,7 +39,7 @@ def verified_block_index(header: SlideHeader, level: Level) -> BlockIndex:
     source = Source(header.path, level, min(_CHECK_SIZE, *level.block), index.format)
     for block in blocks[blocks[:, 3] > 0][:_CHECK_TRIES]:
         try:
-            _compare(source, block)
+            _compare(source, block, exact=header.vendor not in PLAIN_TIFF_VENDORS)
             break
         except openslide.OpenSlideError:
             continue  # A corrupt block says nothing about the rest.
@@ -78,7 +78,7 @@ def sample_cost(plan: ReadPlan) -> BlocksCost:
     return BlocksCost(tile_ns, max(0, spent[0] - spent[1]), count, round(fmean(references)))
 
 
-def _compare(source: Source, block: Ints) -> None:
+def _compare(source: Source, block: Ints, exact: bool) -> None:
     level, size = source.level, source.size
     assert level.block is not None and source.format is not None
     corner = block[:2] * level.block
@@ -100,9 +100,9 @@ def _compare(source: Source, block: Ints) -> None:
         raise UnsupportedLayoutError(reading.error)
 
     difference = actual[0] - expected
-    if (level.openslide_downsample or level.downsample).is_integer():
+    if not level.is_resampled:
         error = np.abs(difference).max()
-        allowed = int(source.format.codec == "jpeg2000")
+        allowed = int(source.format.codec == "jpeg2000" and not exact)
     else:
         # OpenSlide resamples such a level, which moves single pixels but not the average colour.
         height, width = np.minimum(visible[::-1], size) - 1

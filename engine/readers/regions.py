@@ -18,8 +18,8 @@ from wsiprof.hooks.shared.decode_model import OPENSLIDE_DEFAULT_CACHE, BlockCach
 
 class DecodeModel(BlockCache):
     def __init__(self, level: Level, cache_bytes: int) -> None:
-        assert level.block is not None
-        super().__init__((level.width, level.height), level.block, cache_bytes)
+        assert level.openslide_block is not None
+        super().__init__((level.width, level.height), level.openslide_block, cache_bytes)
 
 
 class RegionReader:

@@ -7,13 +7,21 @@ from typing import Literal, Protocol
 import numpy as np
 
 from wsiprof.engine.slides.block_file import Stream
-from wsiprof.engine.slides.header import Ints, Pixels
+from wsiprof.engine.slides.header import Ints, Level, Pixels
 
 Codec = Literal["jpeg", "jpeg2000", "other"]
 
 
 class UnsupportedLayoutError(Exception):
     """The blocks reader cannot serve this level. The message says why."""
+
+
+def check_not_resampled(level: Level) -> None:
+    """For formats whose tiles must be the same from either reader."""
+    if level.is_resampled and not level.needs_blocks:
+        raise UnsupportedLayoutError(
+            f"its level {level.index} has a fractional downsample, at which OpenSlide blends pixels"
+        )
 
 
 class Segments(Protocol):
@@ -24,7 +32,7 @@ class Segments(Protocol):
         """Whether each block is the one range that the index gives."""
 
     def ranges(self, column: int, row: int) -> Ints:
-        """The offset and the byte count of each of a block's segments."""
+        """The offset and the byte count of each of a block's segments, unless `one_a_block`."""
 
     def decode(
         self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels, fill: int
@@ -45,7 +53,8 @@ class BlockFormat:
     """What a worker needs to decode any block of one level.
 
     A block is one JPEG stream of `channels` samples, unless the format has `segments`. `shift` is
-    how far the picture's corner lies inside the first block.
+    how far the picture's corner lies inside the first block. The blocks are in the slide's own
+    file, unless the format names another `file`.
     """
 
     codec: Codec
@@ -54,13 +63,14 @@ class BlockFormat:
     channels: int = 3
     segments: SegmentsOpener | None = None
     shift: tuple[int, int] = (0, 0)
+    file: str | None = None
 
     @property
     def gpu_refusal(self) -> str | None:
         if self.codec != "jpeg":
             return "it is not JPEG"
-        if self.segments or self.channels != 3:
-            return "its blocks are not upright tiles of interleaved RGB"
+        if self.segments or self.file or self.channels != 3:
+            return "its blocks are not upright TIFF tiles of interleaved RGB"
         return None
 
     def whole_jpeg(self, stream: memoryview) -> bytes:

@@ -4,7 +4,9 @@ from typing import Protocol
 
 from wsiprof.engine.slides import openslide_format
 from wsiprof.engine.slides.blocks import BlockIndex
+from wsiprof.engine.slides.dicom import format as dicom_format
 from wsiprof.engine.slides.header import Level, SlideHeader
+from wsiprof.engine.slides.ndpi import format as ndpi_format
 from wsiprof.engine.slides.tiff import format as tiff_format
 
 
@@ -19,4 +21,9 @@ class SlideFormat(Protocol):
 
 
 #: Each is asked in turn. OpenSlide comes last, since it takes or refuses whatever is left.
-FORMATS: dict[str, SlideFormat] = {"tiff": tiff_format, "openslide": openslide_format}
+FORMATS: dict[str, SlideFormat] = {
+    "dicom": dicom_format,
+    "ndpi": ndpi_format,
+    "tiff": tiff_format,
+    "openslide": openslide_format,
+}

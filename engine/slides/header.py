@@ -1,7 +1,7 @@
 """What can be told about a slide from its header."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,7 @@ class Level:
 
     OpenSlide cannot read a level that `needs_blocks`. A level that is stored with padding at its
     right and bottom has a `padded_size`, from which OpenSlide gets its `openslide_downsample`.
+    Where a block is a stack of thin parts that OpenSlide decodes singly, each is an `interval`.
     """
 
     index: int
@@ -39,6 +40,16 @@ class Level:
     needs_blocks: bool = False
     padded_size: tuple[int, int] | None = None
     openslide_downsample: float | None = None
+    interval: tuple[int, int] | None = None
+
+    @property
+    def openslide_block(self) -> tuple[int, int] | None:
+        return self.interval or self.block
+
+    @property
+    def is_resampled(self) -> bool:
+        """Whether OpenSlide blends its pixels, as no position at level 0 falls just on them."""
+        return not (self.openslide_downsample or self.downsample).is_integer()
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -60,6 +71,7 @@ class SlideHeader:
     `bounds` is the scanned area's level-0 x, y, width and height, where the format gives one.
     A slide is `corrected` where OpenSlide's own downsamples or pixels would be wrong.
     `format` is its key in `formats.FORMATS`, and `vendor` is what users are shown.
+    The slide's other files lie beside `opened_path`, which may be the target of a link.
     """
 
     path: str
@@ -74,6 +86,7 @@ class SlideHeader:
     bounds: tuple[int, int, int, int] | None = None
     corrected: bool = False
     format: str = "openslide"
+    opened_path: str | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -14,6 +16,7 @@ _NOT_JFIF = b"none\0"  # JFIF would overrule the marker for RGB.
 _ADOBE_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _APP0, _APP14, _FRAMES = 0xE0, 0xEE, (0xC0, 0xC1, 0xC2, 0xC3, 0xC9, 0xCA)
 _PROGRESSIVE = 0xC2  # Where OpenSlide reads to the very end, and forgives nothing.
+_BASELINE, _RESTART_INTERVAL, _SCAN = 0xC0, 0xDD, 0xDA
 _END = b"\xff\xd9"
 _PADDING = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
@@ -36,6 +39,47 @@ def holds_ycbcr(stream: bytes, tagged: bool, aperio: bool = False) -> bool | Non
                 return False
             return (tagged or len(set(sampling)) > 1) if marked is None else marked
     return None
+
+
+def contradicts_tag(stream: bytes, ycbcr: bool) -> bool:
+    """Whether `JpegDecoder` would follow the stream's markers, where OpenSlide follows a tag."""
+    segments = list(takewhile(lambda segment: segment[0] != _SCAN, _segments(stream)))
+    has_jfif = any(kind == _APP0 and body.startswith(_JFIF) for kind, body in segments)
+    adobe = [body[11:12] for kind, body in segments if kind == _APP14 and body[:5] == b"Adobe"]
+    if not ycbcr:
+        return adobe[-1:] not in ([], [b"\0"]) or (has_jfif and _JFIF not in stream[:18])
+    is_named_rgb = any(kind in _FRAMES and body[6::3] == b"RGB" for kind, body in segments)
+    return not has_jfif and (adobe[-1] == b"\0" if adobe else is_named_rgb)
+
+
+def false_colour_notice(path: str) -> str:
+    return (
+        f"{Path(path).name} has a colour tag that its JPEG streams contradict, and is read as"
+        " they say; check its colours"
+    )
+
+
+def restart_interval(header: bytes) -> tuple[int, int] | None:
+    """Its width and height, if these bytes are just the header of a baseline colour JPEG."""
+    segments = list(_segments(header))
+    frames = [(kind, body) for kind, body in segments if kind in _FRAMES]
+    if len(frames) != 1 or len(header) != len(_START) + sum(4 + len(b) for _, b in segments):
+        return None
+    (kind, frame), (last, scan) = frames[0], segments[-1]
+    if (kind, last, len(frame), frame[:1], scan[:1]) != (_BASELINE, _SCAN, 15, b"\x08", b"\x03"):
+        return None
+    units, sampling = int.from_bytes(dict(segments).get(_RESTART_INTERVAL, b"")), frame[7::3]
+    return 8 * units * max(s >> 4 for s in sampling), 8 * max(s & 15 for s in sampling)
+
+
+def with_size(header: bytes, width: int, height: int) -> bytes:
+    """The same header, for an image of another size."""
+    parts = [_START]
+    for kind, body in _segments(header):
+        if kind in _FRAMES:
+            body = body[:1] + height.to_bytes(2) + width.to_bytes(2) + body[5:]
+        parts += bytes([0xFF, kind]), (len(body) + 2).to_bytes(2), body
+    return b"".join(parts)
 
 
 def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:

@@ -10,8 +10,9 @@ from pathlib import Path
 import openslide
 import tifffile
 
-from wsiprof.engine.slides import dicom, padding
+from wsiprof.engine.slides import padding
 from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
+from wsiprof.engine.slides.dicom.series import check_series_readable, level_spacings
 from wsiprof.engine.slides.header import SIZED_VENDORS, SYNTHETIC_MARK, Level, SlideHeader
 from wsiprof.engine.slides.openslide_handle import SlideHandle
 from wsiprof.engine.slides.tiff import metadata
@@ -23,7 +24,7 @@ _DICOM_POWER = "dicom.OpticalPathSequence[0].ObjectiveLensPower"
 
 def describe(path: str, file_bytes: int, file: tifffile.TiffFile | None = None) -> SlideHeader:
     """`file` is the same slide, if it is a TIFF."""
-    dicom.check_series_readable(path)
+    check_series_readable(path)
     try:
         with SlideHandle(path) as slide:
             properties = dict(slide.properties)
@@ -47,8 +48,7 @@ def describe(path: str, file_bytes: int, file: tifffile.TiffFile | None = None) 
         with suppress(KeyError, TypeError):  # Damaged tags claim nothing.
             stated = metadata.stated_downsamples(pages_of_levels(file, levels))
     elif header.vendor == "dicom" and padding.sizes_leave_doubt(levels):
-        series = properties.get("dicom.SeriesInstanceUID", "")
-        spacings = dicom.level_spacings(slide.opened_path, series)
+        spacings = level_spacings(slide.opened_path)
         stated = metadata.ratios([spacings.get(level.stored_size) for level in levels])
     # A level is known by its place, so those after one that cannot be trusted go with it.
     settled = tuple(filter(None, takewhile(bool, padding.settle(levels, stated))))
@@ -71,7 +71,7 @@ def _check_data_folder(path: str) -> None:
 
 
 def _describe(
-    path: str, slide: openslide.OpenSlide, properties: Mapping[str, str], file_bytes: int
+    path: str, slide: SlideHandle, properties: Mapping[str, str], file_bytes: int
 ) -> SlideHeader:
     levels = []
     for index, (width, height) in enumerate(slide.level_dimensions):
@@ -95,4 +95,5 @@ def _describe(
         stated_mpp_y=float(mpp_y) if mpp_y else None,
         objective_power=metadata.as_power(power),
         bounds=(x, y, width, height) if width and height else None,
+        opened_path=slide.opened_path,
     )

@@ -13,7 +13,7 @@ import numpy as np
 import openslide
 from PIL import Image
 
-from wsiprof.engine.slides.dicom import check_series_readable
+from wsiprof.engine.slides.dicom.series import check_series_readable
 from wsiprof.engine.slides.header import WHITE, Ints, Level
 from wsiprof.engine.slides.storage import PASSING_ERRORS, persist, read_whole
 from wsiprof.inputs.slide_files import MANY_FILES

@@ -16,10 +16,11 @@ from wsiprof.engine.slides.header import (
     SlideHeader,
     check_level,
 )
+from wsiprof.engine.slides.jpeg import false_colour_notice
 from wsiprof.engine.slides.openslide_handle import detect_vendor
 from wsiprof.engine.slides.padding import has_same_shape
 from wsiprof.engine.slides.storage import StorageError
-from wsiprof.engine.slides.tiff import index
+from wsiprof.engine.slides.tiff import index, philips
 from wsiprof.engine.slides.tiff.layout import JPEG, Layout, orientation_of
 from wsiprof.engine.slides.tiff.metadata import SeveralScansError
 from wsiprof.engine.slides.tiff.pages import check_whole, open_tiff, pages_of, steady_tiff
@@ -33,12 +34,15 @@ def describe(path: str, file_bytes: int) -> SlideHeader | None:
 
 
 def block_index(header: SlideHeader, level: Level) -> BlockIndex:
-    if not (level.needs_blocks or header.vendor in PLAIN_TIFF_VENDORS) or level.block is None:
+    is_known = header.vendor in (*PLAIN_TIFF_VENDORS, philips.VENDOR)
+    if not (level.needs_blocks or is_known) or level.block is None:
         return openslide_format.block_index(header, level)
     try:
         with steady_tiff(header.path) as file:
             if level.needs_blocks:
                 return index.index_of(read_pyramid(file).levels[level.index])
+            if header.vendor == philips.VENDOR:
+                return philips.read_block_index(file, level)
             levels = header.levels[: level.index + 1]
             return index.read_block_index(file, levels, header.vendor == "aperio")
     except StorageError:
@@ -84,10 +88,7 @@ def _read_tiff(path: str, file: tifffile.TiffFile) -> SlideHeader:
         ) from None
     levels, notices = _levels(pyramid), _notices(path, pyramid)
     if any(_overrules_tag(layout.page) for layout in pyramid.levels):
-        notices += (
-            f"{Path(path).name} has a colour tag that its JPEG streams contradict, and is read as"
-            " they say; check its colours",
-        )
+        notices += (false_colour_notice(path),)
     return SlideHeader(
         path=path,
         vendor=TIFFFILE_VENDOR,

@@ -25,11 +25,11 @@ def is_tiff(path: str) -> bool:
 
 
 @contextmanager
-def steady_tiff(path: str) -> Iterator[TiffFile]:
+def steady_tiff(path: str, is_ndpi: bool = False) -> Iterator[TiffFile]:
     """Raises `StorageError` at the end for any read that failed, as tifffile passes over some."""
     with io.BufferedReader(raw := SteadyFile(path)) as stream:
         try:
-            with TiffFile(stream) as file:
+            with TiffFile(stream, is_ndpi=True) if is_ndpi else TiffFile(stream) as file:
                 yield file
         finally:
             if raw.fault:
@@ -42,8 +42,7 @@ def open_tiff(path: str) -> Iterator[TiffFile | None]:
 
     Raises `EOFError` for a TIFF that has pages past its own end. OpenSlide opens some such files.
     """
-    # NDPI offsets wrap at 4 GiB, so they prove nothing.
-    is_ours = is_tiff(path) and not path.lower().endswith(".ndpi")
+    is_ours = is_tiff(path)
     with ExitStack() as stack:
         file, cut = None, False
         try:

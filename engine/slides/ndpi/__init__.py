@@ -1,0 +1,1 @@
+"""Hamamatsu's NDPI: each level is one huge JPEG, which restart markers cut into intervals."""
