@@ -29,9 +29,9 @@ class MemoryBudget:
     limit: int | None = None
 
 
-def held_bytes(block: tuple[int, int] | None) -> int:
-    """With no `block`, OpenSlide reads."""
-    return 3 * math.prod(block) if block else OPENSLIDE_DEFAULT_CACHE
+def held_bytes(block: tuple[int, int] | None, cache: int | None = None) -> int:
+    """With no `block`, OpenSlide reads, through a `cache` of that size or else its own."""
+    return 3 * math.prod(block) if block else cache or OPENSLIDE_DEFAULT_CACHE
 
 
 def divide_memory(
@@ -42,6 +42,7 @@ def divide_memory(
     batch_size: int,
     *,
     adjustable: bool,
+    cache: int | None = None,
 ) -> MemoryBudget:
     """For `tiles` of `size` px. If `adjustable`, large blocks may get fewer workers."""
     limit = usable_memory()
@@ -50,16 +51,15 @@ def divide_memory(
     pieces = math.prod(1 + size / side for side in block or ())
     planning = min(allowed // 3, round(tiles * (_TILE_BYTES + pieces * _PIECE_BYTES)))
     room = allowed - _FIXED_BYTES - planning
+    held = held_bytes(block, cache)
     if adjustable:
-        each = _WORKER_BYTES + held_bytes(block)
+        each = _WORKER_BYTES + held
         batches = MIN_BUFFERS * batch_bytes(batch_size, size)
         reserved = max(min(_RESERVED_BYTES, room // 2), min(batches, room * 2 // 3))
         workers = min(workers, max(1, (room - reserved) // each))
         room -= workers * each
     ring_bytes = min(BUDGET_BYTES, max(_LEAST_RING_BYTES, room))
-    return MemoryBudget(
-        workers, ring_bytes, held_bytes(block), limit if allowed < READING_BYTES else None
-    )
+    return MemoryBudget(workers, ring_bytes, held, limit if allowed < READING_BYTES else None)
 
 
 MAX_DEFAULT_WORKERS = 16

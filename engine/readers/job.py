@@ -18,7 +18,8 @@ class Source:
     """One level of one slide, cut into `size` px tiles. With no `format`, OpenSlide reads it.
 
     Unscanned pixels get the level `fill`. Where OpenSlide `resamples`, as it does for other tools,
-    the tiles' positions are in pixels of level 0.
+    the tiles' positions are in pixels of level 0. The tiles of a `supertile` are cut from one
+    region, unless they are read `singly`.
     """
 
     path: str
@@ -29,6 +30,7 @@ class Source:
     cache_bytes: int | None = None
     fill: int = WHITE
     resamples: bool = False
+    singly: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from wsiprof.engine.readers.job import Job, Source
+from wsiprof.engine.readers.supertiles import supertile_shape
 from wsiprof.engine.slides.block_file import byte_ranges
 from wsiprof.engine.slides.blocks import BlockIndex
 from wsiprof.engine.slides.header import Ints
@@ -177,7 +178,8 @@ def _plan_regions(
 ) -> _Part:
     region = np.arange(len(tiles))
     if source.supertile > 1:
-        cells = origins[tiles, ::-1] // (source.size * source.supertile)
+        edge = round(source.size * (source.level.downsample if source.resamples else 1))
+        cells = (origins[tiles] // np.multiply(edge, supertile_shape(source)))[:, ::-1]
         region = np.unique(cells, axis=0, return_inverse=True)[1].reshape(-1)
     share = batch_size // max(1, workers) // source.supertile**2
     per_job = int(np.clip(share, 1, _MAX_JOB_REGIONS))

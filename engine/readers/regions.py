@@ -43,7 +43,11 @@ class RegionReader:
         reading = Reading(pixels_decoded=0 if self._model else None)
         bytes_before = meter.bytes_read()
         starts = np.flatnonzero(np.diff(job.targets[:, GROUP])) + 1
-        for rows in np.split(np.arange(len(job.targets)), starts):
+        regions = np.split(np.arange(len(job.targets)), starts)
+        if self._source.singly:
+            # Row by row, which the cache is sized for. Other tools list theirs column by column.
+            regions = list(np.lexsort(job.targets[:, [X, Y, GROUP]].T)[:, None])
+        for rows in regions:
             if self._read_region(job.targets[rows], buffers, reading):
                 continue
             # A bad block should cost only the tiles that touch it, not its whole supertile.
