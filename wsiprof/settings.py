@@ -140,9 +140,11 @@ class Settings:
         blocks decodes each stored block once; openslide reads a region per tile.
         Default: auto, which is blocks where the format allows.
     supertile
-        For the openslide reader: read NxN tiles at once. Default: 1.
+        For the openslide reader: read NxN tiles at once. Default: 1, but where blocks cannot read a
+        slide, each worker takes 8x8 tiles.
     openslide_cache
-        For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB.
+        For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB,
+        or up to 256MiB where blocks cannot read a slide.
     decode
         Where JPEG blocks are decoded. gpu needs the gpu extra, and may change pixels by a few
         levels. Default: cpu.

@@ -21,6 +21,7 @@ from wsiprof.engine.loading.budget import default_workers, divide_memory
 from wsiprof.engine.loading.stream import Stream, batches_of, plan_stream
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import Source
+from wsiprof.engine.readers.supertiles import with_supertiles
 from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
 from wsiprof.engine.slides.header import Level, SlideHeader
 from wsiprof.engine.slides.open import read_header
@@ -71,12 +72,15 @@ def read_tiles(
             f"OpenSlide reads {header.name}, not the fast reader: {refusal}", stacklevel=2
         )
     source = Source(header.path, read_level, int(size), index.format if index else None)
+    if index is None:
+        source = with_supertiles(source)
     batch_size = max(1, min(int(batch_size), len(origins)))
     budget = divide_memory(
         default_workers("none") if workers is None else int(workers),
         read_level.block if index else None,
         *(len(origins), size, batch_size),
         adjustable=workers is None,
+        cache=source.cache_bytes,
     )
     room, wanted = ring.budget(batch_size, size, budget.ring_bytes), budget.workers
     stream = plan_stream(

@@ -36,9 +36,9 @@ class Report:
             **{"path": source.path, "vendor": self._header.vendor, "slide_mpp": None},
             **{"width": base.width, "height": base.height, "read_size": source.size},
             **{"level": source.level.index, "downsample": source.level.downsample},
-            "block": source.level.block,
+            "block": source.level.block if source.format else source.level.openslide_block,
             "library": "blocks" if source.format else "openslide",
-            "cache_bytes": None if source.format else OPENSLIDE_DEFAULT_CACHE,
+            "cache_bytes": None if source.format else source.cache_bytes or OPENSLIDE_DEFAULT_CACHE,
         }
         self._by_job = np.argsort(self._plan.job_of_tile, kind="stable")
         self._jobs = self._plan.job_of_tile[self._by_job]

@@ -113,8 +113,11 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     on_gpu = settings.decode == "gpu"
     held = level.block if index and wants_blocks else None
     adjustable = settings.workers is None and not on_gpu
+    own_cache = access.source.cache_bytes if wants_blocks else None
     budget = request.budget or divide_memory(
-        request.workers, held, len(origins), size, request.batch_size, adjustable=adjustable
+        *(request.workers, held, len(origins), size, request.batch_size),
+        adjustable=adjustable,
+        cache=own_cache,
     )
     ring_bytes = replace(request, budget=budget).ring_bytes
     stream_for = partial(
@@ -136,7 +139,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
             stream = by_blocks
         else:
             blocks_cost = sample_cost(by_blocks.plan)
-    uses_blocks, cache = stream is not None, settings.openslide_cache_bytes
+    uses_blocks, cache = stream is not None, access.source.cache_bytes
     if stream is None:
         stream = stream_for(access.source, None)
         cache = OPENSLIDE_DEFAULT_CACHE if cache is None else cache
@@ -147,7 +150,8 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
             f"{header.name} is read at {size} px, so its batches hold {plan.batch_size} tiles to"
             f" fit in {units.size(ring_bytes)}"
         )
-    notices += _memory_notices(request, budget, held_bytes(held), stream.is_cramped(budget.workers))
+    cramped = stream.is_cramped(budget.workers)
+    notices += _memory_notices(request, budget, held_bytes(held, own_cache), cramped)
 
     # Only a forecast needs this, and only where more or faster workers could be advised.
     cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
@@ -172,7 +176,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         slide_mpp=scale.slide_mpp,
         level=level.index,
         downsample=level.downsample,
-        block=level.block,
+        block=level.block if uses_blocks else level.openslide_block,
         read_size=size,
         tile_mpp=scale.tile_mpp(request.tile_size),
         tiles=len(coords),

@@ -8,6 +8,7 @@ import numpy as np
 from wsiprof.engine.loading.worker import ReaderMaker
 from wsiprof.engine.readers.job import ROW, Source
 from wsiprof.engine.readers.plan import plan_reads
+from wsiprof.engine.readers.supertiles import with_supertiles
 from wsiprof.engine.slides.blocks import BlockIndex
 from wsiprof.engine.slides.header import BLACK, WHITE, Ints, Level, Pixels
 from wsiprof.engine.tiling.opening import OpenedLevel
@@ -57,6 +58,10 @@ def choose_access(
     # CLAM lays no grid here, so our own tiles may stay on the level's pixels.
     follows = settings.like and (settings.coords or settings.like != "clam")
     if follows and is_resampled(level, coords):
-        return Access(Source(path, level, size, None, 1, cache, fill, True), None, _RESAMPLED)
-    source = Source(path, level, size, None, settings.supertile, cache, fill)
-    return Access(source, opened.index, opened.refusal)
+        access = Access(Source(path, level, size, None, 1, cache, fill, True), None, _RESAMPLED)
+    else:
+        source = Source(path, level, size, None, settings.supertile, cache, fill)
+        access = Access(source, opened.index, opened.refusal)
+    if access.index or settings.wants_openslide:
+        return access
+    return replace(access, source=with_supertiles(access.source))
