@@ -105,7 +105,7 @@ def first_tiles(origins: Ints, count: int, level: Level) -> Ints:
 
     They keep their order, and any columns after x and y.
     """
-    columns, rows = (origins[:, :2] // (level.block or (1, 1))).T
+    columns, rows = (origins[:, :2] // (level.openslide_block or (1, 1))).T
     return origins[np.sort(np.lexsort((columns, rows))[:count])]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from wsiprof import units
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.slides.blocks import BlockIndex, UnsupportedLayoutError
-from wsiprof.engine.slides.header import SIZED_VENDORS, Level, SlideHeader
+from wsiprof.engine.slides.header import PLAIN_TIFF_VENDORS, SIZED_VENDORS, Level, SlideHeader
 from wsiprof.engine.slides.open import block_index
 from wsiprof.engine.slides.padding import sizes_leave_doubt
 from wsiprof.engine.slides.scale import coarsest_level
@@ -68,7 +68,10 @@ def _aligned(
     assert opened.overview and opened.overview_ns is not None
     overview, spent, index = opened.overview, opened.overview_ns, opened.index
     is_in_doubt = header.vendor in SIZED_VENDORS and sizes_leave_doubt(header.levels)
-    if not is_in_doubt and not (index and math.prod(level.block or ()) <= _CHEAP_BLOCK_PIXELS):
+    # Other formats' overviews stay as they are with OpenSlide, so that their tiles do not move.
+    is_plain = level.needs_blocks or header.vendor in PLAIN_TIFF_VENDORS
+    is_cheap = index and math.prod(level.block or ()) <= _CHEAP_BLOCK_PIXELS
+    if not is_in_doubt and not (is_plain and is_cheap):
         return opened
     while (source := _source(header, downsample)).index > level.index:
         if lines_up(overview, header, level, index):

@@ -43,12 +43,15 @@ class _Seen:
 
     def _read(self, path: str) -> None:
         from wsiprof.engine.slides.blocks import UnsupportedLayoutError
+        from wsiprof.engine.slides.header import PLAIN_TIFF_VENDORS
         from wsiprof.engine.slides.open import block_index, read_header
 
         with suppress(InputError, OSError):
             header = read_header(path)
             try:
-                self.jpeg = not block_index(header, header.levels[0]).format.gpu_refusal
+                self.jpeg = header.vendor in PLAIN_TIFF_VENDORS and not (
+                    block_index(header, header.levels[0]).format.gpu_refusal
+                )
             except UnsupportedLayoutError:
                 self.jpeg = False
             self.header = header
@@ -112,7 +115,7 @@ class SlideWatch:
             width=header.levels[0].width,
             height=header.levels[0].height,
             level=level.index,
-            block=level.block,
+            block=level.openslide_block,
             jpeg=slide.jpeg,
             read_size=read.width if read else None,
             reader=library,
@@ -144,13 +147,13 @@ class SlideWatch:
 @lru_cache(16)
 def _play(level: "Level", read: Read, cache_bytes: int) -> float:
     """The pixels decoded for each that is used, were such reads to go on row by row."""
-    assert level.block is not None
-    cache = BlockCache((level.width, level.height), level.block, cache_bytes)
+    assert level.openslide_block is not None
+    cache = BlockCache((level.width, level.height), level.openslide_block, cache_bytes)
     left = round(read.x / level.downsample) % read.width
     top = round(read.y / level.downsample) % read.height
     across = max(1, (level.width - left) // read.width)
     # Whole rows of blocks, or those that are begun would count against the cache.
-    rows = max(-(-level.block[1] // read.height), _TILES_PLAYED // across)
+    rows = max(-(-level.openslide_block[1] // read.height), _TILES_PLAYED // across)
     rows = max(1, min(rows, (level.height - top) // read.height))
     decoded = sum(
         cache.pixels_decoded(left + x * read.width, top + y * read.height, read.width, read.height)
