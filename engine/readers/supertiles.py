@@ -1,7 +1,7 @@
 """How OpenSlide reads a level that the blocks reader cannot serve, unless the user says otherwise.
 
 One worker takes all the tiles of a supertile, so its cache spares it decoding their blocks again.
-It still reads them one at a time. A single large region would be up to a tenth faster, but OpenSlide
+It still reads them one at a time. One large region would be about a tenth faster, but OpenSlide
 blends pixels by where a region begins, so its tiles could differ.
 """
 

@@ -24,14 +24,20 @@ _MICRONS_IN_MM = 1000
 def describe(path: str, file_bytes: int) -> SlideHeader | None:
     if not is_dicom(Path(path)) or detect_vendor(path) != _VENDOR:
         return None
+    instances = instances_beside(series.files[0] if (series := series_of(path)) else path)
+    for each in instances:
+        # OpenSlide 4.0.1 would crash.
+        if each.flavour == "VOLUME" and each.is_sparse and not each.describes_frames:
+            raise InputError(
+                f"{each.path} is sparse, and does not say where its frames lie; copy or export the"
+                " slide again"
+            )
     try:
         # A DICOM file's preamble may make it a TIFF too.
         return tiff_format.describe(path, file_bytes) or openslide_format.describe(path, file_bytes)
     except StorageError:
         raise
     except InputError:
-        opened = series.files[0] if (series := series_of(path)) else path
-        instances = instances_beside(opened)
         # One label of this kind is enough for OpenSlide to refuse the series.
         if not any(each.photometric == "YBR_FULL" for each in instances):
             raise

@@ -6,6 +6,7 @@ endian in every transfer syntax that is served.
 """
 
 import math
+import os
 import re
 import struct
 from array import array
@@ -15,7 +16,7 @@ import numpy as np
 from wsiprof.engine.slides.blocks import BlockFormat, BlockIndex, Codec, UnsupportedLayoutError
 from wsiprof.engine.slides.dicom.frames import ITEM, ITEM_TAG, Frames, codestream_size, unwrapped
 from wsiprof.engine.slides.dicom.instance import Instance
-from wsiprof.engine.slides.header import MAX_BLOCKS, Ints
+from wsiprof.engine.slides.header import Ints
 from wsiprof.engine.slides.jpeg import contradicts_tag
 from wsiprof.engine.slides.storage import SteadyFile
 
@@ -73,9 +74,8 @@ def _codec(instance: Instance) -> Codec:
     if instance.photometric not in photometrics or not instance.is_8_bit_colour:
         raise UnsupportedLayoutError("its pixels are not 8-bit RGB or YCbCr")
     needed = math.prod(instance.grid)
-    if not 0 < instance.frames <= min(needed, MAX_BLOCKS) or (
-        instance.is_tiled_full and instance.frames < needed
-    ):
+    least = needed if instance.organisation == "TILED_FULL" else 1
+    if not least <= instance.frames <= needed:
         raise UnsupportedLayoutError(
             f"its count of frames is {instance.frames:,} where its size needs {needed:,}"
         )
@@ -103,7 +103,7 @@ def _read_positions(file: SteadyFile, instance: Instance) -> tuple[int, Ints]:
 def _places(instance: Instance, positions: Ints) -> Ints:
     """Each frame's number in the grid. As in OpenSlide, positions overrule TILED_FULL."""
     if not len(positions):
-        if not instance.is_tiled_full:
+        if instance.is_sparse or instance.frames < math.prod(instance.grid):
             raise UnsupportedLayoutError("it does not say where its frames lie")
         return np.arange(instance.frames, dtype=np.int64)
     cells, off_grid = np.divmod(positions, instance.block)
@@ -174,7 +174,10 @@ def _walk(file: SteadyFile, at: int, most: int) -> Ints:
     """Where each of a run of items begins, and where the run ends."""
     bounds = array("q", [at])
     for _ in range(most):
-        tag, length = _unpack(file, ITEM, at)
+        try:  # Three times faster than a read that is ready to try again.
+            tag, length = ITEM.unpack(os.pread(file.fileno(), ITEM.size, at))
+        except (OSError, struct.error):
+            tag, length = _unpack(file, ITEM, at)
         if tag != ITEM_TAG:
             break
         at += ITEM.size + length

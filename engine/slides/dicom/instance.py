@@ -10,6 +10,7 @@ from wsiprof.engine.slides.storage import SteadyFile, StorageError
 
 # Every frame's own description follows this, and takes pydicom minutes on a large level.
 _SHARED_GROUPS = 0x5200_9229
+_PER_FRAME_GROUPS = b"\x00\x52\x30\x92"
 _LARGEST_VALUE = 1 << 26
 _EIGHT_BIT_COLOUR = {
     **{"SamplesPerPixel": 3, "PlanarConfiguration": 0, "PixelRepresentation": 0},
@@ -45,11 +46,17 @@ class Instance:
     syntax: str
     photometric: str
     is_8_bit_colour: bool
-    is_tiled_full: bool
+    organisation: str | None
+    describes_frames: bool
     is_concatenated: bool
     spacing: tuple[float, float] | None
     power: str | None
     rest: int
+
+    @property
+    def is_sparse(self) -> bool:
+        """A level that says nothing is full, as in OpenSlide, unless its frames have positions."""
+        return self.organisation not in (None, "TILED_FULL")
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -79,20 +86,20 @@ def parse_instance(path: str) -> Instance | None:
         ):
             tags: list[int] = list(map(Tag, _TAGS))
             found = read_partial(file, lambda tag, *_: tag > _SHARED_GROUPS, specific_tags=tags)
-            return _instance(path, raw.size, found, file.tell())
+            return _instance(raw, found, file.tell())
     except StorageError:
         raise
     except Exception:  # pydicom may raise anything at a damaged file.
         return None
 
 
-def _instance(path: str, file_bytes: int, found: Any, rest: int) -> Instance:
+def _instance(file: SteadyFile, found: Any, rest: int) -> Instance:
     paths = found.get("OpticalPathSequence") or ()
     lights = max(len(paths), int(found.get("NumberOfOpticalPaths") or 1))
     power = paths[0].get("ObjectiveLensPower") if paths else None
     return Instance(
-        path=path,
-        file_bytes=file_bytes,
+        path=file.name,
+        file_bytes=file.size,
         series=str(found.SeriesInstanceUID),
         uid=str(found.get("SOPInstanceUID")),
         flavour=str(found.ImageType[2]),
@@ -103,7 +110,8 @@ def _instance(path: str, file_bytes: int, found: Any, rest: int) -> Instance:
         syntax=str(found.file_meta.TransferSyntaxUID),
         photometric=str(found.get("PhotometricInterpretation")),
         is_8_bit_colour=all(found.get(tag) == value for tag, value in _EIGHT_BIT_COLOUR.items()),
-        is_tiled_full=found.get("DimensionOrganizationType") == "TILED_FULL",
+        organisation=found.get("DimensionOrganizationType") or None,
+        describes_frames=file.read_at(rest, len(_PER_FRAME_GROUPS)) == _PER_FRAME_GROUPS,
         is_concatenated="ConcatenationUID" in found,
         spacing=_spacing(found),
         power=None if power is None else str(power),

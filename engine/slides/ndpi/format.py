@@ -22,7 +22,7 @@ from wsiprof.errors import first_line
 _VENDOR = "hamamatsu"
 _LENS, _FOCAL_PLANE, _STARTS, _STARTS_HIGH = 65421, 65424, 65426, 65432
 # A tile would have 29 parts in intervals of 8 rows. A block of this many stays in a core's cache.
-_BLOCK_ROWS = 64
+_BLOCK_ROWS, _INTERVAL_ROWS = 64, 8
 
 
 def describe(path: str, file_bytes: int) -> SlideHeader | None:
@@ -76,6 +76,8 @@ def _intervals(page: tifffile.TiffPage, level: Level) -> Intervals:
     if level.interval is None or _STARTS not in page.tags:
         raise UnsupportedLayoutError(f"its level {level.index} lists no restart markers")
     width, height = level.interval
+    if height != _INTERVAL_ROWS:
+        raise UnsupportedLayoutError("its chroma is subsampled along y")
     grid = level.height // height, level.width // width
     if level.width % width or level.height % height:
         raise UnsupportedLayoutError("its restart intervals do not fill its level")

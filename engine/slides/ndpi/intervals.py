@@ -14,7 +14,6 @@ from wsiprof.engine.slides.storage import SteadyFile
 _RESTARTS = [bytes([0xFF, 0xD0 + number]) for number in range(8)]
 _END = b"\xff\xd9"
 _MARKERS = frozenset([*_RESTARTS, _END])
-_UNIT_ROWS = 8
 _LARGEST_HEADER = 1 << 20
 
 
@@ -60,8 +59,8 @@ class Intervals:
 class IntervalDecoder:
     """OpenSlide decodes each interval as a JPEG of its own, so no colour crosses its borders.
 
-    Intervals of 8 rows give the same pixels as one taller JPEG, which is faster. Those of 16 rows
-    have their chroma halved along y, and libjpeg would blend it with their neighbours'.
+    One taller JPEG is faster. It has the same pixels, as no chroma is subsampled along y. A wider
+    one would not, as libjpeg blends chroma that is subsampled along x.
     """
 
     one_a_block = False
@@ -82,14 +81,11 @@ class IntervalDecoder:
         self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels, fill: int
     ) -> None:
         scans = list(map(_without_marker, streams))
-        if self._height == _UNIT_ROWS:
-            try:
-                return self._decode_together(scans, out)
-            except ValueError:
-                pass  # Padding is forgiven only at the end of a JPEG.
-        for number, scan in enumerate(scans):
-            self._decode_together([scan], out[number * self._height :])
-        return None
+        try:
+            self._decode_together(scans, out)
+        except ValueError:  # Padding is forgiven only at the end of a JPEG.
+            for number, scan in enumerate(scans):
+                self._decode_together([scan], out[number * self._height :])
 
     def _decode_together(self, scans: list[memoryview], out: Pixels) -> None:
         rows = len(scans) * self._height

@@ -47,7 +47,7 @@ def block_index(header: SlideHeader, level: Level) -> BlockIndex:
             return index.read_block_index(file, levels, header.vendor == "aperio")
     except StorageError:
         raise
-    except (ValueError, OSError) as error:
+    except (ValueError, TypeError, LookupError, OSError) as error:
         raise UnsupportedLayoutError(f"tifffile cannot parse it: {first_line(error)}") from None
 
 
