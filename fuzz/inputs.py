@@ -1,4 +1,4 @@
-"""Fuzz the readers of coordinates, masks, slide lists and DICOM headers.
+"""Fuzz the readers of coordinates, masks, slide lists, and Philips, DICOM and NDPI slides.
 
     python fuzz/inputs.py --seconds 60 --seed 0
 
@@ -19,20 +19,32 @@ import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import h5py
+import imagecodecs
 import numpy as np
 import pydicom
 import tifffile
 from PIL import Image
 
 from wsiprof.engine.planning.prepare import SlideRequest, prepare_slide
+from wsiprof.engine.planning.samples import Access
+from wsiprof.engine.readers.job import Source
+from wsiprof.engine.slides.blocks import UnsupportedLayoutError
+from wsiprof.engine.slides.dicom.index import index_of
+from wsiprof.engine.slides.dicom.instance import parse_instance
+from wsiprof.engine.slides.header import Level, check_level
+from wsiprof.engine.slides.open import block_index, read_header
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_list import gather_slides
 from wsiprof.settings import Settings
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "benchmarks"))
+from vendor_formats import NdpiLevel, write_dicom_level, write_ndpi, write_philips
 
 WIDTH, HEIGHT = 512, 384
 CASE_SECONDS = 20
@@ -164,6 +176,32 @@ def mask(random: Random, folder: Path) -> Path:
     return folder / name
 
 
+def vendor_slide(random: Random, folder: Path) -> Path:
+    """With tiny blocks, so that most damage falls on the file's structure."""
+    kind, size = random.choice(["philips", "ndpi", "dicom", "dicom"]), (32, 32)
+    pixels = np.full((8 if kind == "ndpi" else 16, 16, 3), (200, 90, 160), np.uint8)
+    jpeg = bytes(imagecodecs.jpeg8_encode(pixels, subsampling="444", optimize=True))
+    if kind == "philips":
+        levels = [(1, size, [jpeg, b"", jpeg, jpeg]), (2, (16, 16), [jpeg])]
+        return write_philips(folder / "a.tiff", levels, (16, 16))
+    if kind == "ndpi":
+        return write_ndpi(folder / "a.ndpi", [NdpiLevel(size, [jpeg] * 8)])
+    j2k = bytes(imagecodecs.jpeg2k_encode(pixels, codecformat="j2k"))
+    frame, syntax, colours = random.choice(
+        [
+            (jpeg, pydicom.uid.JPEGBaseline8Bit, "YBR_FULL_422"),
+            (j2k, pydicom.uid.JPEG2000Lossless, "YBR_RCT"),
+        ]
+    )
+    return write_dicom_level(
+        *(folder / "a.dcm", size, (16, 16), [frame] * 4),
+        corners=random.choice([None, [(0, 0), (16, 16), (16, 0), (0, 16)]]),
+        table=random.choice(["basic", "extended", None]),
+        syntax=syntax,
+        PhotometricInterpretation=colours,
+    )
+
+
 WRITERS: list[Callable[[Random, Path], Path]] = [
     hdf5,
     older_clam,
@@ -173,10 +211,28 @@ WRITERS: list[Callable[[Random, Path], Path]] = [
     slide_list,
     dicom,
     mask,
+    vendor_slide,
 ]
 
 
+def read_by_blocks(path: str) -> None:
+    """DICOM is kept from OpenSlide, which some damaged files crash."""
+    if not path.endswith(".dcm"):
+        level = (header := read_header(path)).levels[0]
+        index = block_index(header, level)
+    elif instance := parse_instance(path):
+        check_level(path, instance.size, instance.block)
+        level, index = Level(0, *instance.size, 1.0, instance.block), index_of(instance)
+    else:
+        return
+    Access(Source(path, level, 32), index, None).read(np.array([[0, 0]]))
+
+
 def read(writer: object, path: Path, slide: Path) -> None:
+    if writer is vendor_slide:
+        with suppress(UnsupportedLayoutError):
+            read_by_blocks(str(path))
+        return
     if writer in (slide_list, dicom):
         given = (
             Settings(slide=(str(path.parent),)) if writer is dicom else Settings(manifest=str(path))
@@ -194,7 +250,9 @@ def read(writer: object, path: Path, slide: Path) -> None:
 def run_case(random: Random, folder: Path, slide: Path) -> str:
     writer = random.choice(WRITERS)
     path = writer(random, folder)
-    if random.random() < (0.95 if writer in (table, slide_list, dicom, mask) else 0.5):
+    if random.random() < (
+        0.95 if writer in (table, slide_list, dicom, mask, vendor_slide) else 0.5
+    ):
         damage(random, path)
     with warnings.catch_warnings(record=True, action="always") as warned:
         try:

@@ -158,3 +158,14 @@ def _dicom_instance(flavour, pixels, mpp, block=BLOCK, jpeg=False):
         instance.PhotometricInterpretation = "YBR_FULL_422"
         instance.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
     return instance
+
+
+def blocks_of(pixels, block, encode=jpeg_of):
+    """Each block's stream by its corner, row by row. Those at the edges are padded with black."""
+    width, height = block
+    whole = np.pad(pixels, [(0, height), (0, width), (0, 0)])
+    return {
+        (x, y): bytes(encode(whole[y : y + height, x : x + width].copy()))
+        for y in range(0, pixels.shape[0], height)
+        for x in range(0, pixels.shape[1], width)
+    }

@@ -53,18 +53,16 @@ def after_beginning(call):
 def ways_to_read():
     finest, other, *tiffs = sorted(map(str, Path("slides").iterdir()))
     for path in (finest, *tiffs):
-        header, index = read_header(path), None
+        header = read_header(path)
         level = header.levels[0]
         calls = {"header": partial(read_header, path), "fingerprint": partial(fingerprint, header)}
-        if header.vendor != "dicom":
-            index = block_index(header, level)
-            calls["index"] = lambda h=header: verified_block_index(h, h.levels[0]).counts.tolist()
+        index = block_index(header, level)
+        calls["index"] = lambda h=header: verified_block_index(h, h.levels[0]).counts.tolist()
         calls["overview"] = lambda h=header: build_overview(h, 4).pixels
         for name, call in calls.items():
             yield f"{name} of {path}", path, after_beginning(call)
         for when in ("opening", "reading"):
-            if index:
-                yield f"{when} {path} by blocks", path, partial(read_all, header, index, when=when)
+            yield f"{when} {path} by blocks", path, partial(read_all, header, index, when=when)
             if not header.needs_blocks:
                 yield (
                     f"{when} {path} by OpenSlide",
