@@ -22,7 +22,7 @@ from wsiprof.engine.readers.blocks import decode_buffer
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.plan import touched_blocks
 from wsiprof.engine.slides.jpeg import with_size
-from wsiprof.engine.slides.open import read_header
+from wsiprof.engine.slides.open import block_index, read_header
 
 import harness
 
@@ -70,12 +70,16 @@ def _tiff_streams(path: Path, places: tuple) -> tuple[list[bytes], bytes | None]
 
 
 @lru_cache(1)
-def _streams(path: Path, places: tuple) -> tuple[list[bytes], bytes | None, np.ndarray]:
+def _streams(path: Path, places: tuple) -> tuple[list[bytes], dict]:
+    """With the decoder's arguments. Aperio's streams do not say that they are RGB."""
     header = read_header(str(path))
     block = header.levels[0].block
     readers = {"dicom": _dicom_streams, "ndpi": partial(_ndpi_streams, block=block)}
     streams, tables = readers.get(header.format, _tiff_streams)(path, places)
-    return streams, tables, decode_buffer((*block[::-1], 3))
+    options = {"tables": tables, "out": decode_buffer((*block[::-1], 3))}
+    if not block_index(header, header.levels[0]).format.ycbcr:
+        options |= {"colorspace": "RGB", "outcolorspace": "RGB"}
+    return streams, options
 
 
 def time_opening(slides: list[Path], rounds: int) -> int:
@@ -101,10 +105,10 @@ def time_opening(slides: list[Path], rounds: int) -> int:
 def decode_share(path: Path, places: tuple, core: int, share: int) -> float:
     """Seconds for one core's share: bytes already in memory, into one buffer that is never read."""
     os.sched_setaffinity(0, {core})
-    streams, tables, pixels = _streams(path, places)
+    streams, options = _streams(path, places)
     began = time.perf_counter()
     for stream in streams[share::CORES]:
-        imagecodecs.jpeg8_decode(stream, tables=tables, out=pixels)
+        imagecodecs.jpeg8_decode(stream, **options)
     return time.perf_counter() - began
 
 
