@@ -107,7 +107,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     check_sizes_agree({scale.read_size(each) for each in request.other_sizes} | {size})
     access = choose_access(header.path, level, size, coords, tiles.opened, settings)
     index, refusal = access.index, access.refusal
-    notices = [*filter(None, (scale.notice, _like_notice(request, tiles))), *tiles.notices]
+    notices = [*filter(None, (scale.notice, *tiles.notices, _like_notice(request, tiles)))]
 
     wants_blocks = not settings.wants_openslide
     on_gpu = settings.decode == "gpu"

@@ -59,7 +59,8 @@ def test_a_file_records_its_true_spacing_and_every_setting_that_shapes_it():
     assert (len(features), attributes["mpp"], attributes["slide_mpp"]) == (2, 0.5, 0.25)
     assert attributes["slide_mpp_source"] == "objective power"
     recipe = Hdf5Layout().read_labels(Path("out/c.h5")).recipe
-    assert set(map(flag_of, settings_with(Role.MODEL | Role.TILES))) <= set(recipe)
+    # --mag is recorded as the --mpp that it stands for.
+    assert set(map(flag_of, settings_with(Role.MODEL | Role.TILES))) - set(recipe) == {"--mag"}
     with_no_role = {each.name for each in fields(Settings)} - set(settings_with(~Role(0)))
     assert with_no_role == {
         *("loop", "device", "batch_size", "workers", "prefetch", "reader", "supertile", "stage"),

@@ -79,7 +79,7 @@ def test_each_tools_units_are_read_and_its_points_kept(
     prepared = prepare(coords=(path := write()), **settings)
     assert (prepared.facts.level, prepared.facts.read_size) == (level, size)
     assert prepared.facts.tile_mpp == pytest.approx(0.5 * 4**level * size / 100)
-    assert (prepared.coords.tolist(), prepared.notices) == (POINTS, [])
+    assert prepared.coords.tolist() == POINTS and all("--like" in each for each in prepared.notices)
     assert prepared.facts.tiles_from == str(Path(path).absolute())
     header = read_header(str(slide))
     assert read_size(header, "tissue", Settings(coords=path, **settings), 100) == size

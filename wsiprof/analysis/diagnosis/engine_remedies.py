@@ -64,6 +64,8 @@ def amplification(case: Case, finding: Finding) -> Remedy:
         return _use_blocks(case, cost)
     if slide.reader == "blocks" or slide.block is None:
         return Remedy("Each block is decoded only once, so more tiles would cost little more.")
+    if slide.supertile > 1 and not case.settings.wants_openslide:
+        return Remedy("Neighbouring tiles already share a cache that fits the blocks.")
     cache = max(64 * MIB, 4 * block_bytes(slide.block))  # A region can touch four blocks.
     flags = ("--supertile", 8, "--openslide-cache", f"{cache // MIB}MiB")
     return Remedy("Read many tiles at once, through a larger cache.", None, flags)
