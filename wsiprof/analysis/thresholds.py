@@ -87,6 +87,8 @@ GPU_THROTTLED_SAMPLES = 0.30
 GPU_LOWERED_POWER = 0.90
 
 GROWTH_MIN_NS = 10 * SECOND
+#: `attach` may come while a loader fills its queue, which takes CLAM a quarter of a minute.
+SAMPLED_GROWTH_MIN_NS = 60 * SECOND
 GROWTH_PARTS = 5
 GROWTH_BYTES = 200 * MIB
 

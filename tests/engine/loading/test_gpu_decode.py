@@ -119,7 +119,9 @@ def test_a_decoder_that_gives_other_colours_is_not_trusted(decoder):
     ("kind", "tile"), [("grey jpeg", (64, 64)), ("planar jpeg", (64, 64)), ("jpeg", None)]
 )
 def test_jpeg_in_other_layouts_is_refused(decoder, kind, tile):
-    with pytest.raises(InputError, match=r"not upright tiles of interleaved RGB.*--decode cpu"):
+    with pytest.raises(
+        InputError, match=r"not upright TIFF tiles of interleaved RGB.*--decode cpu"
+    ):
         read(write_kind("a.tiff", kind, tile=tile), [(0, 0)], 40, decoder)
 
 

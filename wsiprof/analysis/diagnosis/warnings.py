@@ -39,7 +39,8 @@ def _model_on_cpu(lane: Lane, at: int) -> str | None:
 
 def _memory_growth(lane: Lane, at: int) -> str | None:
     start, end = lane.steady_start, lane.accounted_until(at)
-    if start is None or end - start < limit.GROWTH_MIN_NS:
+    least = limit.SAMPLED_GROWTH_MIN_NS if lane.head.origin.sampled else limit.GROWTH_MIN_NS
+    if start is None or end - start < least:
         return None
     # The first part is left out, since buffers and caches are meant to fill.
     edges = np.linspace(start, end, limit.GROWTH_PARTS + 2)[1:]
