@@ -27,6 +27,7 @@ from wsiprof.engine.slides.header import Level, SlideHeader
 from wsiprof.engine.slides.open import read_header
 from wsiprof.engine.slides.scale import MAX_READ_SIZE
 from wsiprof.errors import InputError, ReadError, first_line
+from wsiprof.inputs.slide_files import files_of
 from wsiprof.settings import MAX_WORKERS
 
 # Less than this is read sooner than worker processes can start.
@@ -95,10 +96,10 @@ def read_tiles(
 
 
 def _stamp(path: str) -> object:
-    """Changes when the file does. `read_header` explains a file that is not there."""
+    """Changes when any of its files does. `read_header` explains a file that is not there."""
     with suppress(OSError):
-        status = Path(path).stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        statuses = (file.stat() for file in files_of(path))
+        return tuple((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in statuses)
     return None
 
 

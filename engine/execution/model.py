@@ -87,6 +87,9 @@ def _load_with_torch(
             raise InputError(f"{error} ({hint})") from None
         if notice := networks[-1].encoder.notice:
             emit(Notice(t=clock.now(), message=notice))
+        if refusal := networks[-1].fusing_refusal:
+            message = f"torch.compile is used, as wsiprof's kernels cannot be built: {refusal}"
+            emit(Notice(t=clock.now(), message=message))
     if refusal := networks[0].preprocess.kernel_refusal:
         message = f"tiles are resized more slowly, as wsiprof's kernel cannot be built: {refusal}"
         emit(Notice(t=clock.now(), message=message))

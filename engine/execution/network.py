@@ -62,6 +62,8 @@ class Network:
             if tensor is not None
         ]
         self.precision = ""
+        #: Why the kernels of a ViT that was to be fused could not be built.
+        self.fusing_refusal: str | None = None
         #: Whether it returns (batch, D), and whether `output_key` picked that. `check` finds out.
         self.gives_features = self.is_keyed = False
         #: A batch size, with what runs such a batch faster.
@@ -108,6 +110,7 @@ class Network:
             return FusedBlocks(self._blocks, self.device, self._dtype, *kinds, self._find_kernel)
         except KernelError as error:
             if self.precision != "fp8":
+                self.fusing_refusal = first_line(error)
                 return self._blocks  # For torch.compile.
             problem = f"cannot build the kernels for FP8: {first_line(error)}"
             raise InputError(f"{problem}; choose another --precision") from None
@@ -122,14 +125,14 @@ class Network:
             return (
                 f"a card such as an L40 or an H100, not {torch.cuda.get_device_name(self.device)}"
             )
-        return None if self._vit else "a preset or a timm model that is a plain ViT"
+        return None if self._vit else "a plain ViT that runs in timm, as most presets do"
 
     @property
     def faster_ways(self) -> tuple[Literal["compile", "fp8"], ...]:
         """Those that it could still be run in."""
-        if self.precision == "fp8" or not self._vit:
+        if self.precision == "fp8" or not self._vit or self.fusing_refusal:
             return ()
-        ways: tuple[Literal["compile", "fp8"], ...] = () if self.is_fused else ("compile",)
+        ways: tuple[Literal["compile", "fp8"], ...] = () if self.fuses else ("compile",)
         return ways if self._lack_for_fp8() else (*ways, "fp8")
 
     def __call__(self, inputs: torch.Tensor) -> Any:

@@ -14,6 +14,7 @@ from wsiprof.engine.slides.storage import SteadyFile
 _RESTARTS = [bytes([0xFF, 0xD0 + number]) for number in range(8)]
 _END = b"\xff\xd9"
 _MARKERS = frozenset([*_RESTARTS, _END])
+_MARKER_BYTES = 2
 _LARGEST_HEADER = 1 << 20
 
 
@@ -34,7 +35,10 @@ class Intervals:
 
     def open(self, path: str) -> "IntervalDecoder":
         with SteadyFile(path) as file:
-            ranges = self.read_ranges(file)
+            try:
+                ranges = self.read_ranges(file)
+            except UnsupportedLayoutError as error:  # It was sound when the slide was planned.
+                raise OSError(str(error)) from None
             return IntervalDecoder(self, ranges, self.read_header(file, ranges))
 
     def read_ranges(self, file: SteadyFile) -> Ints:
@@ -75,12 +79,17 @@ class IntervalDecoder:
         pass
 
     def ranges(self, column: int, row: int) -> Ints:
-        return self._ranges[row * self._stacked : (row + 1) * self._stacked, column]
+        """With the marker before each, since damage across that spoils the interval unseen."""
+        own = self._ranges[row * self._stacked : (row + 1) * self._stacked, column]
+        return np.asarray(own + np.array([-_MARKER_BYTES, _MARKER_BYTES]), np.int64)
 
     def decode(
         self, streams: Sequence[Stream | None], column: int, row: int, out: Pixels, fill: int
     ) -> None:
-        scans = list(map(_without_marker, streams))
+        scans = [
+            _between_markers(stream, is_first=not (column or row or number))
+            for number, stream in enumerate(streams)
+        ]
         try:
             self._decode_together(scans, out)
         except ValueError:  # Padding is forgiven only at the end of a JPEG.
@@ -98,9 +107,12 @@ class IntervalDecoder:
         self._jpeg.decode(memoryview(b"".join(parts)), out[:rows])
 
 
-def _without_marker(stream: Stream | None) -> memoryview:
+def _between_markers(stream: Stream | None, is_first: bool) -> memoryview:
+    """A level's first interval follows the header, and no marker."""
     if isinstance(stream, OSError):
         raise stream
-    if stream is None or bytes(stream[-2:]) not in _MARKERS:
-        raise ValueError("a restart marker is not where the file lists it")
-    return stream[:-2]
+    if stream is not None:
+        begins = is_first or bytes(stream[:_MARKER_BYTES]) in _RESTARTS
+        if begins and bytes(stream[-_MARKER_BYTES:]) in _MARKERS:
+            return stream[_MARKER_BYTES:-_MARKER_BYTES]
+    raise ValueError("a restart marker is not where the file lists it")

@@ -92,7 +92,7 @@ def test_the_fused_model_gives_the_features_of_the_plain_one(
 )
 def test_other_models_are_left_as_they_are_and_have_no_fp8(model):
     assert not network(model(), precision="fp16").is_fused
-    with pytest.raises(InputError, match=r"fp8 needs .* a plain ViT"):
+    with pytest.raises(InputError, match="fp8 needs a plain ViT"):
         network(model(), precision="fp8")
 
 
@@ -101,7 +101,7 @@ def test_with_no_nvrtc_the_model_is_left_to_torch_compile():
         raise KernelError("libnvrtc.so.13: cannot open shared object file")
 
     made = network(vit(), precision="fp16", find=find)
-    assert not made.is_fused and np.isfinite(made.embed(TILES)).all()
+    assert not (made.is_fused or made.faster_ways) and np.isfinite(made.embed(TILES)).all()
     with pytest.raises(InputError, match="kernels for FP8: libnvrtc"):
         made.cast("fp8")
 

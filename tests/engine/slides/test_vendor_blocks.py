@@ -12,6 +12,7 @@ import pydicom
 import pytest
 from vendor_formats import ITEM, NdpiLevel, write_dicom_level, write_ndpi, write_philips
 
+import wsiprof
 from wsiprof.engine.loading.worker import ReaderMaker
 from wsiprof.engine.readers.choose import verified_block_index
 from wsiprof.engine.readers.job import ROW, Source
@@ -252,3 +253,27 @@ def test_the_ybr_full_sample_has_the_pixels_of_the_svs_that_it_was_made_from():
     assert np.array_equal(read(header, header.levels[0], origins)[0], expected)
     assert (header.vendor, header.stated_mpp) == ("dicom", pytest.approx(0.499))
     assert "colour tag" in header.notices[0]  # Its streams are Aperio's, in RGB.
+
+
+def test_damage_across_a_restart_marker_fails_the_blocks_on_both_sides():
+    level = ndpi_level(stained(192, 160))
+    end = level.strips[3 * 9 + 1][-60:-2]
+
+    def harm(data):
+        at = data.index(end) + len(end)
+        return data[:at] + bytes(30) + data[at + 30 :]
+
+    assert_fails_alone(write_ndpi("a.ndpi", [level]), harm, 64, 64, 192, 128)
+
+
+def test_read_tiles_notices_a_change_in_any_file_of_a_series():
+    full, coarse = write_dicom("series", stained(512, 512))[:2]
+
+    def tile():
+        ((_, tiles),) = wsiprof.read_tiles(full, [[128, 128]], 64, level=1, workers=0)
+        return tiles.numpy()
+
+    before, dataset = tile(), pydicom.dcmread(coarse)
+    dataset.PatientName = "Anonymised^Name"
+    dataset.save_as(coarse)
+    assert (tile() == before).all()

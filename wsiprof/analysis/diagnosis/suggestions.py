@@ -23,7 +23,8 @@ def suggestions(verdict: Verdict, rate: float | None) -> list[Suggestion]:
             text = _further("Then" if position else "Or", step, rate)
         else:
             text = lines.pop().text
-        notes = ["may change the results a little"] if step.changes_results else []
+        change = "changes the results" if "fp8" in step.flags else "may change the results a little"
+        notes = [change] if step.changes_results else []
         notes += [f"the limit is then {step.binds_next}"] if step.binds_next else []
         text = "; ".join([text.removesuffix("."), *notes]) + "." if notes else text
         lines.append(Suggestion(text, step.command))
