@@ -12,7 +12,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import tifffile
-from repeat_slide import DOWNSAMPLES, blocks_with_tissue
+from repeat_slide import DOWNSAMPLES, blocks_with_tissue, open_source
 from vendor_formats import NdpiLevel, write_dicom_level, write_ndpi, write_philips
 
 NDPI_INTERVAL = 4096, 8
@@ -93,15 +93,9 @@ def main(argv: list[str] | None = None) -> None:
     tables = ("basic", "extended", "none")
     parser.add_argument("--table", choices=tables, default="extended", help="DICOM: of offsets")
     args = parser.parse_args(argv)
-    if args.out.resolve() == args.source.resolve():
-        parser.error("that would replace the source")
     if args.format == "ndpi" and args.size % NDPI_INTERVAL[0]:
         parser.error(f"the size of an NDPI slide must be a multiple of {NDPI_INTERVAL[0]}")
-    try:
-        source = tifffile.TiffFile(args.source)
-    except (OSError, tifffile.TiffFileError) as error:
-        parser.error(f"{args.source}: {error}")
-    with source:
+    with open_source(parser, args) as source:
         page = source.pages.first
         if not page.is_tiled or page.compression != tifffile.COMPRESSION.JPEG:
             parser.error(f"{args.source} is not stored in JPEG blocks")

@@ -53,6 +53,15 @@ def aperio_description(side: int) -> str:
     return "|".join([f"Aperio Image Library v12\n{side}x{side}", "AppMag = 40", "MPP = 0.25"])
 
 
+def open_source(parser: argparse.ArgumentParser, args: argparse.Namespace) -> tifffile.TiffFile:
+    if args.out.resolve() == args.source.resolve():
+        parser.error("that would replace the source")
+    try:
+        return tifffile.TiffFile(args.source)
+    except (OSError, tifffile.TiffFileError) as error:
+        parser.error(f"{args.source}: {error}")
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -61,13 +70,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("out", type=Path, help="the .svs file to write")
     parser.add_argument("--size", type=int, default=57344, help="pixels a side, at level 0")
     args = parser.parse_args(argv)
-    if args.out.resolve() == args.source.resolve():
-        parser.error("that would replace the source")
-    try:
-        source = tifffile.TiffFile(args.source)
-    except (OSError, tifffile.TiffFileError) as error:
-        parser.error(f"{args.source}: {error}")
-    with source:
+    with open_source(parser, args) as source:
         page = source.pages.first
         if not page.is_tiled or page.photometric != tifffile.PHOTOMETRIC.RGB:
             parser.error(f"{args.source} is not stored in RGB blocks, as Aperio slides are")

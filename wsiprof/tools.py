@@ -32,6 +32,15 @@ TOOLS = {
 }
 
 
+def trident_scale(mag: float, patch_size: int | None) -> str:
+    """How the names of its folders for such tiles begin."""
+    return f"{mag:g}x_{patch_size}px_"
+
+
+def trident_folder(mag: float, patch_size: int | None, overlap: int) -> str:
+    return f"{trident_scale(mag, patch_size)}{overlap}px_overlap"
+
+
 def trident_magnification(mpp: float) -> int:
     for bound, magnification in _TRIDENT_BANDS:
         if round(mpp, 4) < bound:

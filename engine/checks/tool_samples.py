@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from wsiprof.engine.outputs.hdf5 import opened, read_attributes, read_coords
+from wsiprof.engine.outputs.hdf5 import opened, read_attributes
 from wsiprof.engine.planning.samples import Access, choose_access
 from wsiprof.engine.slides.header import Features, Ints, Pixels
 from wsiprof.engine.slides.open import read_header
 from wsiprof.engine.tiling.coords.frame import usual_step
+from wsiprof.engine.tiling.coords.hdf5 import read_rows
 from wsiprof.engine.tiling.opening import open_level
 from wsiprof.engine.tiling.selection import scale_of
 from wsiprof.errors import InputError, first_line
@@ -38,28 +39,24 @@ class ToolSample:
 def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSample | None:
     """None if it has no tile that can be compared."""
     settings, header = settings_for(file.slide, settings), read_header(file.slide.path)
-    scale, full, path = (
-        scale_of(header, file.slide.id, settings, tile_size),
-        header.levels[0],
-        Path(file.path),
-    )
+    scale = scale_of(header, file.slide.id, settings, tile_size)
+    full, path = header.levels[0], Path(file.path)
     size = scale.read_size(tile_size)
     extent = size * scale.level.downsample
     try:
         stated = read_attributes(path)
+        is_stamps = stated.get("unit") == "um"
         with opened(path) as (features, stored):
-            points, theirs = (
-                read_coords(stored).astype(np.float64),
-                stored.attrs.get("patch_size_level0"),
-            )
-            if stated.get("unit") == "um":
+            points = read_rows(stored).astype(np.float64)
+            theirs = stored.attrs.get("patch_size_level0")
+            if is_stamps:
                 microns = stated.get("tile_size_um") or stated["tile_size"]
                 if scale.slide_mpp is None:
                     raise ValueError(f"it counts in micrometres, and {header.name} has no spacing")
                 points, theirs = points / scale.slide_mpp, microns / scale.slide_mpp
             every = np.rint(points).astype(np.int64)
             overhangs = every + extent > (full.width, full.height)
-            rows = _choose_rows(overhangs, is_stamps=stated.get("unit") == "um")
+            rows = _choose_rows(overhangs, is_stamps)
             if not len(rows):
                 return None
             saved = features[rows].astype(np.float32)

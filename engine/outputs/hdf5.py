@@ -11,7 +11,6 @@ import numpy as np
 
 from wsiprof.engine.outputs.labels import Labels, foreign_labels, labels_from
 from wsiprof.engine.outputs.layout import ROWS_AT_ONCE, ForeignFileError, SlideEmbeddings
-from wsiprof.engine.slides.header import Ints
 from wsiprof.errors import first_line
 
 SUFFIX = ".h5"
@@ -120,12 +119,6 @@ def is_finite(path: Path) -> bool:
         features = next(file[name] for name in _NAMES_OF_FEATURES if name in file)
         starts = range(0, len(features), ROWS_AT_ONCE)
         return all(np.isfinite(features[at : at + ROWS_AT_ONCE]).all() for at in starts)
-
-
-def read_coords(coords: Any) -> Ints:
-    """CLAM and TRIDENT store each row as a chunk, and HDF5 spends kilobytes on each of a read."""
-    starts = range(0, max(1, len(coords)), ROWS_AT_ONCE)
-    return np.concatenate([coords[at : at + ROWS_AT_ONCE] for at in starts])
 
 
 @contextmanager

@@ -23,6 +23,11 @@ def layout_for(settings: Settings) -> OutputLayout:
     return LAYOUTS[settings.like]
 
 
+def features_folder(settings: Settings) -> Path:
+    """Where one model's HDF5 files lie, which for CLAM is within its --embeddings folder."""
+    return layout_for(settings).path(Path(settings.embeddings or ""), "any").parent
+
+
 def folders_of(settings: Settings) -> list[Path]:
     """One for each of the run's models, if it saves."""
     return [Path(each.embeddings) for each in per_model(settings) if each.embeddings]

@@ -122,7 +122,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     ring_bytes = replace(request, budget=budget).ring_bytes
     stream_for = partial(
         plan_stream,
-        origins=access.positions(coords) if access.source.resamples else origins,
+        origins=coords if access.source.resamples else origins,
         batch_size=request.batch_size,
         workers=budget.workers,
         ring_bytes=ring_bytes,

@@ -8,7 +8,7 @@ import msgspec
 from wsiprof.engine.checks.precision import PrecisionChoice
 from wsiprof.engine.checks.tool_features import check_features
 from wsiprof.engine.execution.model import Model
-from wsiprof.engine.outputs.layouts import layout_for
+from wsiprof.engine.outputs.layouts import features_folder
 from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.planning.prepare import PreparedSlide
 from wsiprof.engine.slides.header import Features, Ints
@@ -38,8 +38,8 @@ class Saving:
         self._choices = [PrecisionChoice(*each, clock, emit) for each in models]
         self._writers: list[EmbeddingWriter] = []
         self._waiting: list[PreparedSlide] | None = []
-        for number, choice in enumerate(self._choices):
-            files = [file for file in given.to_check if file.model == number]
+        to_check = [[f for f in given.to_check if f.model == n] for n in range(len(models))]
+        for choice, files in zip(self._choices, to_check, strict=True):
             for folder in dict.fromkeys(Path(file.path).parent for file in files):
                 check_features(choice, [f for f in files if Path(f.path).parent == folder], emit)
         ids = [slide.id for slide in (*given.slides, *given.others)]
@@ -55,9 +55,8 @@ class Saving:
             )
             found = given.resume.examples if given.resume else []
             examples = [path for path in found if Path(path).is_relative_to(home)]
-            beside = layout_for(settings).path(home, "any").parent.resolve()
-            files = [file for file in given.to_check if file.model == number]
-            checked = any(Path(file.path).parent.resolve() == beside for file in files)
+            beside = features_folder(settings).resolve()
+            checked = any(Path(file.path).parent.resolve() == beside for file in to_check[number])
             width = network.feature_width()
             writer = EmbeddingWriter(
                 settings, own, width, clock, emit, ids, examples, number, checked

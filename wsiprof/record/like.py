@@ -13,7 +13,7 @@ from wsiprof.per_model import TRIDENT_PREFIX, per_model
 from wsiprof.presets import find_preset
 from wsiprof.settings import MPP_AT_1X, Settings
 from wsiprof.tool_presets import TOOL_PRESETS
-from wsiprof.tools import TOOLS, USUAL_PATCH_SIZE
+from wsiprof.tools import TOOLS, USUAL_PATCH_SIZE, trident_folder
 
 if TYPE_CHECKING:
     from wsiprof.engine.tiling.coords.coordinates import Coordinates
@@ -82,10 +82,10 @@ def _for_trident(settings: Settings, found: "Coordinates | None") -> Settings:
     settings = replace(settings, mag=settings.mag or mag, mpp=None)
     if settings.embeddings is None:
         return settings
-    return replace(settings, embeddings=str(_trident_folder(settings, found)))
+    return replace(settings, embeddings=str(_folder_of_scale(settings, found)))
 
 
-def _trident_folder(settings: Settings, found: "Coordinates | None") -> Path:
+def _folder_of_scale(settings: Settings, found: "Coordinates | None") -> Path:
     """The one that holds `patches` and the folders of features. Any of them may have been named."""
     given = Path(settings.embeddings or "")
     if given.name.startswith(TRIDENT_PREFIX) and _TRIDENT_FOLDER.fullmatch(given.parent.name):
@@ -99,4 +99,4 @@ def _trident_folder(settings: Settings, found: "Coordinates | None") -> Path:
     overlap = round(settings.overlap * (settings.patch_size or 0))
     if found and isinstance(stated := found.stated.get("overlap"), int):
         overlap = stated
-    return given / f"{settings.mag:g}x_{settings.patch_size}px_{overlap}px_overlap"
+    return given / trident_folder(settings.mag or 0, settings.patch_size, overlap)

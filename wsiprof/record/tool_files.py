@@ -7,12 +7,13 @@ from pathlib import Path
 
 from wsiprof.engine.outputs.clam import H5_FILES
 from wsiprof.engine.outputs.hdf5 import is_finite, opened
-from wsiprof.engine.outputs.layouts import LAYOUTS, layout_for
+from wsiprof.engine.outputs.layouts import LAYOUTS, features_folder, layout_for
 from wsiprof.errors import InputError
 from wsiprof.inputs.slide_names import SlideEntry
 from wsiprof.per_model import TRIDENT_PREFIX, encoder_name, folder_name, per_model
 from wsiprof.protocol import ToolFile
 from wsiprof.settings import Settings
+from wsiprof.tools import trident_scale
 
 _SLIDES = 3
 
@@ -45,7 +46,8 @@ def _folder_of_features(settings: Settings, is_main: bool) -> Path | None:
     tridents = TRIDENT_PREFIX + encoder_name(replace(settings, like="trident"))
     jobs = sorted(given.glob(f"*/{tridents}"))
     if len(jobs) > 1:  # One for each scale.
-        ours = [path for path in jobs if path.parent.name.startswith(_scale_prefix(settings))]
+        scale = trident_scale(settings.mag or 0, settings.patch_size)
+        ours = [path for path in jobs if path.parent.name.startswith(scale)]
         if len(ours) != 1:
             raise InputError(f"{given} has {jobs[0]} and {jobs[1]}; give --check-against just one")
         jobs = ours
@@ -54,25 +56,22 @@ def _folder_of_features(settings: Settings, is_main: bool) -> Path | None:
     return next(filter(Path.is_dir, places + ([given / H5_FILES, given] if is_main else [])), None)
 
 
-def _scale_prefix(settings: Settings) -> str:
-    return f"{settings.mag or 0:g}x_{settings.patch_size}px_"
-
-
 def _tools_own(model: int, settings: Settings, slides: list[SlideEntry]) -> list[ToolFile]:
     """An unfinished file may end in rows that were never filled, so it serves only if none is."""
     layout, home = layout_for(settings), Path(settings.embeddings or "")
+    unfinished: list[SlideEntry] = []
 
-    def slides_with(complete: bool) -> Iterator[SlideEntry]:
+    def finished() -> Iterator[SlideEntry]:
         for slide in slides:
             with suppress(OSError, InputError):
                 labels = layout.read_labels(layout.path(home, slide.id))
-                if labels.needs_check and labels.complete == complete:
+                if labels.needs_check and labels.complete:
                     yield slide
+                elif labels.needs_check:
+                    unfinished.append(slide)
 
-    folder = layout.path(home, "any").parent
-    return _with_tiles(model, folder, slides_with(True)) or _with_tiles(
-        model, folder, slides_with(False)
-    )
+    folder = features_folder(settings)
+    return _with_tiles(model, folder, finished()) or _with_tiles(model, folder, unfinished)
 
 
 def _with_tiles(model: int, folder: Path, slides: Iterable[SlideEntry]) -> list[ToolFile]:

@@ -65,7 +65,8 @@ def read_hdf5(path: str) -> Coordinates:
     with reading(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
         if (dataset := _stored(file, "coords")) is None:
             raise InputError(f"{path} has no dataset named coords; give CLAM's or TRIDENT's file")
-        values = _read_rows(path, dataset)
+        _check_storage(path, dataset)
+        values = read_rows(dataset)
         # CLAM's older script keeps the tiles' pixels, and describes the tiles there.
         images = None if "patch_size" in dataset.attrs else _stored(file, "imgs")
         nodes, fields = ([file, dataset], _Attributes) if images is None else ([images], _OlderClam)
@@ -128,12 +129,15 @@ def _from_older_clam(
     return Coordinates(path, whole_points(path, points * factors), geometry, claims)
 
 
-def _read_rows(path: str, dataset: h5py.Dataset) -> NDArray[Any]:
+def _check_storage(path: str, dataset: h5py.Dataset) -> None:
     check_array(path, dataset.shape or (), dataset.dtype)
     if dataset.external or dataset.is_virtual or math.prod(dataset.chunks or ()) > 2 * MAX_TILES:
         raise InputError(f"{path} keeps coords in other files or huge chunks; write them plainly")
     if len(dataset) and not dataset.id.get_storage_size():
         raise InputError(f"the coords in {path} were never filled in; write the file again")
+
+
+def read_rows(dataset: h5py.Dataset) -> NDArray[Any]:
     values = np.empty(dataset.shape, dataset.dtype)
     step = max(_ROWS_PER_READ, (dataset.chunks or (0,))[0])
     for start in range(0, len(values), step):

@@ -10,6 +10,7 @@ from wsiprof.analysis.diagnosis.pipeline import Pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.events.command import ToolJob
 from wsiprof.tool_presets import TOOL_PRESETS
+from wsiprof.tools import TOOLS
 
 RECORD_LIKE = "wsiprof record --like"
 
@@ -34,7 +35,7 @@ def recognised_job(case: Case) -> ToolJob | None:
 
 def stand_in(case: Case, job: ToolJob, now: Pipeline | None, is_halved: bool) -> Remedy:
     """`now` is the loop after the earlier steps, and it `is_halved` if one of those is autocast."""
-    tool = job.tool.upper()
+    tool = TOOLS[job.tool].label
     advice = f"Run wsiprof's engine in place of {tool}."
     if case.origin.sampled or case.lane.timeline.end is None:
         advice = f"Stop {tool}, and run wsiprof's engine in its place."

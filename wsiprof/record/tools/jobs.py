@@ -13,6 +13,7 @@ from wsiprof.inputs.slide_names import EXTENSIONS, SLIDE_ENDINGS, slide_id
 from wsiprof.probes.job_family import Invocation
 from wsiprof.record.tools import scripts
 from wsiprof.tool_presets import TOOL_PRESETS, ToolPreset
+from wsiprof.tools import trident_folder
 
 # A cohort may have a folder for each slide, on storage that is slow to list.
 _MOST_FOLDERS = 100
@@ -111,8 +112,7 @@ def _trident(given: _Given) -> ToolJob:
     options, encoder = given.options, _encoder("trident", given.value("patch_encoder"))
     _require(given.value("reader_type") == "openslide")
     size, overlap = int(given.value("patch_size")), int(given.value("overlap"))
-    name = f"{float(given.value('mag')):g}x_{size}px_{overlap}px_overlap"
-    folder = given.path("job_dir") / name
+    folder = given.path("job_dir") / trident_folder(float(given.value("mag")), size, overlap)
     # wsiprof names the features' folder from the coordinates, whatever theirs is called.
     _require(
         "coords_dir" not in options or given.path("job_dir") / given.value("coords_dir") == folder
