@@ -24,8 +24,7 @@ def check_features(choice: PrecisionChoice, files: Sequence[ToolFile], emit: Emi
     taken = (take_sample(file, settings, network.encoder.transform.size) for file in files)
     if not (samples := [*filter(None, taken)]):
         raise InputError(
-            f"cannot check against {files[0].path}, as its tiles are unreadable or at the slide's"
-            " edge; give other slides"
+            f"cannot check against {files[0].path}, as its tiles are unreadable; give other slides"
         )
     folder, width = samples[0].path.parent, network.feature_width()
     if other := next((each for each in samples if each.features.shape[1] != width), None):

@@ -1,5 +1,6 @@
 """Some of the tiles in another tool's file of features, read as this run would read them."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from wsiprof.engine.outputs.hdf5 import opened, read_attributes
 from wsiprof.engine.planning.samples import Access, choose_access
+from wsiprof.engine.readers.stamp_tiles import supertile_edge
 from wsiprof.engine.slides.header import Features, Ints, Pixels
 from wsiprof.engine.slides.open import read_header
 from wsiprof.engine.tiling.coords.frame import usual_step
@@ -21,6 +23,8 @@ from wsiprof.settings import Settings
 _TILES = 12
 # Only those show how unscanned pixels were filled.
 _EDGE_TILES = 3
+# In pixels, of micrometres that were stored in 32 bits.
+_ROUNDING = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,18 +49,18 @@ def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSampl
     extent = size * scale.level.downsample
     try:
         stated = read_attributes(path)
-        is_stamps = stated.get("unit") == "um"
         with opened(path) as (features, stored):
             points = read_rows(stored).astype(np.float64)
             theirs = stored.attrs.get("patch_size_level0")
-            if is_stamps:
+            if stated.get("unit") == "um":
                 microns = stated.get("tile_size_um") or stated["tile_size"]
                 if scale.slide_mpp is None:
                     raise ValueError(f"it counts in micrometres, and {header.name} has no spacing")
                 points, theirs = points / scale.slide_mpp, microns / scale.slide_mpp
+                points = _as_stamp_read_them(points, theirs)
             every = np.rint(points).astype(np.int64)
             overhangs = every + extent > (full.width, full.height)
-            rows = _choose_rows(overhangs, is_stamps)
+            rows = _choose_rows(overhangs)
             if not len(rows):
                 return None
             saved = features[rows].astype(np.float32)
@@ -71,11 +75,17 @@ def take_sample(file: ToolFile, settings: Settings, tile_size: int) -> ToolSampl
     return ToolSample(path, access, every[rows][read], pixels, saved[read], extent, theirs)
 
 
-def _choose_rows(overhangs: NDArray[np.bool_], is_stamps: bool) -> Ints:
+def _as_stamp_read_them(points: NDArray[np.float64], stated: float) -> NDArray[np.float64]:
+    """Within a supertile STAMP states the steps that were asked for, but takes whole pixels."""
+    extent = math.ceil(round(stated, 6))
+    corners = (points + 0.5) // (edge := supertile_edge(extent)) * edge
+    steps = np.rint((points - corners) / stated)
+    is_on_grid = abs(corners + steps * stated - points) < _ROUNDING
+    return np.where(is_on_grid, corners + steps * extent, points)
+
+
+def _choose_rows(overhangs: NDArray[np.bool_]) -> Ints:
     is_at_edge = overhangs.sum(axis=1) > 0
     shuffled = np.random.default_rng(0).permutation(len(is_at_edge))
     edges, inner = shuffled[is_at_edge[shuffled]], shuffled[~is_at_edge[shuffled]]
-    # STAMP resizes with the unscanned pixels still transparent, which no fill matches.
-    if is_stamps:
-        return np.sort(inner[:_TILES])
     return np.sort(np.concatenate([edges[:_EDGE_TILES], inner, edges[_EDGE_TILES:]])[:_TILES])

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from wsiprof.engine.kernels.nvrtc import Kernel, KernelError
 from wsiprof.engine.kernels.resize import SOURCE, Resizer
+from wsiprof.engine.readers.stamp_tiles import RESIZED_MARK
 from wsiprof.errors import first_line
 from wsiprof.events.facts import Transform
 
@@ -54,6 +55,7 @@ class Preprocessor:
         mean, std = (torch.tensor(v).view(1, 3, 1, 1) for v in (transform.mean, transform.std))
         self._scale = (1 / (255 * std)).to(device)
         self._shift = (-mean / std).to(device)
+        self._mark = torch.tensor(RESIZED_MARK, device=device)
         self._transform = transform
         # An odd margin is split as torchvision's CenterCrop splits it.
         margin = round((transform.size - transform.input_size) / 2)
@@ -105,8 +107,15 @@ class Preprocessor:
             return tiles
         if self._shrinker:
             out = tiles.new_empty((len(tiles), via, via, 3)).permute(0, 3, 1, 2)
-            return self._shrinker(tiles, out).permute(0, 2, 3, 1)
-        return resize_as_pillow(tiles.permute(0, 3, 1, 2), via, "bicubic").permute(0, 2, 3, 1)
+            shrunk = self._shrinker(tiles, out).permute(0, 2, 3, 1)
+        else:
+            shrunk = resize_as_pillow(tiles.permute(0, 3, 1, 2), via, "bicubic").permute(0, 2, 3, 1)
+        if via > (edge := tiles.shape[1]):
+            return shrunk
+        # The reader has resized the marked ones. Picking them out would wait for the GPU.
+        is_marked = (tiles[:, -1, : len(self._mark)] == self._mark[:edge]).flatten(1).all(dim=1)
+        resized = tiles[:, :via, :via].to(shrunk.dtype)
+        return torch.where(is_marked.view(-1, 1, 1, 1), resized, shrunk)
 
     def finish(self, tiles: torch.Tensor, out: torch.Tensor | None = None) -> torch.Tensor:
         out = self.empty_input(len(tiles)) if out is None else out

@@ -10,11 +10,14 @@ from itertools import accumulate, pairwise
 from time import monotonic_ns
 
 import numpy as np
+import openslide
 
-from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
+from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
+from wsiprof.engine.readers.stamp_tiles import place_tile
 from wsiprof.engine.slides.block_file import BlockFile, Stream
 from wsiprof.engine.slides.header import Ints, Pixels
 from wsiprof.engine.slides.jpeg import JpegDecoder
+from wsiprof.engine.slides.openslide_handle import SlideHandle
 from wsiprof.engine.slides.storage import PASSING_ERRORS, StorageError
 from wsiprof.errors import first_line
 
@@ -50,9 +53,13 @@ class BlockReader:
         )
         self._segments = self._format.segments.open(source.path) if self._format.segments else None
         self._file = BlockFile(self._format.file or source.path)
+        self._resized = source.stamp.origins() if source.stamp else set()
+        self._slide: SlideHandle | None = None
 
     def close(self) -> None:
         self._file.close()
+        if self._slide:
+            self._slide.close()
         if self._segments:
             self._segments.close()
 
@@ -68,6 +75,8 @@ class BlockReader:
         reading = Reading(storage_ns=storage_ns, bytes_read=bytes_read)
         decode_ns = decoded = 0
         pieces = job.pieces().tolist()
+        if self._resized:
+            self._read_resized(job, pieces, buffers, reading)
         bounds = np.searchsorted(job.targets[:, GROUP], np.arange(len(job.blocks) + 1)).tolist()
         for group, (column, row, _, count) in enumerate(job.blocks.tolist()):
             first, last = bounds[group], bounds[group + 1]
@@ -87,9 +96,32 @@ class BlockReader:
                     self.pixels[y : y + height, x : x + width] if count else self._source.fill
                 )
         reading.decode_ns = decode_ns
-        reading.read_ns = storage_ns + decode_ns
+        reading.read_ns += storage_ns + decode_ns
         reading.pixels_decoded = decoded * self._width * self._height
         return reading
+
+    def _read_resized(
+        self, job: Job, pieces: list[list[int]], buffers: Sequence[Pixels], reading: Reading
+    ) -> None:
+        """The job with such a tile's first piece has OpenSlide read it. Its pieces are emptied."""
+        source, began = self._source, monotonic_ns()
+        assert source.stamp
+        for number, origin in enumerate(job.targets[:, [X, Y]].tolist()):
+            if tuple(origin) not in self._resized:
+                continue
+            batch, row, to_x, to_y, *_ = pieces[number]
+            pieces[number][-2:] = 0, 0
+            if to_x or to_y:
+                continue
+            self._slide = self._slide or SlideHandle(source.path, source.level)
+            try:
+                tile = source.stamp.read(self._slide, origin, source.fill)
+            except (openslide.OpenSlideError, StorageError) as error:
+                reading.failed.append(number)
+                reading.error = f"OpenSlide cannot read them: {first_line(error)}"
+            else:
+                place_tile(tile, buffers[batch][row])
+        reading.read_ns += monotonic_ns() - began
 
     def fetch(self, blocks: Ints, upcoming: Ints | None = None) -> tuple[Mapping[int, Stored], int]:
         """As `BlockFile.fetch`."""

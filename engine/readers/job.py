@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from wsiprof.engine.readers.stamp_tiles import StampTiles
 from wsiprof.engine.slides.blocks import BlockFormat
 from wsiprof.engine.slides.header import WHITE, Ints, Level, Pixels
 
@@ -19,7 +20,7 @@ class Source:
 
     Unscanned pixels get the level `fill`. Where OpenSlide `resamples`, as it does for other tools,
     the tiles' positions are in pixels of level 0. The tiles of a `supertile` are cut from one
-    region, unless they are read `singly`.
+    region, unless they are read `singly`. With `stamp`, the reader must resize some tiles itself.
     """
 
     path: str
@@ -31,6 +32,7 @@ class Source:
     fill: int = WHITE
     resamples: bool = False
     singly: bool = False
+    stamp: StampTiles | None = None
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from time import monotonic_ns
 
 import numpy as np
 import openslide
-from PIL import Image
 
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source, X, Y
+from wsiprof.engine.readers.stamp_tiles import place_tile
 from wsiprof.engine.slides.header import Ints, Level, Pixels
 from wsiprof.engine.slides.openslide_handle import SlideHandle, filled, read_rgb
 from wsiprof.engine.slides.storage import StorageError
@@ -44,7 +44,7 @@ class RegionReader:
         bytes_before = meter.bytes_read()
         starts = np.flatnonzero(np.diff(job.targets[:, GROUP])) + 1
         regions = np.split(np.arange(len(job.targets)), starts)
-        if self._source.singly:
+        if self._source.singly or self._source.stamp:
             # Row by row, which the cache is sized for. Other tools list theirs column by column.
             regions = list(np.lexsort(job.targets[:, [X, Y, GROUP]].T)[:, None])
         for rows in regions:
@@ -67,7 +67,7 @@ class RegionReader:
         width, height = (origins.max(axis=0) + size - origin).tolist()
         began = monotonic_ns()
         try:
-            region = np.asarray(self._region(origin, width, height))
+            region = self._region(origin, width, height)
         except openslide.OpenSlideError as error:
             reading.error = f"OpenSlide cannot read them: {first_line(error)}"
             self._model = self._empty_cache()  # The handle is opened afresh.
@@ -82,12 +82,15 @@ class RegionReader:
             x, y = (self._source.level.snap(origin) if self._source.resamples else origin).tolist()
             reading.pixels_decoded += self._model.pixels_decoded(x, y, width, height)
         for _, x, y, batch, row in targets.tolist():
-            buffers[batch][row] = region[y - top : y - top + size, x - left : x - left + size]
+            tile = region[y - top : y - top + size, x - left : x - left + size]
+            place_tile(tile, buffers[batch][row])
         return True
 
-    def _region(self, origin: Ints, width: int, height: int) -> Image.Image:
-        level, fill = self._source.level, self._source.fill
+    def _region(self, origin: Ints, width: int, height: int) -> Pixels:
+        level, fill, (x, y) = self._source.level, self._source.fill, origin.tolist()
+        if self._source.stamp:
+            return self._source.stamp.read(self._slide, (x, y), fill)
         if not self._source.resamples:
-            return read_rgb(self._slide, level, origin, width, height, fill)
-        x, y = origin.tolist()
-        return filled(self._slide.read_region((x, y), level.index, (width, height)), fill)
+            return np.asarray(read_rgb(self._slide, level, origin, width, height, fill))
+        region = self._slide.read_region((x, y), level.index, (width, height))
+        return np.asarray(filled(region, fill))

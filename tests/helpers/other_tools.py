@@ -43,6 +43,23 @@ def features_of(
     return Dots()(torch.stack([*map(transform, tiles)])).numpy()
 
 
+def stamps_tiles(slide, coords, extent, size=224):
+    """Each is cut from a square of whole tiles, which is resized before its alpha is dropped."""
+    across, tiles = max(1, 1024 // extent), []
+    with openslide.OpenSlide(slide) as opened:
+        for cell in np.asarray(coords) // extent:
+            corner, (x, y) = cell // across * across * extent, cell % across * size
+            square = opened.read_region(corner.tolist(), 0, (across * extent,) * 2)
+            square = np.asarray(square.resize((across * size,) * 2).convert("RGB"))
+            tiles.append(square[y : y + size, x : x + size])
+    return np.stack(tiles)
+
+
+def stamps_features(slide, coords, extent):
+    tiles = torch.from_numpy(stamps_tiles(slide, coords, extent)).permute(0, 3, 1, 2) / 255
+    return Dots()(transforms.Normalize(IMAGENET.mean, IMAGENET.std)(tiles)).numpy()
+
+
 def write_hdf5(path, attributes=(), **datasets):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(path, "w") as file:

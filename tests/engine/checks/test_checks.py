@@ -8,7 +8,7 @@ import numpy as np
 import other_tools
 import pytest
 import torch
-from other_tools import Brittle, Dots, Larger, features_of, write_hdf5
+from other_tools import Brittle, Dots, Larger, features_of, stamps_features, write_hdf5
 
 from wsiprof.engine.checks.precision import PrecisionChoice
 from wsiprof.engine.checks.tool_features import check_features
@@ -30,8 +30,8 @@ INSIDE, AT_THE_EDGE = [[0, 0], [256, 512], [1024, 256]], [[0, 0], [1900, 1400]]
 TILES = stained(224, 448).reshape(2, 224, 224, 3)
 
 
-def choice_of(model, precision="fp32", key=None, **settings):
-    transform = Transform(size=224, as_pillow=True, **vars(IMAGENET))
+def choice_of(model, precision="fp32", key=None, via=None, **settings):
+    transform = Transform(size=224, as_pillow=True, via=via, **vars(IMAGENET))
     encoder = Encoder(model, None, transform, torch.contiguous_format, None, False)
     network, told = Network(encoder, torch.device("cpu"), precision, key), []
     return PrecisionChoice(Settings(**settings), network, RunClock(), told.append), told
@@ -68,12 +68,15 @@ def test_a_difference_is_traced_to_its_steps(slide, coords, theirs, steps):
     assert all(f"the {step}" in reasons for step in steps) and reasons.count("(") == len(steps)
 
 
-def test_stamps_micrometres_are_converted_and_its_edge_tiles_left_out(slide):
-    coords = [*INSIDE, AT_THE_EDGE[1]]
-    write_hdf5("tissue.h5", feats=features_of(slide, coords, 256), coords=np.array(coords) / 2)
+@pytest.mark.parametrize(("microns", "extent"), [(300, 600), (150.2, 301)])
+def test_stamps_micrometres_are_converted_and_its_edge_tiles_checked(slide, microns, extent):
+    cells, across = np.array([[0, 0], [2, 1], [2047 // extent, 1]]), 1024 // extent
+    stated = cells // across * across * extent / 2 + cells % across * microns
+    features = stamps_features(slide, cells * extent, extent)
+    write_hdf5("tissue.h5", feats=features, coords=stated.astype(np.float32))
     with h5py.File("tissue.h5", "a") as file:
-        file.attrs.update(unit="um", tile_size_um=128)
-    choice, told = choice_of(Dots(), patch_size=256)
+        file.attrs.update(unit="um", tile_size_um=microns)
+    choice, told = choice_of(Dots(), via=224, like="stamp", mpp=microns / 224, patch_size=224)
     check_features(
         choice, [ToolFile(0, SlideEntry(str(slide), "tissue"), "tissue.h5")], told.append
     )

@@ -8,16 +8,19 @@ import h5py
 import numpy as np
 import other_tools
 import pytest
+import tifffile
 import torch
-from other_tools import features_of, write_hdf5
+from other_tools import features_of, stamps_features, stamps_tiles, write_hdf5
 
 from wsiprof.engine.checks.precision import cosines
+from wsiprof.engine.execution.preprocess import Preprocessor
 from wsiprof.engine.loading.worker import ReaderMaker
 from wsiprof.engine.outputs.folder import EmbeddingsFolder
 from wsiprof.engine.outputs.layouts import LAYOUTS
 from wsiprof.errors import InputError
+from wsiprof.events.facts import Transform
 from wsiprof.per_model import per_model
-from wsiprof.presets import Normalisation
+from wsiprof.presets import IMAGENET, Normalisation
 from wsiprof.record.preflight import plan_run
 from wsiprof.settings import Settings
 
@@ -121,7 +124,47 @@ def test_stamp_gets_half_precision_and_micrometres(scan):
     assert wanted.items() <= stated.items() and "tile_size" not in stated
     coords = np.rint(microns / 0.227).astype(int)
     assert coords[:2].tolist() == [[0, 0], [494, 0]]
-    assert_same(feats, features_of(scan, coords, 494, via=224))
+    assert_same(feats, stamps_features(scan, coords, 494))
+
+
+@pytest.mark.parametrize(
+    ("extent", "size", "kind", "reader", "used"),
+    [
+        (520, 224, "gap", "blocks", "blocks"),
+        (520, 224, "gap", "openslide", "openslide"),
+        (520, 224, "alpha", "blocks", "openslide"),
+        (520, 530, "gap", "blocks", "openslide"),
+        (510, 224, "gap", "blocks", "openslide"),
+        (223, 224, "gap", "blocks", "openslide"),
+        (224, 224, "gap", "blocks", "blocks"),
+    ],
+)
+def test_stamps_tiles_are_its_own_at_edges_gaps_and_seams(
+    prepare, extent, size, kind, reader, used
+):
+    pixels = stained(1100, 1100)
+    if kind == "alpha":
+        pixels = np.dstack([pixels, np.full((1100, 1100), 255, np.uint8)])
+        pixels[100:200, 600:700] = 0
+        write_slide("a.tiff", pixels, mpp=1, compression="zlib", extrasamples=[1])
+    else:
+        with tifffile.TiffFile(write_slide("a.tiff", pixels, mpp=1), mode="r+b") as file:
+            counts = file.pages[0].tags["TileByteCounts"]
+            counts.overwrite([count * (n != 3) for n, count in enumerate(counts.value)])
+    scale = {"slide_mpp": 1, "mpp": (extent - 0.5) / size, "patch_size": size}
+    slide = prepare("a.tiff", size, like="stamp", reader=reader, **scale)
+    plan = slide.plan
+    buffers = [np.ones((len(rows), plan.size, plan.size, 3), np.uint8) for rows in plan.batches]
+    # Backwards, since workers may end their jobs in any order.
+    for number in reversed(range(len(plan.job_batches))):
+        job, own = plan.job(number), [buffers[each] for each in plan.job_batches[number]]
+        assert not ReaderMaker()(job.source).read(job, own).failed
+    transform = Transform(size=size, as_pillow=True, via=size, **vars(IMAGENET))
+    preprocess = Preprocessor(transform, torch.device("cpu"), torch.float32, torch.channels_last)
+    ours = preprocess.shrink(torch.from_numpy(np.concatenate(buffers))).numpy().astype(int)
+    theirs = stamps_tiles("a.tiff", slide.coords[np.concatenate(plan.batches)], extent, size)
+    assert slide.facts.reader == used and slide.coords.max() + extent > 1100
+    assert abs(ours - theirs).max() <= 1  # Without the GPU's kernel, a half may round otherwise.
 
 
 @pytest.mark.parametrize(
