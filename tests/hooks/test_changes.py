@@ -79,11 +79,14 @@ generator, filled, log = np.random.default_rng(0), np.zeros(24), open("qc.csv", 
 echo = subprocess.Popen(["cat"], 0, stdin=-1, stdout=-1)
 fitted, other, rows, folder = {}, {}, [{} for _ in range(1000)], tempfile.mkdtemp(dir=".")
 mapped, paths = np.memmap(f"{folder}/m", mode="w+", shape=24), [Path("a") / "b" for _ in range(24)]
+tiles[0]
+lazy = Tiles(sys.argv[1], 24)
 logging.basicConfig(filename="job.log"), table.read(2)
 torch.set_num_threads(2)
 print(json.dumps({
     "plain": digest(Items(lambda _, n: tiles[n]["image"])),
     "shuffled": digest(Items(lambda _, n: tiles[n]["image"]), shuffle=True),
+    "opened on first use": digest(Items(lambda _, n: lazy[n]["image"])),
     "torch's random": digest(Items(lambda _, n: (torch.rand(1) < 1e-9) + n)),
     "Python's random": digest(Items(lambda _, n: torch.tensor([random.random()]))),
     "own generator": digest(Items(lambda _, n: torch.tensor([generator.random() < 1e-9]))),
@@ -107,6 +110,7 @@ print(json.dumps({
     "a mean": digest(Items(lambda _, n: torch.ones(9).nanmean())),
     "unpicklable": digest(Items(lambda _, n: torch.ones(1).as_subclass(Unpicklable))),
 }))
+assert sys.argv[2:] or lazy.slide.dimensions
 """
 
 
@@ -137,7 +141,7 @@ def test_safe_adds_workers_only_where_no_result_can_change_and_compare_shows_it(
     more = [name for name, each in changed.items() if each["workers"] > before[name]["workers"]]
     assert more == ["plain", "paths", "logged"]
     assert values_of(summary)["reader"] == "blocks" and "autocast" not in values_of(summary)
-    for reason in ("random numbers", "state of its own", "position", "iterable"):
+    for reason in ("random numbers", "state of its own", "position", "iterable", "first use"):
         assert reason in reasons_for("num_workers", summary)
     assert "reader=blocks" in after.stderr
     assert (
@@ -151,11 +155,18 @@ import numpy as np
 torch.cuda.is_initialized = lambda: True  # So that `safe` gives each core a worker.
 class Items(torch.utils.data.Dataset):
     def __init__(self, rare): self.rare, self.scale, self.own = rare, 1, np.random.default_rng(0)
+    counts, slide = np.zeros(1), None
     def __len__(self): return 16
     def __getitem__(self, n):
-        return self.scale * float(self.rare(self) if n in (9, 13) else n / (n - 5))
+        return self.scale * float(self.rare(self) if n in (9, 13) else n / (n - 5)) + self.counts[0]
 def bump(self):
     self.scale += 1
+    return 0
+def reopen(self):
+    self.slide = openslide.OpenSlide(sys.argv[1])
+    return 0
+def tally(self):
+    self.counts += 1
     return 0
 def values(rare, scale_at=None, **options):
     torch.manual_seed(0), random.seed(0), np.random.seed(0)
@@ -165,6 +176,7 @@ def values(rare, scale_at=None, **options):
         try: seen += [next(batches), torch.rand(1).item(), random.random()]
         except ZeroDivisionError: seen.append(None)
         if number == scale_at: dataset.scale = 3
+    seen.append(dataset.slide and dataset.slide.dimensions)
     return [each.tolist() if torch.is_tensor(each) else each for each in (*seen, *batches)]
 class Buckets(list):
     def __iter__(self): return iter(random.sample(self[:], len(self)))
@@ -179,19 +191,43 @@ print(json.dumps([
     values(lambda _: 0, num_workers=1, **buckets),
     values(bump),
     values(lambda _: 0, scale_at=3),
+    values(reopen),
+    values(bump, num_workers=1),
+    values(tally, num_workers=1),
+    values(lambda _: torch.rand(1), scale_at=1, num_workers=1),
 ]))
 """
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
 @needs_seccomp
-def test_the_jobs_own_loader_takes_over_at_an_item_that_the_trial_could_not_foresee():
+def test_the_jobs_own_loader_takes_over_at_an_item_that_the_trial_could_not_foresee(slide):
     Path("plain.py").write_text(PRELUDE + LATE)
-    plain = subprocess.check_output([sys.executable, "plain.py"], text=True)
-    summary, done = apply(LATE, "safe")
+    plain = subprocess.check_output([sys.executable, "plain.py", slide], text=True)
+    summary, done = apply(LATE, "safe", arguments=[slide])
     assert json.loads(done.stdout) == json.loads(plain)
     for reason in ("drew random numbers", "changed a state of its own", "loop changed its dataset"):
         assert reason in reasons_for("num_workers", summary)
+
+
+HAZARDS = {
+    "images = images.to(device, dtype=half).cuda(0).sum(1, True)": None,
+    "images = images.to(device, non_blocking=True)": "copies without waiting",
+    "images = images.to(pick(0), half, True)": "copies without waiting",
+    "with torch.cuda.graph(graph): pass": "CUDA graph",
+    "model = torch.cuda.make_graphed_callables(model, inputs)": "CUDA graph",
+}
+
+
+@pytest.mark.parametrize("place", ["job.py", "helper.py"])
+@pytest.mark.parametrize(("line", "hazard"), HAZARDS.items())
+def test_pinning_is_declined_for_code_that_it_could_upset(place, line, hazard):
+    job = "import helper, wsiprof.hooks.changes.own_code as c\nprint(c.pinning_hazard())\n"
+    Path("job.py").write_text(job), Path("helper.py").touch()
+    with Path(place).open("a") as file:
+        file.write(f"def step():\n    {line}\n")
+    said = subprocess.check_output([sys.executable, "job.py"], text=True)
+    assert said.startswith(place) and hazard in said if hazard else said == "None\n"
 
 
 @needs_seccomp
@@ -217,9 +253,9 @@ print(sum(kept).item(), b"".join(parts) == open(__file__, "rb").read())
 @needs_seccomp
 def test_what_is_asked_for_is_done_unless_it_would_spoil_the_job(slide):
     changes = "num_workers=3", "prefetch_factor=1", "openslide_cache=64M", "pin_memory=true"
-    summary, done = apply(DATASETS, *changes, "autocast=bf16", arguments=[slide])
+    summary, done = apply(DATASETS, *changes, "autocast=bf16", arguments=[slide, "unopened"])
     workers = {name: each["workers"] for name, each in json.loads(done.stdout).items()}
-    assert workers["plain"] == workers["Python's random"] == 3
+    assert workers["plain"] == workers["Python's random"] == workers["opened on first use"] == 3
     assert workers["fitted in a worker"] == 1
     assert not any(
         map(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import weakref
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -41,6 +42,11 @@ def install(torch: ModuleType) -> None:
         HOOK.patch(fetcher, "fetch", begin_fetch, _end_fetch)
     os.register_at_fork(after_in_child=_after_fork)
     atexit.register(HOOK.call, _dismiss_all)
+
+
+def as_start(start: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Measures another way to get a loader's iterator."""
+    return HOOK.wrap(start, _begin_start, _end_start)
 
 
 def _after_fork() -> None:

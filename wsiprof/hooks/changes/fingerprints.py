@@ -8,6 +8,7 @@ import os
 import pickle
 import random
 import sys
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,22 +61,26 @@ def generator_states(own: Sequence[Any] = ()) -> list[bytes]:
 class State:
     """Of all that the roots can reach in the job's own code: its globals, classes and closures.
 
-    `generators` are the states of the random ones. With `deep`, `values` covers what arrays hold.
+    `generators` are the states of the random ones. Open slides are no part of `values`, since
+    each worker can open its own.
     """
 
-    def __init__(self, *roots: object, deep: bool) -> None:
-        self._roots, self._deep, self._generators = roots, deep, list[Any]()
+    def __init__(self, *roots: object) -> None:
+        self._roots, self._generators = roots, list[Any]()
         self.values: list[object] = []
+        self._handles: dict[int, Any] = {}
         self.has_socket = False
-        self._room = _MOST_BYTES if deep else -1
+        self._room = _MOST_BYTES
         pending, seen = deque[Any](roots), dict[int, object]()
         while pending and len(seen) < _MOST_OBJECTS:
             value = pending.popleft()
+            if not self._is_kept(value):
+                continue
             if issubclass(type(value), _SCALARS):
                 self.values.append(hash(repr(value) if type(value) is float else value))
             elif issubclass(type(value), os.PathLike):
                 self.values.append(os.fspath(value))
-            elif id(value) not in seen and not (_is_a_librarys(value) or _is_handle(value)):
+            elif id(value) not in seen and not _is_a_librarys(value):
                 seen[id(value)] = value
                 pending += self._look_into(value)
         self.is_whole = not pending and self._room >= 0
@@ -85,12 +90,25 @@ class State:
     def has_drawn(self) -> bool:
         return generator_states(self._generators) != self.generators
 
-    @property
-    def has_changed(self) -> bool:
+    def has_changed(self, handles: bool) -> bool:
+        """With `handles`, other open slides count as a change too."""
         try:
-            return State(*self._roots, deep=self._deep).values != self.values
+            now = State(*self._roots)
         except Exception:  # As when another thread changes it while it is being read.
             return True
+        return now.values != self.values or (handles and not self.has_handles_of(now))
+
+    def has_handles_of(self, later: State) -> bool:
+        # A new one may have the address of one that is gone.
+        are_alive = all(each is None or each() is not None for each in self._handles.values())
+        return are_alive and [*self._handles] == [*later._handles]
+
+    def _is_kept(self, value: Any) -> bool:
+        """A name that had None and gains a handle has not changed, so both are left out."""
+        if _is_handle(value):
+            self._handles[id(value)] = weakref.ref(value) if type(value).__weakrefoffset__ else None
+            return False
+        return value is not None
 
     def _look_into(self, value: Any) -> list[Any]:
         """Returns what it refers to."""
@@ -108,7 +126,7 @@ class State:
             return self._members(value)
         elif kind is FunctionType:
             used = [value.__globals__.get(name) for name in _names_in(value.__code__)]
-            return [*filter(_is_kept, used), value.__closure__, value.__defaults__, value.__dict__]
+            return [*used, value.__closure__, value.__defaults__, value.__dict__]
         elif kind.__name__ not in _PASSED_OVER:
             getattr(value, "__dict__", None)  # Python makes it only once it is asked for.
             return gc.get_referents(value)
@@ -119,8 +137,10 @@ class State:
             with suppress(ValueError):  # Unless it holds more than plain values.
                 self.values.append(zlib.crc32(marshal.dumps(container, _MARSHAL_VERSION)))
                 return []
-        is_dict = issubclass(type(container), dict)
-        members = [*filter(_is_kept, dict.values(container))] if is_dict else [*container]
+        if issubclass(type(container), dict):
+            members = [*filter(self._is_kept, dict.values(container))]
+        else:
+            members = [each if self._is_kept(each) else None for each in container]
         self.values.append(hash(tuple(map(id, members))))
         return members
 
@@ -148,9 +168,8 @@ def _is_handle(value: Any) -> bool:
     return str(type(value).__module__).partition(".")[0] in _HANDLES
 
 
-def _is_kept(value: Any) -> bool:
-    """Each worker can open slides of its own, so a name that gains one has not changed."""
-    return value is not None and not _is_handle(value)
+def is_installed(path: str) -> bool:
+    return "-packages/" in path or "/lib/python3" in path
 
 
 def _is_a_librarys(value: Any) -> bool:
@@ -158,6 +177,5 @@ def _is_a_librarys(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, (type, FunctionType)):
         home = getattr(sys.modules.get(value.__module__), "__file__", None)
-        is_installed = home is None or "-packages/" in home or "/lib/python3" in home
-        return is_installed and value.__module__ != "__main__"
+        return (home is None or is_installed(home)) and value.__module__ != "__main__"
     return issubclass(kind, (ModuleType, CodeType, FrameType)) or kind.__module__ == "logging"

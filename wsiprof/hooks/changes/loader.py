@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import jobs
 from ..guard import hide_frame
-from . import pinning, request, room, slide_reads
+from . import own_code, pinning, request, room, slide_reads
 from .probation import Probation
 from .trial import Trial, try_dataset
 
@@ -52,18 +52,19 @@ def _start_changed(torch: Any, start: Any, loader: Any, values: Values, note: st
     drawn, probation = generator.get_state(), None
     try:
         if "num_workers" in values and not request.asked("num_workers"):
-            probation = Probation(torch, loader, functools.partial(_start_with, start, loader))
+            restart = functools.partial(_start_with, type(loader)._get_iterator, loader)
+            probation = Probation(torch, loader, restart)
         iterator = _start_with(start, loader, values | (probation.values if probation else {}))
+        if probation:
+            probation.begin(iterator)
     except Exception as error:
         HOOK.fail(error)
         generator.set_state(drawn)
         return None
     if values.get("num_workers") and not own["num_workers"]:
         HOOK.call(_unshare_batches, torch, iterator)
-    if probation:
-        probation.begin(iterator)
-        if values.get("pin_memory", loader.pin_memory) and torch.cuda.is_initialized():
-            HOOK.call(_prepare_pinning, torch, loader, iterator, values["num_workers"])
+    if probation and values.get("pin_memory", loader.pin_memory) and torch.cuda.is_initialized():
+        HOOK.call(_prepare_pinning, torch, loader, iterator, values["num_workers"])
     for name in SETTINGS:
         if name in values and (request.asked(name) or own[name] not in (None, values[name])):
             request.applied(name, values[name], note if name == "num_workers" else None)
@@ -202,6 +203,8 @@ def _plan_pinning(
         return {"pin_memory": True}
     elif not queued:
         reason = "with no workers, the loop would have to pin the batches itself"
+    elif hazard := own_code.pinning_hazard():
+        reason = hazard
     elif not (size := (trial or _try(torch, loader)).batch_bytes):
         reason = "it is not known how large the batches are, or whether they can be pinned"
     # Torch rounds pinned buffers up to a power of two.

@@ -109,7 +109,7 @@ class _Examination:
     def _examine(self) -> Trial:
         loader, inline, (first, later, count) = self._loader, self._is_inline, self._indices()
         self._start_worker(0)
-        untouched = self._state() if inline else None
+        untouched = self._state()
         item = self._fetch(first)
         before = self._state()  # By now it has opened what it opens once.
         if self._is_stream:
@@ -135,14 +135,16 @@ class _Examination:
             "the dataset draws random numbers": before.generators != after.generators,
             "the loader's sampler would draw its random numbers sooner": self._sampler_draws,
             "the dataset gives another item each time": not is_repeated,
-            "the dataset keeps something from its first item": (
-                untouched and untouched.values != before.values
+            "the dataset keeps a state of its own": before.values != after.values,
+            "the dataset keeps something from its first item": untouched.values != before.values,
+            "the dataset opens a slide on first use, which the loop would then find unopened": (
+                inline and not untouched.has_handles_of(after)
             ),
             "the loader gives its batches in any order": not getattr(loader, "in_order", True),
             "the loader keeps its workers between passes": loader.persistent_workers,
             "the loader's worker_init_fn would now be run": inline and loader.worker_init_fn,
             "workers would share a connection that is open": inline and after.has_socket,
-            "the dataset holds too much to check": inline and not after.is_whole,
+            "the dataset holds too much to check": not after.is_whole,
             "the transform may round otherwise on a worker's one thread": (
                 inline and self._threads > 1 and self._calls.may_round
             ),
@@ -187,8 +189,7 @@ class _Examination:
         return array.device.type == "cpu" and not (array.is_sparse or array.grad_fn)
 
     def _state(self) -> fingerprints.State:
-        roots = self._loader.dataset, self._loader.collate_fn
-        return fingerprints.State(*roots, deep=self._is_inline)
+        return fingerprints.State(self._loader.dataset, self._loader.collate_fn)
 
 
 def _overlaps(array: Any) -> bool:
