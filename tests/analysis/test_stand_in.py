@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from wsiprof import events as ev
+from wsiprof.analysis.diagnosis.script_changes import READ_TILES, SERVE_BLOCKS
 from wsiprof.analysis.diagnosis.suggestions import suggestions
 from wsiprof.analysis.report.summary import summarise
 from wsiprof.events.command import ToolJob
@@ -53,6 +54,33 @@ def test_with_a_quick_model_its_rate_is_what_the_cores_can_decode():
     last = watched(CLAM, **STARVED | {"forward": 2}).summary().verdict.steps[-1]
     assert (last.command, last.binds_next) == (COMMAND, "decode")
     assert last.predicted_tiles_per_second == pytest.approx(16 * BATCH / (0.6 * 1.3 / 4.5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("slide", "served", "read_tiles", "engine"),
+    [
+        ({"vendor": "generic-tiff"}, True, True, True),
+        ({"vendor": "generic-tiff", "jpeg": False}, False, True, True),
+        ({"vendor": "aperio", "level": 1, "downsample": 4.0003}, False, True, False),
+        ({"vendor": "philips"}, False, True, True),
+        ({"vendor": "dicom", "level": 1, "downsample": 2.0}, False, True, True),
+        ({"vendor": "dicom", "level": 1, "downsample": 2.001}, False, False, False),
+        ({"vendor": "hamamatsu", "path": "/a.ndpi"}, False, True, True),
+        ({"vendor": "hamamatsu", "level": 1, "downsample": 2.0}, False, False, False),
+        ({"vendor": "hamamatsu", "path": "/a.vms"}, False, False, False),
+        ({"vendor": "mirax"}, False, False, False),
+    ],
+)
+def test_the_blocks_reader_is_counted_on_only_where_it_serves(slide, served, read_tiles, engine):
+    script = watched(CLAM, **STARVED | {"batches": 40, "read": 3000, "forward": 2, "cached": 1})
+    for number, event in enumerate(script.events):
+        if isinstance(event, ev.SlideOpened):
+            script.events[number] = replace(event, facts=replace(event.facts, **slide))
+    *earlier, last = script.summary().verdict.steps
+    flags = {flag for step in earlier for flag in step.flags}
+    assert (SERVE_BLOCKS in flags, READ_TILES in flags) == (served, read_tiles)
+    rate = 16 * BATCH / (3 * 1.3 / 4.5 if engine else 3)
+    assert last.predicted_tiles_per_second == pytest.approx(rate, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 Each takes the pipeline as earlier changes have left it, and gives None where it does not apply.
 """
 
+import math
 import re
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from wsiprof.analysis.diagnosis.case import Case
 from wsiprof.analysis.diagnosis.pipeline import Pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.analysis.timeline.series import ratio, total
+from wsiprof.events.facts import Slide
 from wsiprof.units import SECOND
 
 Change = Callable[[Case, Pipeline], Remedy | None]
@@ -18,7 +20,8 @@ READ_TILES = "wsiprof.read_tiles"
 AUTOCAST = 'torch.autocast("cuda")'
 SET_CACHE = "slide.set_cache(OpenSlideCache(1 << 30))"
 SERVE_BLOCKS = "--apply reader=blocks"
-_BLOCK_FORMATS = ("aperio", "generic-tiff")
+# `--apply reader=blocks` serves only these, and regions of up to this many pixels a side.
+_PLAIN_TIFFS, _LARGEST_SERVED = ("aperio", "generic-tiff"), 4096
 # These run half precision at about 15 times their fp32 rate, and other cards at 2 to 8 times.
 _DATA_CENTRE_GPUS = re.compile(r"\b(A100|A800|A30|H100|H200|H800|GH200|G?B[123]00)\b")
 
@@ -105,11 +108,11 @@ def larger_cache(case: Case, now: Pipeline) -> Remedy | None:
 
 def serve_blocks(case: Case, now: Pipeline) -> Remedy | None:
     cached, slide, log = _cached_amplification(case), case.slide, case.lane.timeline.command
-    if not (cached and slide and _by_openslide(case, now) and slide.vendor in _BLOCK_FORMATS):
+    if not (cached and slide and _by_openslide(case, now) and slide.vendor in _PLAIN_TIFFS):
         return None
     was_tried = _is_served(case, now) or log.has_declined("reader")
     # At other levels the tiles mostly lie between pixels, and are left to OpenSlide.
-    if was_tried or slide.level or slide.jpeg is False:
+    if was_tried or slide.level or slide.jpeg is False or (slide.read_size or 0) > _LARGEST_SERVED:
         return None
     if not (read := _read_cost(case, now, cached + limit.SERVED_PAINTING)):
         return None
@@ -117,9 +120,25 @@ def serve_blocks(case: Case, now: Pipeline) -> Remedy | None:
     return _remedy(advice, now.change("served", read=read), SERVE_BLOCKS)
 
 
+def _has_blocks(slide: Slide) -> bool:
+    """Whether the engine and `read_tiles` decode this level themselves."""
+    if slide.vendor == "hamamatsu":
+        # An NDPI file stores every fourfold level. OpenSlide may have made the others.
+        is_ndpi = not slide.path.lower().endswith((".vms", ".vmu"))
+        return is_ndpi and math.log2(slide.downsample) % 2 == 0
+    if slide.vendor in ("philips", "dicom"):
+        return not is_resampled(slide)
+    return slide.vendor in _PLAIN_TIFFS
+
+
+def is_resampled(slide: Slide) -> bool:
+    """Whether OpenSlide blends the level's pixels, wherever a tile begins."""
+    return slide.downsample % 1 != 0
+
+
 def blocks_read_cost(case: Case, now: Pipeline) -> float | None:
     """A tile's time in the blocks reader, where that can take OpenSlide's place."""
-    if not (case.slide and _by_openslide(case, now) and case.slide.vendor in _BLOCK_FORMATS):
+    if not (case.slide and _by_openslide(case, now) and _has_blocks(case.slide)):
         return None
     return _read_cost(case, now, limit.BLOCKS_READER_COST)
 

@@ -6,7 +6,7 @@ import shlex
 from wsiprof.analysis import thresholds as limit
 from wsiprof.analysis.diagnosis import script_changes
 from wsiprof.analysis.diagnosis.case import Case
-from wsiprof.analysis.diagnosis.pipeline import Pipeline
+from wsiprof.analysis.diagnosis.pipeline import Pipeline, measure_pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
 from wsiprof.events.command import ToolJob
 from wsiprof.tool_presets import TOOL_PRESETS
@@ -69,13 +69,20 @@ def _as_engine(case: Case, now: Pipeline) -> Pipeline:
     )
     return now.change(
         "read_tiles",
-        read=script_changes.blocks_read_cost(case, now) or now.read,
+        read=_read_cost(case, now),
         before=0 if case.on_gpu else in_loop,
         workers=case.free_cores,
         batch=1,
         tiles=math.inf,
         **dict.fromkeys(gone, 0),
     )
+
+
+def _read_cost(case: Case, now: Pipeline) -> float:
+    if not (case.slide and script_changes.is_resampled(case.slide)):
+        return script_changes.blocks_read_cost(case, now) or now.read
+    # --like leaves such a level to OpenSlide, even if an earlier step took it to `read_tiles`.
+    return (measure_pipeline(case) or now).read if "read_tiles" in now.changes else now.read
 
 
 def record_command(case: Case, job: ToolJob, flags: list[str]) -> str | None:
