@@ -28,6 +28,7 @@ lowest: $(READY)
 fuzz: $(READY)
 	$(BIN)/python fuzz/sessions.py --seconds $(SECONDS) --seed $(SEED)
 	$(BIN)/python fuzz/inputs.py --seconds $(SECONDS) --seed $(SEED)
+	$(BIN)/python fuzz/kernels.py --seconds $(SECONDS) --seed $(SEED)
 
 schema: $(READY)
 	$(BIN)/python -m wsiprof.sessions.schema > docs/session.schema.json

@@ -71,8 +71,8 @@ def gpu_flags(model: str) -> list[object]:
 
 def counted_rate(session: wsiprof.Session) -> float:
     """Tiles a second with the first slide's opening counted, which the steady rate leaves out."""
-    phases = session.summary["phases"]
-    return session.summary["tiles"] / (phases["tiling"] + phases["steady"])
+    opening = session.run["slides"][0]["tiling_ns"] / 1e9
+    return session.summary["tiles"] / (opening + session.summary["phases"]["steady"])
 
 
 def block_of(session: wsiprof.Session) -> str:

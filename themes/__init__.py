@@ -19,6 +19,7 @@ class Palette:
     warning: str
     bad: str
     forward: str
+    gpu_decode: str
     preprocess: str
     ready_wait: str
     write: str
@@ -42,6 +43,7 @@ DARK = Palette(
     warning="#f2b84b",
     bad="#ff6b78",
     forward="#4fbf87",
+    gpu_decode="#e58fb1",
     preprocess="#5cc8e0",
     ready_wait="#7a9bff",
     write="#c792ea",
@@ -65,6 +67,7 @@ LIGHT = Palette(
     warning="#965700",
     bad="#c42338",
     forward="#2b9a66",
+    gpu_decode="#b83d73",
     preprocess="#0f88a3",
     ready_wait="#4a5fd0",
     write="#8a46c2",
@@ -89,6 +92,7 @@ COLOUR_BLIND = Palette(
     warning="#f0e442",
     bad="#f5822a",
     forward="#3d9be0",
+    gpu_decode="#00b889",
     preprocess="#b5dcf2",
     ready_wait="#f0e442",
     write="#cc79a7",
@@ -103,6 +107,7 @@ PALETTES = {palette.name: palette for palette in (DARK, LIGHT, COLOUR_BLIND)}
 
 GLYPHS = {
     "forward": "█",
+    "gpu_decode": "▞",
     "preprocess": "▓",
     "ready_wait": "▒",
     "write": "▚",

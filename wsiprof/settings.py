@@ -147,8 +147,8 @@ class Settings:
         For the openslide reader: each worker's cache, such as 1GiB. Default: OpenSlide's 32MiB,
         or up to 256MiB where blocks cannot read a slide.
     decode
-        Where JPEG blocks are decoded. gpu needs the gpu extra, and may change pixels by a few
-        levels. Default: cpu.
+        Where JPEG and JPEG 2000 blocks are decoded. Default: auto, which is on the GPU for the
+        slides on which the cores cannot keep up, but cpu with --like or --check-against.
     compile
         Fuse a ViT's kernels, or compile another model with torch.compile.
         Embeddings change by rounding.
@@ -210,7 +210,7 @@ class Settings:
     force: bool = _setting(False, Role.PLACE)
     stacks: bool = False
     kernel_trace: bool = False
-    decode: Literal["cpu", "gpu"] = _setting("cpu", Role.MODEL | Role.ROUNDING)
+    decode: Literal["auto", "cpu", "gpu"] = "auto"
     compile: bool = _setting(False, Role.MODEL | Role.ROUNDING)
     cache_policy: Literal["warm", "fresh-reader", "drop"] | None = None
     stage: str | None = None
@@ -261,6 +261,14 @@ class Settings:
     @property
     def wants_openslide(self) -> bool:
         return self.reader == "openslide" or self.tunes_openslide
+
+    @property
+    def may_decode_on_gpu(self) -> bool:
+        """Unless it is asked for, not for the options that are about the CPU's way to read."""
+        is_tied = self.like or self.check_against or self.serial_copy or self.workers == 0
+        return self.decode == "gpu" or (
+            self.decode == "auto" and not (is_tied or self.wants_openslide)
+        )
 
     def check(self) -> None:
         """Refuse what is wrong whatever the slide, the model and the machine."""

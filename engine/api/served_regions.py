@@ -87,7 +87,7 @@ class _Level:
         level = header.level(number)
         self._index = block_index(header, level)
         stored = self._index.format
-        if stored.gpu_refusal or level.block is None:
+        if not stored.is_plain_jpeg or level.block is None:
             raise UnsupportedLayoutError("the slide's blocks are not plain JPEG")
         self._size, self._block = (level.width, level.height), level.block
         self._jpeg, self._path = JpegDecoder(stored.jpeg_tables, stored.ycbcr), path

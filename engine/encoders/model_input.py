@@ -4,7 +4,8 @@ import torch
 
 from wsiprof.errors import InputError
 from wsiprof.events.facts import Transform
-from wsiprof.presets import Normalisation, Preset, default_tile_size
+from wsiprof.per_model import tool_preset
+from wsiprof.presets import Normalisation, Preset, default_tile_size, find_preset
 from wsiprof.settings import Settings
 
 # Smaller strides are those of convolutional stems, and of models that pad their input.
@@ -26,6 +27,14 @@ def choose_transform(
         resize=f"antialiased {interpolation}",
         crop=crop,
     )
+
+
+def known_tile_size(settings: Settings) -> int | None:
+    """The size of the model's tiles, where that can be told without loading it."""
+    theirs = tool_preset(settings)
+    if preset := theirs.preset if theirs else find_preset(settings.model):
+        return choose_transform(settings, preset.size, preset.normalisation, preset).size
+    return settings.tile_size
 
 
 def check_patches(

@@ -26,6 +26,7 @@ Inputs = dict[int, torch.Tensor]
 class CpuRunner(Runner):
     #: How many tiles the arithmetic is counted on.
     _counted_tiles: int | None = 1
+    _timed_seconds = 1.0
 
     def __init__(self, networks: Sequence[Network], keep_features: bool, clock: RunClock) -> None:
         super().__init__(clock)
@@ -56,9 +57,10 @@ class CpuRunner(Runner):
             flops.append(flops_per_tile(network, inputs[number][: self._counted_tiles]))
             graphs.append(self._capture(network, inputs[number]))
         self.gives_features = self._networks[0].gives_features
-        measure_ns = round(float(os.environ.get(CEILING_VARIABLE, 1)) * SECOND)
+        given = os.environ.get(CEILING_VARIABLE)
+        measure_ns = round(float(given or self._timed_seconds) * SECOND)
         # The allocator needs a pass or two to settle, and a GPU's clocks a moment under its limit.
-        self._repeat(inputs, measure_ns // 2, 0)
+        self._repeat(inputs, round(float(given or 1) * SECOND) // 2, 0)
         batches, elapsed = self._repeat(inputs, measure_ns, _MIN_TIMED_BATCHES)
         return Ceiling(
             t=self._clock.now(),

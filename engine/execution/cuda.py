@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.cuda import nvtx
@@ -49,6 +50,7 @@ class _Flight:
 
 class CudaRunner(CpuRunner):
     asynchronous = True
+    _timed_seconds = 0.5  # A GPU's pace is far more even than a CPU's.
     _counted_tiles = None  # All, since a new shape would have cuDNN search again.
 
     def __init__(
@@ -64,6 +66,9 @@ class CudaRunner(CpuRunner):
         # An event whose time on the host's clock is known. Each batch's end becomes the next one.
         self._anchor = torch.cuda.Event(enable_timing=True)
         self._anchor_ns = 0
+        self._batch_ns = 0
+        self._decodings: deque[tuple[torch.cuda.Event, torch.cuda.Event]] = deque()
+        self._has_decoded = False
 
     @property
     def busy(self) -> bool:
@@ -117,8 +122,10 @@ class CudaRunner(CpuRunner):
         torch.backends.cudnn.benchmark = True
         ceiling = super().warm_up(batch_size, read_size, lengths)
         torch.backends.cudnn.benchmark = False
+        self._batch_ns = ceiling.batch_ns
         # Allocating memory or loading a kernel can stall the device, so it is all done now.
-        dummy = torch.zeros((batch_size, read_size, read_size, 3), dtype=torch.uint8)
+        shape = (batch_size, read_size, read_size, 3)
+        dummy = torch.zeros(shape, dtype=torch.uint8, device=self._device)
         for slot in self._idle:
             self._launch(slot, dummy)
         for rows in {self._padded(length) for length in lengths} - {batch_size}:
@@ -162,6 +169,10 @@ class CudaRunner(CpuRunner):
         flight = _Flight(batch, self._idle.popleft(), self._clock.now(), release)
         self._launch(flight.slot, torch.as_tensor(batch.pixels), skipped)
         self._flights.append(flight)
+
+    def note_decoding(self, start: Any, end: Any) -> None:
+        self._decodings.append((start, end))
+        self._has_decoded = True
 
     def begin_range(self, stage: str) -> None:
         nvtx.range_push(stage)
@@ -229,11 +240,34 @@ class CudaRunner(CpuRunner):
             *(slot.model_ends[number] for number in slot.ran),
             slot.end,
         )
-        times = [self._anchor_ns + round(self._anchor.elapsed_time(e) * MS) for e in events]
+        times = list(map(self._time_of, events))
+        decoding = self._decoding_ns(times[3], times[-2], len(flight.batch.indices))
         # The clocks drift apart. Nothing ran before it was submitted, or after it was seen done.
         drift = max(0, flight.submitted - times[0]) + min(0, self._clock.now() - times[-1])
         copy_start, copy_end, start, forward_start, *ends, end = (t + drift for t in times)
         self._anchor, slot.end = slot.end, self._anchor
         self._anchor_ns = end
         by_model = dict(zip(slot.ran, ends, strict=True))
-        return BatchTimes(start, end, (forward_start, ends[-1]), (copy_start, copy_end), by_model)
+        forward, copy = (forward_start, ends[-1]), (copy_start, copy_end)
+        return BatchTimes(start, end, forward, copy, by_model, decoding)
+
+    def _time_of(self, event: torch.cuda.Event) -> int:
+        return self._anchor_ns + round(float(self._anchor.elapsed_time(event)) * MS)
+
+    def _decoding_ns(self, start: int, end: int, tiles: int) -> int | None:
+        """What decoding took from a forward pass.
+
+        The two share the GPU, so it is the time beyond the model's own, up to their overlap.
+        """
+        if not self._has_decoded:
+            return None
+        overlap = 0
+        for _ in range(len(self._decodings)):
+            began, ended = pair = self._decodings.popleft()
+            until = self._time_of(ended) if ended.query() else end + 1
+            if began.query():
+                overlap += max(0, min(until, end) - max(self._time_of(began), start))
+            if until > end:
+                self._decodings.append(pair)
+        alone = self._batch_ns * self._padded(tiles) // self._batch_size
+        return max(0, min(overlap, end - start - alone))

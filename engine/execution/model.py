@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from wsiprof.engine.execution.network import Network
 
 DEFAULT_TILE_SIZE = 224
+#: Is told the device and the models' tile sizes before they are loaded, if those can be known.
+Foretell = Callable[[str, list[int]], None]
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,18 @@ class Model:
     torch_threads: int | None = None
     gpu: Gpu | None = None
 
+    @property
+    def tile_sizes(self) -> list[int]:
+        return [network.encoder.transform.size for network in self.networks]
+
 
 def load_model(
-    settings: Settings, clock: RunClock, emit: Emit, sharing: int = 1, local_rank: int | None = None
+    settings: Settings,
+    clock: RunClock,
+    emit: Emit,
+    sharing: int = 1,
+    local_rank: int | None = None,
+    foretell: Foretell | None = None,
 ) -> Model:
     """`sharing` engines use the same cores, and a launcher may have numbered them."""
     if settings.model == "none" and settings.device in (None, "cpu") and settings.decode != "gpu":
@@ -44,14 +56,19 @@ def load_model(
     # Importing torch and timm makes so many objects that collecting meanwhile takes a second.
     gc.disable()
     try:
-        return _load_with_torch(settings, clock, emit, sharing, local_rank)
+        return _load_with_torch(settings, clock, emit, sharing, local_rank, foretell)
     finally:
         gc.enable()
         gc.collect()
 
 
 def _load_with_torch(
-    settings: Settings, clock: RunClock, emit: Emit, sharing: int, local_rank: int | None
+    settings: Settings,
+    clock: RunClock,
+    emit: Emit,
+    sharing: int,
+    local_rank: int | None,
+    foretell: Foretell | None,
 ) -> Model:
     decodes = settings.decode == "gpu"
     # The compiler's helper processes would still be starting while the loop is timed.
@@ -60,20 +77,20 @@ def _load_with_torch(
 
     from wsiprof.engine.execution import devices
 
-    if decodes:
-        from wsiprof.engine.loading.gpu.nvjpeg import load_library
-
-        if reason := devices.why_no_cuda():
-            raise InputError(f"cannot use --decode gpu: {reason}; use --decode cpu")
-        load_library()
+    if decodes and (reason := devices.why_no_cuda()):
+        raise InputError(f"cannot use --decode gpu: {reason}; use --decode cpu")
     device = devices.choose_device(settings.device, local_rank)
     if settings.model == "none":
         if decodes:
             return Model(Runner(clock), device=str(device), gpu=devices.describe_gpu(device))
         return Model(Runner(clock))
+    from wsiprof.engine.encoders.model_input import known_tile_size
     from wsiprof.engine.execution.cpu import CpuRunner
     from wsiprof.engine.execution.cuda import CudaRunner
 
+    sizes = [known_tile_size(each) for each in per_model(settings)]
+    if foretell and all(sizes):
+        foretell(str(device), [*filter(None, sizes)])
     devices.configure(device, sharing)
     emit(Phase(t=clock.now(), name="model_load"))
     networks: list[Network] = []

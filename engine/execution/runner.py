@@ -68,6 +68,9 @@ class Runner:
         """Time the model alone, and get ready for batches of these lengths."""
         return None
 
+    def note_decoding(self, start: Any, end: Any) -> None:
+        """Decoding kernels run between these CUDA events. Any thread may say so."""
+
     def begin_range(self, stage: str) -> None:
         """Name what the loop does until `end_range`, for profilers such as Nsight. Ranges nest."""
 

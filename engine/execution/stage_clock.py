@@ -17,7 +17,8 @@ Span = tuple[int, int]
 class BatchTimes:
     """When a batch passed each point on its device. With no model, only the ends are known.
 
-    `model_ends` divide `forward` among the models that ran, by their numbers.
+    `model_ends` divide `forward` among the models that ran, by their numbers. `decoding_ns` is
+    the part of it that was lost to decoding on the GPU.
     """
 
     compute_start: int
@@ -25,6 +26,7 @@ class BatchTimes:
     forward: Span | None = None
     copy: Span | None = None
     model_ends: dict[int, int] = field(default_factory=dict)
+    decoding_ns: int | None = None
 
 
 class StageClock:
@@ -56,10 +58,12 @@ class StageClock:
         held_up_by_write = claim(self._write_spans)
         ready_wait = claim([marks.copy]) if marks.copy else None
         loader_wait = claim(self._wait_spans)
-        preprocess = forward = write = None
+        preprocess = decoding = forward = write = None
         if marks.forward:
             forward_start, forward_end = (min(end, max(compute_start, t)) for t in marks.forward)
             preprocess, forward = forward_start - compute_start, forward_end - forward_start
+            decoding = marks.decoding_ns and min(marks.decoding_ns, forward)
+            forward -= decoding or 0
             write = held_up_by_write + end - forward_end if self._writes else None
 
         self.end = end
@@ -80,6 +84,7 @@ class StageClock:
             copy_ns=marks.copy[1] - marks.copy[0] if marks.copy else None,
             ready_wait_ns=ready_wait,
             preprocess_ns=preprocess,
+            gpu_decode_ns=decoding,
             forward_ns=forward,
             write_ns=write,
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 import platformdirs
 import torch
+from numpy.typing import NDArray
 
 from wsiprof.system.atomic import written_whole
 
@@ -38,9 +39,16 @@ class Kernel:
             _call("cuLaunchKernel", self._function, *shape, 0, stream, pointers, None)
 
 
+def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """From pinned memory, or the copy might wait for every kernel that is queued before it."""
+    tensor = torch.from_numpy(array).contiguous()
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 def build(source: Path, capability: Sequence[int], **macros: int) -> bytes:
     """Machine code for one kind of card, which is kept for later runs."""
-    headers = {path.name: path.read_bytes() for path in sorted(source.parent.glob("*.h"))}
+    included = {*Path(__file__).parent.glob("*.h"), *source.parent.glob("*.h")}
+    headers = {path.name: path.read_bytes() for path in sorted(included)}
     text = "".join(f"#define {name} {value}\n" for name, value in macros.items()).encode()
     text, target = text + source.read_bytes(), "sm_{}{}".format(*capability)
     digest = hashlib.sha256(repr((text, headers, target, torch.version.cuda)).encode())

@@ -22,7 +22,7 @@ BUFFERS_IN_USE = 2
 class TileBatch:
     """Tiles in a ring buffer, valid until released. `failed` maps unreadable rows to the reason.
 
-    Under `--decode gpu`, `pixels` is a tensor on the device.
+    Where the GPU decodes, `pixels` is a tensor on the device.
     """
 
     slide: int

@@ -27,7 +27,10 @@ class Pool(Protocol):
 
 
 def start_pool(workers: int, ring: Ring, clock: RunClock, emit: Emit) -> Pool:
-    return ProcessPool(workers, ring, clock, emit) if workers else InlinePool(ring, clock)
+    if not workers:
+        return InlinePool(ring, clock)
+    (pool := ProcessPool(workers, ring, clock, emit)).wait_until_started()
+    return pool
 
 
 class InlinePool:
@@ -87,6 +90,13 @@ class ProcessPool:
                             pass_fds=fds,
                         )
                     )
+        except BaseException:
+            self.close()
+            raise
+
+    def wait_until_started(self) -> None:
+        """Call this before the first job is submitted."""
+        try:
             ready = 0
             while ready < self.workers:
                 ready += len(self._receive(_CHECK_SECONDS))
@@ -159,3 +169,4 @@ class ProcessPool:
             self._emit(Notice(t=now, message=death))
         self.close()
         self._start()
+        self.wait_until_started()

@@ -46,7 +46,6 @@ def plan_stream(
     workers: int,
     ring_bytes: int,
     gpu: bool = False,
-    blocks_refusal: str | None = None,
 ) -> Stream:
     """The batches shrink where too few would fit in `ring_bytes`."""
     batch_limit, buffers = fit_batches(ring_bytes, batch_size, source.size)
@@ -58,7 +57,6 @@ def plan_stream(
         buffers=buffers,
         workers=workers,
         gpu=gpu,
-        blocks_refusal=blocks_refusal,
     )
     return Stream(plan, batch_limit, buffers)
 

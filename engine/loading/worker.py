@@ -19,7 +19,7 @@ from wsiprof.engine.readers.regions import RegionReader
 from wsiprof.engine.slides.header import Pixels
 from wsiprof.engine.slides.storage import StorageError
 from wsiprof.errors import first_line
-from wsiprof.events import DecodeChecked, Event, ReaderOpen, RunClock, WorkerBatch
+from wsiprof.events import Event, ReaderOpen, RunClock, WorkerBatch
 from wsiprof.hooks.shared import meter
 from wsiprof.system import children
 from wsiprof.units import MS
@@ -129,12 +129,6 @@ class Worker:
                 reference_ns=None if job.source.format else self._time_reference(),
             )
         )
-        if reading.pixel_error:
-            largest, mean = reading.pixel_error
-            now = self._clock.now()
-            events.append(
-                DecodeChecked(t=now, slide=ticket.slide, max_error=largest, mean_error=mean)
-            )
         failed = b""
         if reading.failed:
             failed = np.packbits(np.isin(np.arange(len(job.targets)), reading.failed)).tobytes()

@@ -49,7 +49,6 @@ def run_attributes(settings: Settings, engine: Engine, encoding: Recipe) -> dict
         "weights_sha256": engine.weights.sha256,
         "precision": engine.precision,
         "tile_size": engine.tile_size,
-        "decode": engine.decode,
         "compiled": engine.compiled,
         "tiling": json.dumps({**tiling_recipe(settings), **by_flag(settings, Role.SPACING)}),
         "encoding": json.dumps(encoding),
@@ -58,6 +57,7 @@ def run_attributes(settings: Settings, engine: Engine, encoding: Recipe) -> dict
 
 def slide_attributes(slide: Slide, provenance: Provenance, complete: bool) -> dict[str, Any]:
     return {
+        "decode": slide.decode,
         "mpp": slide.tile_mpp,
         "slide_mpp": slide.slide_mpp,
         "slide_mpp_source": slide.mpp_source,
@@ -101,7 +101,6 @@ def _encoding_of_first_release(stated: dict[str, Any]) -> dict[str, Any]:
         WEIGHTS: stated["weights_sha256"],
         PRECISION: stated["precision"],
         "--tile-size": stated["tile_size"],
-        "--decode": stated.get("decode", "cpu"),
         "--compile": stated.get("compiled", False),
         "--interpolation": "bilinear",
         "--crop": 1.0,

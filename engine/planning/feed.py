@@ -25,7 +25,7 @@ class SlideFeed:
     """`template` is the request for every slide, but for what is the slide's own.
 
     A feed that `relieves` goes on to other tasks' slides once the queue is empty. `on_empty` is
-    given each slide that has no tiles.
+    given each slide that has no tiles. `choose` settles how each later slide is to be read.
     """
 
     def __init__(
@@ -36,7 +36,6 @@ class SlideFeed:
         clock: ev.RunClock,
         emit: ev.Emit,
         relieves: bool = False,
-        on_empty: Callable[[PreparedSlide], None] | None = None,
     ) -> None:
         self._queue = queue
         self._template = template
@@ -44,7 +43,8 @@ class SlideFeed:
         self._clock = clock
         self._emit = emit
         self._relieves = relieves
-        self._on_empty = on_empty
+        self.on_empty: Callable[[PreparedSlide], None] | None = None
+        self.choose: Callable[[PreparedSlide], PreparedSlide] = lambda slide: slide
         self._is_asking = False
         self._number: int | None = None
         self._ready: PreparedSlide | None = None
@@ -64,10 +64,18 @@ class SlideFeed:
     def exhausted(self) -> bool:
         return not self.more_to_prepare and not self._repeats
 
+    def begin(self) -> None:
+        """Set the planner to work, unless it is. Never waits."""
+        if not (self._is_asking or self._ready):
+            self._ask_next()
+
     def first(self, may_refuse: bool = True) -> PreparedSlide | None:
-        """Wait for the first slide that has tiles. If every slide is bad, the input is."""
+        """Wait for the first slide that has tiles, which the caller must `open`.
+
+        If every slide is bad, the input is.
+        """
         while self.more_to_prepare:
-            if slide := self.poll(timeout=None):
+            if slide := self._take(timeout=None):
                 return slide
         bad = [failure.message for failure in self._failures if not failure.crashed]
         if may_refuse and 0 < len(bad) == len(self._queue.slides):
@@ -82,20 +90,22 @@ class SlideFeed:
             self._ask_next()
         self._listen(0)
 
-    def poll(self, timeout: float | None = 0) -> PreparedSlide | None:
+    def poll(self) -> PreparedSlide | None:
         """The next slide with tiles, if it is ready."""
         if not self.more_to_prepare:
             self._repeats.rotate(-1)
             return self._repeats[-1] if self._repeats else None
-        if not (self._is_asking or self._ready):
-            self._ask_next()
+        if slide := self._take(0):
+            self.open(slide := self.choose(slide))
+        return slide
+
+    def _take(self, timeout: float | None) -> PreparedSlide | None:
+        self.begin()
         self._listen(timeout)
         slide, self._ready = self._ready, None
         if slide:
-            self._open(slide)
+            self._queue.take_tiles(slide.facts.tiles or 0)
             self._template = replace(self._template, budget=slide.budget)
-            if self.repeats:
-                self._repeats.append(slide)
         return slide
 
     def _ask_next(self) -> None:
@@ -155,12 +165,14 @@ class SlideFeed:
             case PreparedSlide() if reply.facts.tiles:
                 self._ready = reply
             case PreparedSlide():
-                self._open(reply)
-                if self._on_empty:
-                    self._on_empty(reply)
+                self.open(reply)
+                if self.on_empty:
+                    self.on_empty(reply)
 
-    def _open(self, slide: PreparedSlide) -> None:
-        self._queue.take_tiles(slide.facts.tiles or 0)
+    def open(self, slide: PreparedSlide) -> None:
+        """Announce a slide, as it is to be read."""
+        if self.repeats and slide.facts.tiles:
+            self._repeats.append(slide)
         now = self._clock.now()
         self._emit(ev.SlideOpened(t=now, slide=slide.number, facts=slide.facts, map=slide.map))
         for message in slide.notices:

@@ -5,15 +5,23 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from wsiprof import units
+from wsiprof.engine.kernels.formats import Header
 from wsiprof.engine.loading import ring
-from wsiprof.engine.loading.budget import MemoryBudget, divide_memory, held_bytes
+from wsiprof.engine.loading.budget import (
+    GPU_DECODE_THREADS,
+    MemoryBudget,
+    divide_memory,
+    held_bytes,
+)
 from wsiprof.engine.loading.stream import Stream, plan_stream
 from wsiprof.engine.outputs.provenance import Provenance, slide_inputs, tile_inputs
+from wsiprof.engine.planning.block_sample import BlockSample, sample_blocks
 from wsiprof.engine.planning.samples import choose_access
 from wsiprof.engine.readers.choose import BlocksCost, sample_cost
 from wsiprof.engine.readers.core_speed import measure_crowding
@@ -42,6 +50,7 @@ class SlideRequest:
 
     With no `id`, the slide has that of its file name. `listed` is the slide as it was given.
     Further models take tiles of `other_sizes`. The first slide comes with `sampled` of its tiles.
+    `sharing` engines use the same cores.
     """
 
     number: int
@@ -56,11 +65,28 @@ class SlideRequest:
     listed: SlideEntry | None = None
     other_sizes: tuple[int, ...] = ()
     sampled: int = 0
+    has_gpu: bool = False
+    sharing: int = 1
+
+    @property
+    def gpu_threads(self) -> int:
+        """How many would drive the GPU's decoding, or 0 if it may not decode."""
+        if not (self.has_gpu and self.settings.may_decode_on_gpu):
+            return 0
+        return (self.settings.decode == "gpu" and self.settings.workers) or GPU_DECODE_THREADS
 
     @property
     def ring_bytes(self) -> int:
         usual = self.budget.ring_bytes if self.budget else ring.BUDGET_BYTES
         return ring.budget(self.settings.batch_size or 1, self.tile_size, usual)
+
+
+class GpuPlan(NamedTuple):
+    """How the GPU would read a slide whose blocks mostly have this `header`."""
+
+    header: Header
+    stream: Stream
+    map: SlideMap
 
 
 @dataclass(frozen=True)
@@ -82,10 +108,18 @@ class PreparedSlide:
     stated: dict[str, Any]
     sample: Pixels | None
     finished: frozenset[int] = frozenset()
+    for_gpu: GpuPlan | None = None
 
     @property
     def plan(self) -> ReadPlan:
         return self.stream.plan
+
+    def on_gpu(self, threads: int) -> "PreparedSlide":
+        assert self.for_gpu
+        _, stream, slide_map = self.for_gpu
+        batches = len(stream.plan.batches)
+        facts = msgspec.structs.replace(self.facts, decode="gpu", workers=threads, batches=batches)
+        return replace(self, facts=facts, stream=stream, map=slide_map)
 
 
 def prepare_slide(request: SlideRequest) -> PreparedSlide:
@@ -110,9 +144,8 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     notices = [*filter(None, (scale.notice, *tiles.notices, _like_notice(request, tiles)))]
 
     wants_blocks = not settings.wants_openslide
-    on_gpu = settings.decode == "gpu"
     held = level.block if index and wants_blocks else None
-    adjustable = settings.workers is None and not on_gpu
+    adjustable = settings.workers is None or settings.decode == "gpu"
     own_cache = access.source.cache_bytes if wants_blocks else None
     budget = request.budget or divide_memory(
         *(request.workers, held, len(origins), size, request.batch_size),
@@ -126,8 +159,6 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         batch_size=request.batch_size,
         workers=budget.workers,
         ring_bytes=ring_bytes,
-        gpu=on_gpu,
-        blocks_refusal=refusal,
     )
     stream, blocks_cost = None, BlocksCost()
     if index is None:
@@ -155,7 +186,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
 
     # Only a forecast needs this, and only where more or faster workers could be advised.
     cores, improvable = usable_cores(), blocks_cost.tile_ns or settings.workers is not None
-    probes = improvable and cores > 2 and not request.number and not on_gpu
+    probes = improvable and cores > 2 and not request.number and settings.decode != "gpu"
     crowding = measure_crowding(cores) if probes else None
 
     is_cut, extra_decoding = len(every_origin) > len(origins), None
@@ -163,7 +194,16 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         ours, usual = (blocks_per_tile(each, size, level) for each in (origins, every_origin))
         extra_decoding = ours / usual
 
-    slide_map = build_map(tiles.opened.overview, level, origins, plan)
+    map_of = partial(build_map, tiles.opened.overview, level, origins)
+    blocks, for_gpu = BlockSample(), None
+    if request.has_gpu and len(coords):
+        blocks = (
+            sample_blocks(by_blocks.plan) if index else BlockSample(refusal="OpenSlide reads it")
+        )
+    if blocks.header and request.gpu_threads:
+        by_gpu = stream_for(access.by_blocks, index, workers=request.gpu_threads, gpu=True)
+        for_gpu = GpuPlan(blocks.header, by_gpu, map_of(by_gpu.plan))
+
     facts = Slide(
         id=id,
         path=header.path,
@@ -197,6 +237,11 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         tiles_available=len(every_origin) if is_cut else None,
         extra_decoding=extra_decoding,
         mpp_source=scale.mpp_source,
+        codec=index.format.codec if index else None,
+        decode="cpu",
+        workers=budget.workers,
+        cpu_tile_ns=blocks.tile_ns,
+        gpu_refusal=blocks.refusal,
     )
     provenance = None
     if inputs:
@@ -209,7 +254,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
     return PreparedSlide(
         request.number,
         facts,
-        slide_map,
+        map_of(plan),
         coords,
         stream,
         notices,
@@ -217,6 +262,7 @@ def prepare_slide(request: SlideRequest) -> PreparedSlide:
         provenance,
         stated,
         sample,
+        for_gpu=for_gpu,
     )
 
 
@@ -242,7 +288,7 @@ def _memory_notices(
 ) -> list[str]:
     if request.budget:
         extra = budget.workers * (held - budget.held_bytes)
-        if extra < _NOTABLE_BYTES or request.settings.decode == "gpu":
+        if extra < _NOTABLE_BYTES:
             return []
         return [f"slides with larger blocks than the first take {units.size(extra)} more memory"]
     notices = []

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from wsiprof.engine.slides.blocks import BlockIndex
 from wsiprof.engine.slides.header import BLACK, WHITE, Ints, Level, Pixels
 from wsiprof.engine.tiling.opening import OpenedLevel
 from wsiprof.engine.tiling.tool_scales import is_resampled
-from wsiprof.errors import InputError
 from wsiprof.settings import Settings
 
 _RESAMPLED = "--like needs its resampling, as the tiles begin between the level's pixels"
@@ -71,11 +69,6 @@ def choose_access(
     # STAMP has no features of a slide that OpenSlide cannot read.
     if settings.like == "stamp" and settings.patch_size and not level.needs_blocks:
         access = _as_stamp(access, coords, StampTiles(size, settings.patch_size))
-        if access.index and access.source.stamp and settings.decode == "gpu":
-            raise InputError(
-                f"the GPU cannot decode {Path(path).name}, as --like stamp needs OpenSlide for its"
-                " tiles with unscanned pixels; use --decode cpu"
-            )
     if access.index or settings.wants_openslide:
         return access
     return replace(access, source=with_supertiles(access.source))

@@ -65,10 +65,7 @@ class Job:
 
 @dataclass
 class Reading:
-    """What a job cost. `failed` lists rows of its targets, and `error` says why they failed.
-
-    `pixel_error` is the largest and the mean difference from the CPU's decoder, if it was measured.
-    """
+    """What a job cost. `failed` lists rows of its targets, and `error` says why they failed."""
 
     read_ns: int = 0
     storage_ns: int | None = None
@@ -77,7 +74,6 @@ class Reading:
     pixels_decoded: int | None = None
     failed: list[int] = field(default_factory=list)
     error: str | None = None
-    pixel_error: tuple[int, float] | None = None
 
 
 class Reader(Protocol):

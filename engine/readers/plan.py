@@ -6,7 +6,7 @@ are grouped so that few batches are open at once, which is what bounds memory.
 
 import math
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,8 @@ from wsiprof.errors import InputError
 # About 25 ms of decoding: long enough to hide a job's overhead, short enough to share out well.
 _JOB_PIXELS = 1 << 22
 _MAX_JOB_BLOCKS = 256
-# A GPU's decoder needs four 4096 px blocks at once to reach its speed.
-_GPU_JOB_PIXELS = 1 << 26
+# A GPU takes nearly as long over a few JPEG 2000 blocks as over a thousand.
+_GPU_JOB_PIXELS, _MAX_GPU_JOB_BLOCKS = 1 << 26, 4096
 # A region can take 100 ms or more, and its cost should reach the screen within seconds.
 _MAX_JOB_REGIONS = 16
 
@@ -47,6 +47,11 @@ class ReadPlan:
     job_of_tile: Ints
     peak_open_batches: int
     blocks_decoded: int | None
+    on_gpu: bool = False
+
+    @property
+    def fullest_job(self) -> int:
+        return int(np.bincount(self.job_of_tile).argmax())
 
     @property
     def one_block_a_job(self) -> bool:
@@ -78,22 +83,20 @@ def plan_reads(
     buffers: int,
     workers: int,
     gpu: bool = False,
-    blocks_refusal: str | None = None,
 ) -> ReadPlan:
-    """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers.
-
-    `blocks_refusal` says why there is no `index`.
-    """
+    """Plan `origins`, in pixels of the source's level, to fit in `buffers` batch buffers."""
     level = source.level
-    _check_reader(source, gpu, blocks_refusal)
+    _check_reader(source)
     # All tiles wholly outside the slide look alike, and distant ones would overflow block numbers.
     if not source.resamples:
         origins = np.clip(origins, -source.size, (level.width, level.height))
     if source.format:
         origins = origins + source.format.shift
-    job_pixels = min(_JOB_PIXELS, batch_size * source.size**2)
+    job_pixels, job_blocks = min(_JOB_PIXELS, batch_size * source.size**2), _MAX_JOB_BLOCKS
     if gpu:
         job_pixels = min(_GPU_JOB_PIXELS, buffers * batch_size * source.size**2 // 4)
+        job_blocks = _MAX_GPU_JOB_BLOCKS
+    job_blocks = min(job_blocks, job_pixels // math.prod(level.block or ()))
     parts: list[_Part] = []
     remaining = [np.arange(len(origins))] if len(origins) else []
     while remaining:
@@ -101,7 +104,7 @@ def plan_reads(
         if index is None:
             part = _plan_regions(source, origins, tiles, batch_size, workers)
         else:
-            part = _plan_blocks(source, index, origins, tiles, batch_size, workers, job_pixels)
+            part = _plan_blocks(source, index, origins, tiles, batch_size, workers, job_blocks)
         if part.peak < buffers or len(part.batches) == 1:
             parts.append(part)
         else:
@@ -109,14 +112,12 @@ def plan_reads(
             tiles = tiles[np.argsort(origins[tiles, 0], kind="stable")]
             middle = len(part.batches) // 2 * batch_size
             remaining += [tiles[middle:], tiles[:middle]]
-    return _assemble(source, origins, parts, batch_size, lead=2 * max(1, workers))
+    plan = _assemble(source, origins, parts, batch_size, lead=2 * max(1, workers))
+    return replace(plan, on_gpu=gpu)
 
 
-def _check_reader(source: Source, gpu: bool, blocks_refusal: str | None) -> None:
+def _check_reader(source: Source) -> None:
     name, level = Path(source.path).name, source.level
-    unserved = f"the blocks reader cannot serve it: {blocks_refusal}"
-    if gpu and (refusal := source.format.gpu_refusal if source.format else unserved):
-        raise InputError(f"the GPU cannot decode {name}, as {refusal}; use --decode cpu")
     if source.format is None and level.needs_blocks:
         what = f"level {level.index} of {name}" if level.index else name
         raise InputError(
@@ -149,12 +150,11 @@ def _plan_blocks(
     tiles: Ints,
     batch_size: int,
     workers: int,
-    job_pixels: int,
+    job_blocks: int,
 ) -> _Part:
     assert source.level.block is not None
     places, piece_tile, piece_block = touched_blocks(source, origins[tiles])
-    share = min(job_pixels // math.prod(source.level.block), len(places) // max(1, workers))
-    per_job = max(1, min(share, _MAX_JOB_BLOCKS))
+    per_job = max(1, min(job_blocks, len(places) // max(1, workers)))
     starts = np.searchsorted(piece_tile, np.arange(len(tiles) + 1))
     first, last = piece_block[starts[:-1]], piece_block[starts[1:] - 1]
 

@@ -13,8 +13,8 @@ from typing import Any
 from torch import profiler
 
 from wsiprof.engine.execution.runner import Runner
-from wsiprof.engine.loading.loader import Loader
 from wsiprof.engine.planning.prepare import PreparedSlide
+from wsiprof.engine.run.loaders import Loaders
 from wsiprof.events.facts import Kernel, KernelTrace
 
 _SECONDS = 1.0
@@ -27,7 +27,7 @@ TraceEvent = dict[str, Any]
 
 
 def trace_loop(
-    loader: Loader, runner: Runner, slide: PreparedSlide, prefetch: int, stop: Callable[[], bool]
+    loader: Loaders, runner: Runner, slide: PreparedSlide, prefetch: int, stop: Callable[[], bool]
 ) -> KernelTrace:
     loader.fall_silent()
 

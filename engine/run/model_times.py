@@ -20,11 +20,12 @@ class ModelTimes:
 
     def add(self, tiles: int, marks: BatchTimes) -> None:
         assert marks.forward
-        start = marks.forward[0]
+        start, finish = marks.forward
+        own_share = 1 - (marks.decoding_ns or 0) / max(1, finish - start)
         for number, end in marks.model_ends.items():
-            old = self._totals[number]
+            old, spent = self._totals[number], round((end - start) * own_share)
             self._totals[number] = replace(
-                old, tiles=old.tiles + tiles, forward_ns=old.forward_ns + end - start
+                old, tiles=old.tiles + tiles, forward_ns=old.forward_ns + spent
             )
             start = end
         if self._clock.now() - self._reported >= SECOND:

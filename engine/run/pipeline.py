@@ -3,16 +3,15 @@
 import gc
 import signal
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from functools import cache, partial
 
-from wsiprof.engine.checks.precision import SAMPLED_TILES
 from wsiprof.engine.execution.model import Model, load_model
-from wsiprof.engine.loading.loader import Loader
 from wsiprof.engine.planning.feed import SlideFeed
 from wsiprof.engine.planning.planner import Planner
 from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest
 from wsiprof.engine.planning.slide_queue import SlideQueue
 from wsiprof.engine.run import setup
+from wsiprof.engine.run.loaders import Loaders
 from wsiprof.engine.run.loop import Loop
 from wsiprof.engine.run.model_times import ModelTimes
 from wsiprof.engine.run.saving import Saving
@@ -55,24 +54,20 @@ class Pipeline:
             choose_scale(read_header(slides[0].path), settings_for(slides[0], settings))
         with ExitStack() as stack:
             planner = stack.enter_context(closing(Planner(given.claims, given.others)))
-            local_rank = share.local_rank if share else None
-            model = load_model(settings, self._clock, self._emit, given.sharing, local_rank)
-            planner.wait_until_started()
+            model, request, feed = self._load(planner)
             self._enter("tiling")
-            request = setup.slide_request(settings, model, "", given.sharing)
             saving = self._begin_saving(stack, model, request)
-            if saving and saving.needs_sample:
-                request = replace(request, sampled=SAMPLED_TILES)
-            feed = self._make_feed(request, planner, saving)
+            feed.on_empty = saving.finish if saving else None
             first = feed.first(may_refuse=is_whole_cohort)
-            if saving:
-                saving.settle(first)
-            engine = setup.describe_engine(settings, model, request, first, feed.more_to_prepare)
-            self.batch_size = engine.batch_size
-            self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
             complete = True
-            if first:
-                loader = self._set_up(stack, model, engine, request, first, feed)
+            if not first:
+                self._settle(model, request, saving, None, feed)
+            else:
+                loader = Loaders(
+                    model, request, first, self._clock, self._emit, feed.more_to_prepare
+                )
+                stack.enter_context(closing(loader))
+                first, engine = self._set_up(loader, model, request, saving, first, feed)
                 totals = ModelTimes(engine, self._clock, self._emit) if engine.further else None
                 loop = Loop(feed, loader, model.runner, saving, self._clock, self._emit, totals)
                 # The workers and the writer must be stopped in a phase of their own.
@@ -92,16 +87,49 @@ class Pipeline:
         saving = Saving(stack, self._given, model, engine, self._clock, self._emit)
         return None if self._settings.embeddings is None else saving
 
-    def _make_feed(
-        self, request: SlideRequest, planner: Planner, saving: Saving | None
-    ) -> SlideFeed:
+    def _load(self, planner: Planner) -> tuple[Model, SlideRequest, SlideFeed]:
+        """The first slide is tiled meanwhile, if its tiles' size is known beforehand."""
         settings, given = self._settings, self._given
-        max_tiles = None if settings.sample else settings.max_tiles
-        queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
-        relieves, on_empty = given.claims is not None, saving.finish if saving else None
-        return SlideFeed(queue, request, planner, self._clock, self._emit, relieves, on_empty)
 
-    def _trace(self, loader: Loader, model: Model, engine: Engine, slide: PreparedSlide) -> None:
+        @cache
+        def begin(device: str, *sizes: int) -> tuple[SlideRequest, SlideFeed]:
+            request = setup.slide_request(settings, device, sizes, sharing=given.sharing)
+            max_tiles = None if settings.sample else settings.max_tiles
+            queue = SlideQueue(given.slides, max_tiles, given.lane, given.lanes, given.queue_fd)
+            relieves = given.claims is not None
+            planner.wait_until_started()
+            return request, SlideFeed(queue, request, planner, self._clock, self._emit, relieves)
+
+        def foretell(device: str, sizes: list[int]) -> None:
+            # A task whose model may yet fail to load should claim no slide.
+            if not given.claims:
+                begin(device, *sizes)[1].begin()
+
+        local_rank = given.share.local_rank if given.share else None
+        model = load_model(settings, self._clock, self._emit, given.sharing, local_rank, foretell)
+        return model, *begin(model.device, *model.tile_sizes)
+
+    def _settle(
+        self,
+        model: Model,
+        request: SlideRequest,
+        saving: Saving | None,
+        first: PreparedSlide | None,
+        feed: SlideFeed,
+    ) -> Engine:
+        if saving:
+            saving.settle(first)
+        return self._announce(model, request, first, feed)
+
+    def _announce(
+        self, model: Model, request: SlideRequest, first: PreparedSlide | None, feed: SlideFeed
+    ) -> Engine:
+        engine = setup.describe_engine(self._settings, model, request, first, feed.more_to_prepare)
+        self.batch_size = engine.batch_size
+        self._emit(EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
+        return engine
+
+    def _trace(self, loader: Loaders, model: Model, engine: Engine, slide: PreparedSlide) -> None:
         """Done last, since the profiler slows kernel launches even after it has stopped."""
         from wsiprof.engine.run.kernel_trace import trace_loop
 
@@ -122,20 +150,30 @@ class Pipeline:
 
     def _set_up(
         self,
-        stack: ExitStack,
+        loader: Loaders,
         model: Model,
-        engine: Engine,
         request: SlideRequest,
+        saving: Saving | None,
         first: PreparedSlide,
         feed: SlideFeed,
-    ) -> Loader:
+    ) -> tuple[PreparedSlide, Engine]:
         """Start the workers and warm up. No tile is read yet, as that would flatter the run."""
+        if not (may_change := bool(first.for_gpu)):
+            feed.open(first)
         self._enter("startup")
-        loader = setup.start_reading(
-            stack, model, engine, request, first, self._clock, self._emit, feed.more_to_prepare
-        )
+        loader.start_workers()
+        engine = self._settle(model, request, saving, first, feed)
+        loader.wait_for_workers()  # Or they would disturb the timing of the model.
         if ceiling := setup.warm_up(model, engine, first.plan, self._enter, feed.more_to_prepare):
             self._emit(ceiling)
+        feed.choose = partial(
+            loader.choose, model_rate=ceiling.tiles_per_second if ceiling else None
+        )
+        first = feed.choose(first)
+        if first.plan.on_gpu:
+            engine = self._announce(model, request, first, feed)
+        if may_change:
+            feed.open(first)
         # A full collection over torch's objects would pause the loop for 100 ms or more.
         gc.freeze()
-        return loader
+        return first, engine

@@ -63,10 +63,6 @@ class Saving:
             )
             self._writers.append(stack.enter_context(writer))
 
-    @property
-    def needs_sample(self) -> bool:
-        return bool(self._writers) and any(each.is_reduced for each in self._choices)
-
     def settle(self, first: PreparedSlide | None) -> None:
         """Fix each model's precision, by its folder or by the tiles of the `first` slide."""
         sample = first.sample if first else None

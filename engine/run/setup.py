@@ -1,36 +1,33 @@
 """Choosing and putting together the parts that read for a model."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
+from wsiprof.engine.checks.precision import SAMPLED_TILES
 from wsiprof.engine.execution.model import DEFAULT_TILE_SIZE, Model
 from wsiprof.engine.loading.budget import (
-    GPU_DECODE_THREADS,
     SAMPLED_BATCHES,
     default_batch_size,
     default_workers,
 )
-from wsiprof.engine.loading.loader import Loader
-from wsiprof.engine.loading.pool import start_pool
-from wsiprof.engine.loading.ring import Ring, default_prefetch
+from wsiprof.engine.loading.ring import default_prefetch
 from wsiprof.engine.planning.prepare import PreparedSlide, SlideRequest, check_sizes_agree
 from wsiprof.engine.readers.plan import ReadPlan
-from wsiprof.events import Ceiling, Emit, Notice, PhaseName, RunClock
+from wsiprof.events import Ceiling, PhaseName
 from wsiprof.events.facts import Engine, FurtherModel
 from wsiprof.per_model import per_model
 from wsiprof.settings import Settings
 
 
-def slide_request(settings: Settings, model: Model, path: str, sharing: int = 1) -> SlideRequest:
-    """`sharing` engines use the same cores."""
-    sizes = [network.encoder.transform.size for network in model.networks]
+def slide_request(
+    settings: Settings, device: str, sizes: Sequence[int], path: str = "", sharing: int = 1
+) -> SlideRequest:
+    """For models on this `device` that take tiles of these `sizes`."""
     if settings.coords is None and settings.patch_size is None:
         check_sizes_agree(set(sizes))
-    workers = (
-        GPU_DECODE_THREADS if settings.decode == "gpu" else default_workers(model.runs_on, sharing)
-    )
-    batch_size = settings.batch_size or default_batch_size(model.runs_on)
+    runs_on = device.partition(":")[0] if sizes else "none"
+    workers = None if settings.decode == "gpu" else settings.workers
+    batch_size = settings.batch_size or default_batch_size(runs_on)
+    may_be_reduced = runs_on == "cuda" or settings.precision not in (None, "fp32")
     return SlideRequest(
         number=0,
         path=path,
@@ -38,8 +35,11 @@ def slide_request(settings: Settings, model: Model, path: str, sharing: int = 1)
         tile_size=sizes[0] if sizes else settings.tile_size or DEFAULT_TILE_SIZE,
         other_sizes=tuple(sizes[1:]),
         batch_size=batch_size,
-        workers=workers if settings.workers is None else settings.workers,
+        workers=default_workers(runs_on, sharing) if workers is None else workers,
         max_tiles=settings.max_tiles or (settings.sample and SAMPLED_BATCHES * batch_size),
+        sampled=SAMPLED_TILES if settings.embeddings and may_be_reduced else 0,
+        has_gpu=device != "cpu",
+        sharing=sharing,
     )
 
 
@@ -51,7 +51,7 @@ def describe_engine(
     more_slides: bool = False,
 ) -> Engine:
     batch_size, prefetch = request.batch_size, settings.prefetch or 1
-    workers = first.budget.workers if first else request.workers
+    workers = (first and first.facts.workers) or request.workers
     if first:
         prefetch = settings.prefetch or default_prefetch(first.plan, workers)
         # The ceiling must be timed on batches of the size that will really run.
@@ -78,45 +78,9 @@ def describe_engine(
         weights=main.weights if main else None,
         transform=main.transform if main else None,
         further=tuple(models[1:]),
-        decode=settings.decode,
+        decode=(first and first.facts.decode) or "cpu",
         compiled=settings.compile,
     )
-
-
-def start_reading(
-    stack: ExitStack,
-    model: Model,
-    engine: Engine,
-    request: SlideRequest,
-    first: PreparedSlide,
-    clock: RunClock,
-    emit: Emit,
-    more_slides: bool = False,
-) -> Loader:
-    plan = first.plan
-    if more_slides:
-        size = replace(request, budget=first.budget).ring_bytes
-    else:
-        repeats = request.settings.loop or request.settings.kernel_trace
-        size = first.stream.ring_bytes(engine.prefetch, repeats)
-    if engine.decode == "gpu":
-        from wsiprof.engine.loading.gpu.pool import DeviceRing, GpuPool
-
-        on_device = DeviceRing(size, model.device)
-        threads = GpuPool(engine.workers, on_device, clock)
-        loader = stack.enter_context(closing(Loader(on_device, threads, engine.prefetch, emit)))
-        threads.warm_up(first.number, plan, emit)
-        return loader
-    # A cohort gets the whole budget, of which a model on the CPU seldom needs a tenth.
-    is_eager = not (more_slides and model.runs_on == "cpu")
-    ring = stack.enter_context(closing(Ring.create(size, is_eager)))
-    if model.runner.pin(ring):
-        stack.callback(model.runner.unpin, ring)
-    else:
-        message = "the batch buffers could not be pinned, so copies to the GPU are slower"
-        emit(Notice(t=clock.now(), message=message))
-    pool = start_pool(engine.workers, ring, clock, emit)
-    return stack.enter_context(closing(Loader(ring, pool, engine.prefetch, emit)))
 
 
 def warm_up(

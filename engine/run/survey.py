@@ -2,7 +2,7 @@
 
 import math
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,9 +40,11 @@ def survey_slide(path: str) -> SlideSurvey:
     header = read_header(path)
     only_blocks = choose_scale(header, Settings()).level.needs_blocks
     workers = GPU_BATCH_SIZE // _SAMPLE_TILES  # Which makes each job that many tiles.
-    settings = Settings(reader="blocks" if only_blocks else "openslide", workers=workers)
+    settings = Settings(
+        reader="blocks" if only_blocks else "openslide", workers=workers, decode="cpu"
+    )
     request = SlideRequest(0, path, settings, DEFAULT_TILE_SIZE, GPU_BATCH_SIZE, workers, None)
-    slide = prepare_slide(request)
+    slide = prepare_slide(replace(request, has_gpu=True))  # To learn whether one could decode it.
     facts = slide.facts
     if not facts.tiles:
         return SlideSurvey(header, slide, {})

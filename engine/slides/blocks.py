@@ -1,6 +1,6 @@
 """Where a level's blocks lie in their file, and how they are decoded, in any format."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -54,7 +54,8 @@ class BlockFormat:
 
     A block is one JPEG stream of `channels` samples, unless the format has `segments`. `shift` is
     how far the picture's corner lies inside the first block. The blocks are in the slide's own
-    file, unless the format names another `file`.
+    file, unless the format names another `file`. Where a block's bytes hold one upright
+    codestream of three channels, which is what a GPU can decode, `stream_of` gives that.
     """
 
     codec: Codec
@@ -64,18 +65,12 @@ class BlockFormat:
     segments: SegmentsOpener | None = None
     shift: tuple[int, int] = (0, 0)
     file: str | None = None
+    stream_of: Callable[[memoryview], memoryview] | None = None
 
     @property
-    def gpu_refusal(self) -> str | None:
-        if self.codec != "jpeg":
-            return "it is not JPEG"
-        if self.segments or self.file or self.channels != 3:
-            return "its blocks are not upright TIFF tiles of interleaved RGB"
-        return None
-
-    def whole_jpeg(self, stream: memoryview) -> bytes:
-        """Shared tables are a stream of their own, whose end takes the place of a block's start."""
-        return self.jpeg_tables[:-2] + stream[2:] if self.jpeg_tables else bytes(stream)
+    def is_plain_jpeg(self) -> bool:
+        """Whether each block is a colour JPEG stream, in the slide's own file."""
+        return self.codec == "jpeg" and not (self.segments or self.file) and self.channels == 3
 
 
 @dataclass(frozen=True)

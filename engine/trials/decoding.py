@@ -6,23 +6,27 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from itertools import cycle
 from typing import Literal
 
 import numpy as np
 
+from wsiprof.engine.kernels.codestreams import Unsupported
+from wsiprof.engine.kernels.formats import MOST_PIXELS, HeaderReader, build_decoder
 from wsiprof.engine.planning.prepare import PreparedSlide
 from wsiprof.engine.readers.blocks import BlockReader, Stored
 from wsiprof.engine.readers.job import Source
 from wsiprof.engine.readers.plan import touched_blocks
+from wsiprof.engine.slides.header import Ints
 from wsiprof.engine.slides.open import block_index, read_header
-from wsiprof.errors import InputError
+from wsiprof.errors import InputError, first_line
 from wsiprof.events import Emit, Notice, RunClock
 from wsiprof.system.cgroup import usable_cores
 
 _SECONDS = 0.2
 _SAMPLE_PIXELS = 1 << 27
-_MAX_BLOCKS = 256
+_MAX_BLOCKS, _MAX_GPU_BLOCKS = 256, 1024
 _MAX_THREADS = 32
 
 Timing = tuple[Literal["cpu", "gpu"], int, int, float]
@@ -45,10 +49,8 @@ def time_decoding(slide: PreparedSlide, device: str, clock: RunClock, emit: Emit
     timings: list[Timing] = [("cpu", n, 1, _on_cpu(source, streams, n)) for n in counts]
     if streams and device != "cpu":
         try:
-            if refusal := source.format.gpu_refusal:
-                raise InputError(refusal)
             timings += _on_gpu(source, streams, device)
-        except InputError as reason:
+        except (Unsupported, InputError) as reason:
             notice(f"decoding on the GPU is not timed: {reason}")
     return timings
 
@@ -101,21 +103,31 @@ def _on_cpu(source: Source, streams: list[Block], threads: int) -> float:
 def _on_gpu(source: Source, streams: list[Block], device: str) -> Iterator[Timing]:
     import torch
 
-    from wsiprof.engine.loading.gpu.nvjpeg import NvJpeg
+    from wsiprof.engine.kernels.nvrtc import Kernel, KernelError, upload
 
-    layout, block = source.format, source.level.block
-    assert layout is not None and block is not None
-    jpegs = [
-        layout.whole_jpeg(stream) for stream, _, _ in streams if isinstance(stream, memoryview)
-    ]
-    decoder = NvJpeg(torch.device(device), min(8, usable_cores()))
-    for at_once in sorted({1, len(jpegs)}):
-        turns = cycle(jpegs)
+    assert source.format is not None and source.level.block is not None
+    open_block, place = HeaderReader(source.format, source.level.block), torch.device(device)
+    usual = open_block(streams[0][0] if isinstance(streams[0][0], memoryview) else memoryview(b""))
+    bodies = []
+    for stream, _, _ in streams:
+        with suppress(Unsupported):
+            if (
+                isinstance(stream, memoryview)
+                and (opened := open_block(stream)).header == usual.header
+            ):
+                bodies.append(opened.body)
+    try:
+        decoder = build_decoder(usual.header, place, partial(Kernel, device=place))
+    except KernelError as error:
+        raise InputError(first_line(error)) from None
+    lengths = np.array([len(body) for body in bodies])
+    spans = np.column_stack([lengths.cumsum() - lengths, lengths])
+    data = np.concatenate(bodies)
+    for at_once in sorted({1, min(MOST_PIXELS // math.prod(source.level.block), _MAX_GPU_BLOCKS)}):
+        taken = np.resize(spans, (at_once, 2))
 
-        def decode(turns: Iterator[bytes] = turns, at_once: int = at_once) -> None:
-            batch = [next(turns) for _ in range(at_once)]
-            if not all(decoder.decode(batch, layout.ycbcr, (block[1], block[0], 3))):
-                raise InputError("nvJPEG refuses its blocks")
-            decoder.wait()
+        def decode(taken: Ints = taken) -> None:
+            decoder(upload(data[: taken.sum(axis=1).max()], place), taken)
+            torch.cuda.synchronize(place)
 
         yield "gpu", 1, at_once, at_once * _calls_per_second(decode)

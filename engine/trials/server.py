@@ -12,14 +12,14 @@ import numpy as np
 from wsiprof import events as ev
 from wsiprof.engine.execution.model import DEFAULT_TILE_SIZE, Model, load_model
 from wsiprof.engine.execution.runner import Runner
-from wsiprof.engine.loading.loader import Loader, TileBatch
+from wsiprof.engine.loading.loader import TileBatch
 from wsiprof.engine.loading.ring import Ring, batch_bytes
-from wsiprof.engine.loading.stream import batches_of
 from wsiprof.engine.outputs.writer import EmbeddingWriter
 from wsiprof.engine.planning.feed import SlideFeed
 from wsiprof.engine.planning.prepare import PreparedSlide, prepare_slide
 from wsiprof.engine.planning.slide_queue import SlideQueue
 from wsiprof.engine.run import setup
+from wsiprof.engine.run.loaders import Loaders
 from wsiprof.engine.run.loop import Batches, Loop
 from wsiprof.engine.slides.header import Features
 from wsiprof.engine.slides.open import read_header
@@ -44,7 +44,7 @@ _RETURNED_VALUES = 1 << 20
 class TrialServer:
     _model: Model
     _slide: PreparedSlide
-    _loader: Loader
+    _loader: Loaders
 
     def __init__(self, clock: ev.RunClock, emit: ev.Emit) -> None:
         self._clock, self._emit = clock, emit
@@ -63,10 +63,13 @@ class TrialServer:
         size_read = partial(read_size, read_header(trial.path), slide_id(trial.path), settings)
         size_read(settings.tile_size or DEFAULT_TILE_SIZE)
         names = ["device", *settings_with(Role.MODEL)]
-        if self._changed("model", [getattr(settings, name) for name in names]):
+        # With no model, only decoding on the GPU gives the run a device.
+        needs_gpu = settings.model == "none" and settings.decode == "gpu"
+        if self._changed("model", [needs_gpu, *(getattr(settings, name) for name in names)]):
             self._load(settings)
         model = self._model
-        request = setup.slide_request(settings, model, trial.path)
+        request = setup.slide_request(settings, model.device, model.tile_sizes, trial.path)
+        request = replace(request, sampled=0)
         if trial.seconds is None and settings.max_tiles is None:
             each = batch_bytes(1, size_read(request.tile_size))
             fit = min(usable_memory() // 4 // each, model.runner.inputs_that_fit() or 1 << 30)
@@ -75,24 +78,27 @@ class TrialServer:
             request = replace(request, max_tiles=max(1, min(_DEFAULT_TILES[model.runs_on], fit)))
         if self._changed("slide", (settings, trial.path, trial.seconds)):
             self._forget_tiles()
-            self._slide, self._request = prepare_slide(request), request
-            if not self._slide.facts.tiles:
-                raise InputError(next(line for line in self._slide.notices if "0 tiles" in line))
-        slide = self._slide
+            self._planned, self._request = prepare_slide(request), request
+            if not self._planned.facts.tiles:
+                raise InputError(next(line for line in self._planned.notices if "0 tiles" in line))
+        slide = self._planned
         self._engine = engine = setup.describe_engine(settings, model, self._request, slide)
         self.batch_size = engine.batch_size
         if settings.embeddings is not None and self._changed("folder", settings.embeddings):
             with self._writer(settings):
                 pass  # A folder of unlike embeddings is refused now, and not after the passes.
-        self._emit(ev.EngineReady(t=self._clock.now(), engine=engine, gpu=model.gpu))
-        if trial.fresh or self._changed("reading", self._ready["slide"]):
-            self._reading.close()
-            self._loader = setup.start_reading(
-                self._reading, model, engine, self._request, slide, self._clock, self._emit
-            )
-            self._ready["reading"] = self._ready["slide"]
         if self._changed("shape", (slide.plan.batch_size, slide.plan.size)):
             self._ceiling = setup.warm_up(model, engine, slide.plan, lambda phase: None)
+        if trial.fresh or self._changed("reading", self._ready["slide"]):
+            self._reading.close()
+            loader = Loaders(model, self._request, slide, self._clock, self._emit)
+            self._loader = self._reading.enter_context(closing(loader))
+            self._slide = loader.choose(
+                slide, self._ceiling.tiles_per_second if self._ceiling else None
+            )
+            self._ready["reading"] = self._ready["slide"]
+        self._engine = setup.describe_engine(settings, model, self._request, self._slide)
+        self._emit(ev.EngineReady(t=self._clock.now(), engine=self._engine, gpu=model.gpu))
         if self._ceiling:
             self._emit(self._ceiling)
         if trial.rung in ("model-only", "cached") and not self._held:
@@ -117,6 +123,7 @@ class TrialServer:
             SlideQueue(_listed(slide)), self._request, Planned(slide), clock, self._emit
         )
         feed.first()
+        feed.open(slide)
         loop = Loop(feed, batches, runner, kept, clock, self._emit)
         # The time counts from the first batch, which bad settings may take a minute to bring.
         deadline = time.monotonic() + 2 * (trial.seconds or float("inf"))
@@ -170,7 +177,7 @@ class TrialServer:
         if runner.pin(ring):
             self._holding.callback(runner.unpin, ring)
         cached = []
-        for batch in batches_of(self._loader, plan):
+        for batch in self._loader.batches_of(plan):
             pixels = ring.buffer(batch.index * stride, len(batch.indices), plan.size)
             on_host = isinstance(batch.pixels, np.ndarray)
             pixels[:] = batch.pixels if on_host else batch.pixels.cpu().numpy()  # type: ignore[attr-defined]

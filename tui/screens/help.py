@@ -29,6 +29,7 @@ _METRICS = (
         "preprocess",
         "Resizing and normalising; in your own loop, all between a batch and the model.",
     ),
+    ("GPU decode", "The time that decoding blocks on the GPU took from the model."),
     ("forward", "The model's forward pass."),
     ("write", "Fetching and saving embeddings; in your own loop, all that follows the model."),
     ("other", "The loop's time that is in no stage."),

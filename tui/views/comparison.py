@@ -18,7 +18,7 @@ from wsiprof.units import number, plural
 _FINDINGS = {"faster": Ink("good", bold=True), "slower": Ink("bad", bold=True)}
 _FIGURES = (8, 10, 14, 24)
 _LEAST_PLOT, _LABEL, _LEAST_DETAILS = 15, 16, 7
-_STACKED = ("forward", "preprocess", "ready_wait", "write", "loader_wait", "other")
+_STACKED = ("forward", "gpu_decode", "preprocess", "ready_wait", "write", "loader_wait", "other")
 _KEYS = [
     ("q", "quit", "quit"),
     ("↑↓", "select", "move(1)"),

@@ -18,6 +18,7 @@ GUTTER = 8
 EIGHTHS = np.array(list(" ▁▂▃▄▅▆▇█"), object)
 STAGE_NAMES = {
     "forward": "forward",
+    "gpu_decode": "GPU decode",
     "preprocess": "preprocess",
     "ready_wait": "copy wait",
     "write": "write",

@@ -34,7 +34,7 @@ def draw_lanes(
     compact: bool = False,
 ) -> int:
     """Returns how many workers did not fit. `compact` leaves out the loop and the figures."""
-    engine = frame.lane.engine
+    engine = frame.lane.engine_during(*axis)
     workers = max(1, engine.workers) if engine else 0
     above = 1 if compact else 2
     room = canvas.height - 2 - (not compact)

@@ -70,7 +70,9 @@ def draw_loop_stages(canvas: Canvas, frame: Frame) -> None:
         return
     inside, snapshot = _table(canvas, "Loop, ms"), frame.snapshot
     shares = snapshot.window.shares if snapshot.window else {}
-    for y, stage in enumerate(("loader_wait", "ready_wait", "preprocess", "forward", "write")):
+    # Tiles that the GPU decodes are there already, so no copy is waited for.
+    second = "gpu_decode" if shares.get("gpu_decode") else "ready_wait"
+    for y, stage in enumerate(("loader_wait", second, "preprocess", "forward", "write")):
         _row(inside, y, STAGE_NAMES[stage], snapshot.stages[stage], shares.get(stage), stage)
     copy = snapshot.stages["copy"]
     overlapped = f"copy {number(copy.mean_ms)} ms · " if copy else ""

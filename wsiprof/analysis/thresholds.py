@@ -3,7 +3,7 @@
 from wsiprof.units import MIB, MS, SECOND
 
 #: Raise this whenever the same events could give another summary. Cached ones are then redone.
-RULES_VERSION = 8
+RULES_VERSION = 9
 
 STALL_MIN_NS = SECOND
 STALL_MEDIANS = 5
@@ -33,6 +33,8 @@ OVER_CEILING = 1.10
 
 #: A cause in the loop holds from this share of its time, and one in the workers of theirs.
 LOOP_COST = 0.10
+#: Decoding on the GPU is a cause once it takes this share from the model. Less is its usual price.
+GPU_DECODE_COST = 0.20
 WORKER_SHARE = 0.20
 #: Every batch must be stacked, which can take a fifth of a light job.
 COLLATE_SHARE = 0.30
@@ -130,3 +132,5 @@ AUTOCAST_ELSEWHERE = 3.0
 
 #: What --compile and FP8 gain a plain ViT over fp16, by benchmarks/faster_models.py on an H100.
 FUSED_GAIN, FP8_GAIN = 1.25, 1.7
+#: What decoding a pixel takes from a model, on a card that sustains `GPU_DECODE_TFLOPS`.
+GPU_DECODE_NS_A_PIXEL, GPU_DECODE_TFLOPS = {"jpeg": 0.06, "jpeg2000": 0.12}, 650

@@ -85,6 +85,8 @@ def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) ->
     default = None if engine.batch_size == slide.tiles else engine.batch_size
     batch_size = candidate.settings.batch_size or default
     candidate.settings = replace(candidate.settings, workers=engine.workers, batch_size=batch_size)
+    if engine.decode == "gpu":  # Only then does --workers count its threads.
+        candidate.settings = replace(candidate.settings, decode="gpu")
 
 
 class Tuner:

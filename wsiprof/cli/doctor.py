@@ -11,6 +11,7 @@ from wsiprof.analysis.thresholds import AMPLIFICATION
 from wsiprof.cli.terminal import console, print_pairs
 from wsiprof.engine.run.survey import SlideSurvey, describe_torch, survey_slide
 from wsiprof.events import RunClock
+from wsiprof.events.facts import Slide
 from wsiprof.inputs.slide_files import find_slides
 from wsiprof.probes.machine import describe_machine, own_commit
 from wsiprof.probes.nvml import GpuProbe, Nvml
@@ -109,4 +110,22 @@ def _slide(survey: SlideSurvey) -> Rows:
         rows.append(("blocks", f"{NA}: {facts.blocks_refusal}"))
     if header.levels[facts.level].needs_blocks:
         rows.append(("openslide", f"{NA}: it cannot read level {facts.level} of this file rightly"))
-    return rows + [("Notice", notice) for notice in survey.slide.notices]
+    return rows + _decoding(facts) + [("Notice", notice) for notice in survey.slide.notices]
+
+
+def _decoding(facts: Slide) -> Rows:
+    rows = []
+    if facts.cpu_tile_ns:
+        rate = number(SECOND / facts.cpu_tile_ns)
+        text = f"one core decodes {facts.codec_name} for about {rate} tiles/s"
+        is_costly = facts.codec == "jpeg2000"
+        rows.append(
+            (
+                "Decoding",
+                text + ("; that codec is the cost, at many times JPEG's" if is_costly else ""),
+            )
+        )
+    if facts.tiles:
+        can = "yes: a GPU decodes it wherever the cores cannot keep up"
+        rows.append(("On a GPU", f"no: {facts.gpu_refusal}" if facts.gpu_refusal else can))
+    return rows

@@ -100,8 +100,9 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
 
     `shm_queue_bytes` is what a full queue of batches takes in /dev/shm, where it is kept there.
     It and the next three are for a watched loop, whose `pin_memory` is None with no DataLoader.
-    Where `decode` is "gpu", the workers are threads. Of a watched model, `dense_share` is the part
-    of its weights that is in matrices, and `tf32` whether their products may use TensorFloat-32.
+    `decode` and `workers` are the first slide's. Where the GPU decodes, the workers are threads.
+    Of a watched model, `dense_share` is the part of its weights that is in matrices, and `tf32`
+    whether their products may use TensorFloat-32.
     """
 
     model: str
@@ -141,6 +142,8 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     coordinates or the mask that chose the tiles. `tiles_available` is set where only some are run;
     in a --sample, each of those needs `extra_decoding` times the blocks that it would among all.
     `mpp_source` is where `slide_mpp` came from. `jpeg` is whether a watched slide's blocks are.
+    The engine has `workers` processes or threads `decode` the slide. Beside a GPU, it first samples
+    a core's time to decode a tile, `cpu_tile_ns`, and `gpu_refusal` says why the GPU cannot.
     """
 
     id: str
@@ -176,6 +179,19 @@ class Slide(msgspec.Struct, frozen=True, kw_only=True):
     extra_decoding: float | None = None
     mpp_source: SpacingSource | None = None
     jpeg: bool | None = None
+    codec: Literal["jpeg", "jpeg2000", "other"] | None = None
+    decode: Literal["cpu", "gpu"] | None = None
+    workers: int | None = None
+    cpu_tile_ns: int | None = None
+    gpu_refusal: str | None = None
+
+    @property
+    def codec_name(self) -> str:
+        return {"jpeg": "JPEG", "jpeg2000": "JPEG 2000"}.get(self.codec or "", "its blocks")
+
+    @property
+    def gpu_can_decode(self) -> bool:
+        return bool(self.cpu_tile_ns) and not self.gpu_refusal
 
     @property
     def read_edge(self) -> int:

@@ -95,7 +95,8 @@ class WorkerBatch(Event, frozen=True, kw_only=True):
 class Batch(Event, frozen=True, kw_only=True):
     """One turn of the loop, from the end of the previous batch (`start`) to its own (`t`).
 
-    Loader wait, ready wait, preprocess, forward and write never overlap, and leave a remainder.
+    Loader wait, ready wait, preprocess, GPU decode, forward and write never overlap, and leave a
+    remainder. GPU decode is the time by which decoding later batches held this one's model up.
     The copy overlaps earlier batches; the part that delays this one is the ready wait. `ready`
     counts the batches that were waiting behind this one. `x` and `y` place its first tile.
     In a watched loop `gc_ns` is the garbage collector's part of the turn, and `written_bytes` is
@@ -117,6 +118,7 @@ class Batch(Event, frozen=True, kw_only=True):
     copy_ns: int | None = None
     ready_wait_ns: int | None = None
     preprocess_ns: int | None = None
+    gpu_decode_ns: int | None = None
     forward_ns: int | None = None
     write_ns: int | None = None
     gc_ns: int | None = None

@@ -11,7 +11,16 @@ from wsiprof.analysis.timeline.lane import Lane
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.units import MS, SECOND, printable
 
-_STAGES = ("loader_wait", "ready_wait", "copy", "preprocess", "forward", "write", "other")
+_STAGES = (
+    "loader_wait",
+    "ready_wait",
+    "copy",
+    "preprocess",
+    "gpu_decode",
+    "forward",
+    "write",
+    "other",
+)
 _COUNTS = {"batch": "index", "tiles": "tiles", "x": "x", "y": "y", "ready_batches": "ready"}
 _HEADINGS = (
     *("slide", "lane", *_COUNTS, "start_s", "end_s", "duration_ms"),

@@ -19,7 +19,7 @@ _MIN_STEPS, _MAX_STEPS = 10, 330
 _MIN_STEP_NS = 100 * MS
 _MAX_TICKS = 9
 _TICK_SECONDS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 10800)
-_STACKED = ("forward", "preprocess", "ready_wait", "write", "loader_wait")
+_STACKED = ("forward", "gpu_decode", "preprocess", "ready_wait", "write", "loader_wait")
 _LANE_COLOURS = ("accent", "forward", "loader_wait", "write", "preprocess", "storage", "other")
 _PSI_COLOURS = {"cpu": "decode", "memory": "write", "io": "loader_wait"}
 

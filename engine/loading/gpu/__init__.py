@@ -1,1 +1,1 @@
-"""`--decode gpu`: JPEG blocks become tiles on the GPU, and no pixel crosses the bus."""
+"""Blocks become tiles on the GPU, and only their coded bytes cross the bus."""

@@ -1,131 +1,195 @@
-"""The blocks reader's counterpart on a GPU: the same jobs, into buffers on the device."""
+"""The blocks reader's counterpart on a GPU: the same jobs, into buffers on the device.
 
-from collections.abc import Sequence
-from contextlib import closing
+The CPU decodes any block that the kernels leave, so it alone says whether one is damaged.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from time import monotonic_ns
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
+from wsiprof.engine.kernels.codestreams import Decoder, FindKernel, Unsupported
+from wsiprof.engine.kernels.formats import Header, HeaderReader
+from wsiprof.engine.kernels.nvrtc import upload
 from wsiprof.engine.kernels.scatter import scatter
-from wsiprof.engine.readers.blocks import BlockReader
+from wsiprof.engine.readers.blocks import BlockReader, Stored
 from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
-from wsiprof.engine.slides.block_file import BlockFile, Stream
 from wsiprof.engine.slides.header import Ints
+from wsiprof.errors import first_line
 
-# Two right decoders differ by a small fraction of a level on average, and a wrong one by tens.
-MAX_MEAN_ERROR = 1.0
-_CHECKED_PIXELS = 1 << 20
+#: Is given the CUDA events before and after a job's kernels.
+OnKernels = Callable[[Any, Any], None]
 
 
-class Decoder(Protocol):
-    device: torch.device
+@dataclass
+class Device:
+    """What a GPU's readers share. Only blocks with a header in `decoders` are decoded there."""
 
-    def decode(self, jpegs: Sequence[bytes], ycbcr: bool, shape: tuple[int, ...]) -> list[int]: ...
+    place: torch.device
+    find: FindKernel
+    cpu_threads: int
+    on_kernels: OnKernels
+    decoders: dict[Header, Decoder] = field(default_factory=dict)
 
-    def wait(self) -> None: ...
+    def staging(self, shape: Sequence[int]) -> torch.Tensor:
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self.place.type == "cuda")
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.place)[0]
+
+    def wait(self) -> None:
+        """Sleep until all that this thread has queued is done."""
+        if self.place.type == "cuda":
+            (done := torch.cuda.Event(blocking=True)).record()
+            done.synchronize()
+
+    def timing(self) -> AbstractContextManager[None]:
+        return _between_events(self.on_kernels) if self.place.type == "cuda" else nullcontext()
+
+
+@contextmanager
+def _between_events(tell: OnKernels) -> Iterator[None]:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    yield
+    end.record()
+    tell(start, end)
 
 
 class DeviceBlockReader:
-    """`errors` has the mean error of each kind of block that has been checked, and is added to."""
+    """`left_to_cpu` counts the blocks that the kernels did not decode."""
 
-    def __init__(self, source: Source, decoder: Decoder, errors: dict[object, float]) -> None:
+    def __init__(self, source: Source, device: Device) -> None:
         assert source.format is not None and source.level.block is not None
-        self._source, self._format, self._block = source, source.format, source.level.block
-        self._decoder = decoder
-        self._errors = errors
-        self._kind = (self._format.ycbcr, self._format.jpeg_tables, self._block)
-        self._file = BlockFile(source.path)
+        self._source, self._block, self._device = source, source.level.block, device
+        self._open = HeaderReader(source.format, self._block)
+        self._on_cpu = [BlockReader(source)]
+        self.left_to_cpu = 0
 
     def close(self) -> None:
-        self._file.close()
+        for reader in self._on_cpu:
+            reader.close()
 
     def read(self, job: Job, buffers: Sequence[Any]) -> Reading:
         assert job.blocks is not None
         began = monotonic_ns()
-        streams, bytes_read = self._file.fetch(job.blocks, job.upcoming)
+        streams, bytes_read = self._on_cpu[0].fetch(job.blocks, job.upcoming)
         fetched = monotonic_ns()
-        addresses = self._decode(streams, len(job.blocks))
-        self._cut(job, addresses, buffers)
-        self._decoder.wait()
+        table = self._rectangles(job, buffers)
+        decoded = self._decode_on_gpu(job, streams, table)
+        # A block with no data is all fill.
+        self._cut(job, table, np.flatnonzero(job.blocks[:, 3] == 0), None)
+        left = sorted(streams.keys() - decoded)
+        self.left_to_cpu += len(left)
+        errors = self._decode_on_cpu(job, streams, table, left) if left else {}
+        self._device.wait()
         ended = monotonic_ns()
         reading = Reading(
             read_ns=ended - began,
             storage_ns=fetched - began,
             decode_ns=ended - fetched,
             bytes_read=bytes_read,
-            pixels_decoded=int(np.count_nonzero(addresses)) * self._block[0] * self._block[1],
+            pixels_decoded=(len(streams) - len(errors)) * self._block[0] * self._block[1],
         )
-        if bad := [group for group in streams if not addresses[group]]:
-            reading.failed = np.flatnonzero(np.isin(job.targets[:, GROUP], bad)).tolist()
-            column, row = job.blocks[bad[0], :2]
-            reason = (
-                streams[bad[0]] if isinstance(streams[bad[0]], OSError) else "nvJPEG refuses it"
-            )
-            reading.error = f"block {column},{row} is unreadable: {reason}"
-        if self._kind not in self._errors:
-            self._check(job.blocks, streams, addresses, reading)
-            if reading.pixel_error:
-                self._errors[self._kind] = reading.pixel_error[1]
-        if (error := self._errors.get(self._kind, 0)) > MAX_MEAN_ERROR:
-            reading.failed = list(range(len(job.targets)))
-            reading.error = (
-                f"the GPU's pixels differ from the CPU's by {error:.1f} levels on average"
-            )
+        if errors:
+            reading.failed = np.flatnonzero(np.isin(job.targets[:, GROUP], list(errors))).tolist()
+            column, row = job.blocks[min(errors), :2]
+            reading.error = f"block {column},{row} is unreadable: {errors[min(errors)]}"
         return reading
 
-    def _decode(self, streams: dict[int, Stream], blocks: int) -> Ints:
-        jpegs = {
-            group: self._format.whole_jpeg(stream)
-            for group, stream in streams.items()
-            if not isinstance(stream, OSError)
-        }
-        addresses = np.zeros(blocks, np.int64)
-        if jpegs:
-            shape = (self._block[1], self._block[0], 3)
-            decoded = self._decoder.decode(list(jpegs.values()), self._format.ycbcr, shape)
-            addresses[list(jpegs)] = decoded
-        return addresses
+    def _decode_on_gpu(self, job: Job, streams: Mapping[int, Stored], table: Ints) -> set[int]:
+        """Returns the blocks that are done."""
+        bodies: dict[Header, dict[int, memoryview]] = defaultdict(dict)
+        last = None
+        for group, stream in streams.items():
+            if not isinstance(stream, memoryview):
+                continue
+            try:
+                header, body = self._open(stream)
+            except Unsupported:
+                continue
+            if header is not last:  # Hashing a header takes longer than all else here.
+                last, own = header, bodies[header]
+            own[group] = body
+        done: set[int] = set()
+        for header in bodies.keys() & self._device.decoders.keys():
+            with suppress(torch.OutOfMemoryError):
+                done.update(self._launch(job, table, self._device.decoders[header], bodies[header]))
+        return done
 
-    def _cut(self, job: Job, addresses: Ints, buffers: Sequence[torch.Tensor]) -> None:
+    def _launch(
+        self, job: Job, table: Ints, decoder: Decoder, bodies: dict[int, memoryview]
+    ) -> list[int]:
+        device, groups = self._device, np.array(list(bodies))
+        lengths = np.array([len(body) for body in bodies.values()])
+        starts, staged = lengths.cumsum() - lengths, device.staging([int(lengths.sum()) + 1])
+        memory = staged.numpy().data
+        for start, body in zip(starts.tolist(), bodies.values(), strict=True):
+            memory[start : start + len(body)] = body
+        data = staged.to(device.place, non_blocking=True)
+        with device.timing():
+            pixels, refused = decoder(data, np.column_stack([starts, lengths]))
+            self._cut(job, table, groups, pixels)
+        is_refused = device.staging(refused.shape).copy_(refused, non_blocking=True)
+        device.wait()
+        done: list[int] = groups[is_refused.numpy() == 0].tolist()
+        return done
+
+    def _decode_on_cpu(
+        self, job: Job, streams: Mapping[int, Stored], table: Ints, groups: list[int]
+    ) -> dict[int, str]:
+        """Returns why each of those that are damaged is."""
+        blocks, errors = job.blocks, {}
+        assert blocks is not None
+        staged = self._device.staging([len(groups), *self._block[::-1], 3])
+        pixels, threads = staged.numpy(), min(len(groups), self._device.cpu_threads)
+        self._on_cpu += [BlockReader(self._source) for _ in range(threads - len(self._on_cpu))]
+
+        def decode(first: int, reader: BlockReader) -> None:
+            for number in range(first, len(groups), threads):
+                group = groups[number]
+                try:
+                    reader.decode(streams[group], *blocks[group, :2].tolist())
+                    pixels[number] = reader.pixels
+                except Exception as error:  # Each codec has its own class.
+                    errors[group] = first_line(error)
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(decode, range(threads), self._on_cpu))
+        self._cut(job, table, np.array(groups), staged.to(self._device.place, non_blocking=True))
+        return errors
+
+    def _rectangles(self, job: Job, buffers: Sequence[torch.Tensor]) -> Ints:
+        """A row of `scatter`'s table for each target, with its source counted from its block's."""
         assert job.blocks is not None
-        size, level, groups = self._source.size, self._source.level, job.targets[:, GROUP]
-        pieces = job.pieces()
+        size, level, pieces = self._source.size, self._source.level, job.pieces()
         batch, tile, to_x, to_y, x, y, width, height = pieces.T
         starts = np.array([buffer.data_ptr() for buffer in buffers])
-        # Edge blocks are padded with anything, and a block with no data is all fill.
-        visible = (level.width, level.height) - job.blocks[groups, :2] * self._block
-        copied = np.clip(visible - pieces[:, 4:6], 0, pieces[:, 6:]) * (addresses[groups, None] > 0)
-        table = np.column_stack(
-            [
-                addresses[groups] + 3 * (y * self._block[0] + x),
-                starts[batch] + 3 * ((tile * size + to_y) * size + to_x),
-                *(3 * width, height, 3 * copied[:, 0], copied[:, 1]),
-            ]
-        )
-        scatter(table, 3 * self._block[0], 3 * size, self._decoder.device, self._source.fill)
+        # Edge blocks are padded with anything.
+        visible = (level.width, level.height) - job.blocks[job.targets[:, GROUP], :2] * self._block
+        copied = np.clip(visible - pieces[:, 4:6], 0, pieces[:, 6:])
+        source = 3 * (y * self._block[0] + x)
+        target = starts[batch] + 3 * ((tile * size + to_y) * size + to_x)
+        return np.column_stack([source, target, 3 * width, height, 3 * copied[:, 0], copied[:, 1]])
 
-    def _check(
-        self, blocks: Ints, streams: dict[int, Stream], addresses: Ints, reading: Reading
-    ) -> None:
-        """Compare the job's most detailed blocks with the CPU's decoding of them."""
-        (width, height), level, device = self._block, self._source.level, self._decoder.device
-        detailed = [group for group in np.argsort(-blocks[:, 3]).tolist() if addresses[group]]
-        copy = torch.empty((height, width, 3), dtype=torch.uint8, device=device)
-        errors = []
-        with closing(BlockReader(self._source)) as cpu:
-            for group in detailed[: max(1, _CHECKED_PIXELS // (width * height))]:
-                column, row = blocks[group, :2].tolist()
-                try:
-                    cpu.decode(streams[group], column, row)
-                except Exception:  # A corrupt block says nothing about the rest.
-                    continue
-                whole = [addresses[group], copy.data_ptr(), *(3 * width, height) * 2]
-                scatter(np.array([whole]), 3 * width, 3 * width, device, self._source.fill)
-                inside = np.s_[: level.height - row * height, : level.width - column * width]
-                ours, theirs = copy.cpu().numpy()[inside], cpu.pixels[inside]
-                errors.append((np.maximum(ours, theirs) - np.minimum(ours, theirs)).ravel())
-        if errors:
-            error = np.concatenate(errors)
-            reading.pixel_error = int(error.max()), float(error.mean())
+    def _cut(self, job: Job, table: Ints, groups: Ints, pixels: torch.Tensor | None) -> None:
+        """Copy these blocks' `pixels` into their tiles."""
+        assert job.blocks is not None
+        image_of = np.full(len(job.blocks), -1)
+        image_of[groups] = np.arange(len(groups))
+        images = image_of[job.targets[:, GROUP]]
+        rows, images = table[images >= 0], images[images >= 0]
+        if pixels is None:
+            rows[:, 4:] = 0
+        else:
+            rows[:, 0] += pixels.data_ptr() + images * pixels.stride(0)
+        if len(rows):
+            strides = 3 * self._block[0], 3 * self._source.size
+            there = upload(rows, self._device.place)
+            scatter(self._device.find, there, int(rows[:, 3].max()), *strides, self._source.fill)

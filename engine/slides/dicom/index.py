@@ -49,7 +49,10 @@ def index_of(instance: Instance) -> BlockIndex:
     ycbcr = codec == "jpeg" and instance.photometric != "RGB"
     offsets, counts = np.zeros((2, *instance.grid), np.int64)
     offsets.flat[places], counts.flat[places] = bounds[:-1], np.diff(bounds)
-    stored = BlockFormat(codec, ycbcr, None, segments=Frames(codec, ycbcr), file=instance.path)
+    frames = Frames(codec, ycbcr)
+    stored = BlockFormat(
+        codec, ycbcr, None, segments=frames, file=instance.path, stream_of=unwrapped
+    )
     index = BlockIndex(stored, offsets, counts)
     if codec == "jpeg2000" and instance.block not in map(codestream_size, _heads(index)):
         raise UnsupportedLayoutError("its frames are not plain JPEG 2000 codestreams of RGB")

@@ -67,6 +67,7 @@ def index_of(layout: Layout) -> BlockIndex:
         channels=layout.channels,
         segments=None if plain else TiffSegments(page_offsets, layout.orientation, ycbcr),
         shift=layout.shift,
+        stream_of=memoryview if one_tile and layout.channels == 3 else None,
     )
     # A block of several segments gets their first offset and their bytes in all, as a hint.
     totals = counts[0] if one_tile else np.add.reduceat(counts.sum(axis=0), firsts)

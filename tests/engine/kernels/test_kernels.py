@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from host_kernels import host_kernel
+from host_kernels import finder, host_kernel
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -64,16 +64,14 @@ def test_the_kernel_gives_what_torchs_operators_do(device, dtype, source):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_rectangles_are_copied_and_the_rest_is_filled(device, monkeypatch):
-    if device == "cpu":
-        monkeypatch.setattr(scatter, "_kernel", lambda _: host_kernel(scatter.SOURCE, "scatter"))
+def test_rectangles_are_copied_and_the_rest_is_filled(device):
     source = torch.arange(200, dtype=torch.uint8, device=device).view(4, 50)
     target = torch.zeros((5, 60), dtype=torch.uint8, device=device)
     table = [
         [source[1, 2].data_ptr(), target[0, 3].data_ptr(), 40, 3, 35, 2],
         [0, target[4, 0].data_ptr(), 2, 1, 0, 0],
     ]
-    scatter.scatter(np.array(table), 50, 60, torch.device(device), 255)
+    scatter.scatter(finder(device), torch.tensor(table, device=device), 3, 50, 60, 255)
     expected = torch.zeros_like(target)
     expected[:3, 3:43] = expected[4, :2] = 255
     expected[:2, 3:38] = source[1:3, 2:37]
@@ -83,8 +81,9 @@ def test_rectangles_are_copied_and_the_rest_is_filled(device, monkeypatch):
 @pytest.mark.skipif(not torch.version.cuda, reason="this torch has no NVRTC")
 def test_every_kernel_builds_for_a_gpu_and_is_kept(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    sources = sorted(Path(nvrtc.__file__).parent.glob("*.cu"))
+    sources = sorted(Path(nvrtc.__file__).parent.rglob("*.cu"))
     macros = {"WIDTH": 384, "HIDDEN": 1536, "GATED": 1, "FP8": 1, "BF16": 1}
+    macros |= {"THREADS": 64, "PIECE_BYTES": 256}
     built = {nvrtc.build(source, (9, 0), **macros) for source in sources}
     assert all(code.startswith(b"\x7fELF") for code in built) and len(built) == len(sources) > 1
     assert {path.read_bytes() for path in tmp_path.glob("wsiprof/*.cubin")} == built

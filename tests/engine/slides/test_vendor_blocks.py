@@ -101,7 +101,7 @@ def test_philips_padding_and_blank_blocks(rgb):
         levels.append((step, pixels.shape[1::-1], streams))
     header = assert_as_openslide(write_philips("a.tiff", levels, (32, 32), rgb=rgb), range(3))
     assert (header.vendor, [each.width for each in header.levels]) == ("philips", [224, 112, 28])
-    assert block_index(header, header.levels[1]).format.gpu_refusal is None
+    assert block_index(header, header.levels[1]).format.stream_of
     by_blocks, by_openslide = (build_overview(header, 4, 1, each) for each in (True, False))
     assert by_blocks.from_blocks and np.array_equal(by_blocks.pixels, by_openslide.pixels)
 
@@ -114,7 +114,7 @@ def test_dicom_layouts(monkeypatch, sparse, table, fragments):
     monkeypatch.setattr(dicom_index, "_CHUNK_BYTES", 7)  # So that each position meets a border.
     frames = dict([*FRAMES.items()][::-2]) if sparse else FRAMES
     header = assert_as_openslide(dicom(frames, sparse, table=table, fragments=fragments))
-    assert block_index(header, header.levels[0]).format.gpu_refusal
+    assert block_index(header, header.levels[0]).format.stream_of
 
 
 @pytest.mark.parametrize(

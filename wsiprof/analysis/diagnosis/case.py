@@ -22,7 +22,8 @@ from wsiprof.events.origins import Origin
 from wsiprof.events.saved_settings import SavedSettings
 from wsiprof.units import SECOND, percent
 
-_HOST_STAGES = ("preprocess", "forward", "write", "other")
+_HOST_STAGES = ("preprocess", "gpu_decode", "forward", "write", "other")
+_READING = ("loader_wait", "gpu_decode")
 _EVEN_SAMPLES = 2000
 # Where no tile is counted, costs are worked out for this rate, and only ratios are shown.
 _ASSUMED_RATE = 100
@@ -118,6 +119,15 @@ class Case:
     def waiting(self) -> str:
         who = "GPU" if self.on_gpu else "model" if self.engine.has_model else "loop"
         return f"The {who} waits for tiles {percent(self.wait)} of the time."
+
+    @cached_property
+    def awaited_slide(self) -> Slide | None:
+        """The slide that lost the loop the most time to reading. A cohort may mix codecs."""
+        batches = self.lane.batches
+        lost = sum(np.nan_to_num(self.readings(batches, f"{stage}_ns")) for stage in _READING)
+        by_slide = np.bincount(np.maximum(0, self.readings(batches, "slide")).astype(int), lost)
+        opened = self.lane.slides.get(int(by_slide.argmax())) if len(by_slide) else None
+        return opened.facts if opened else self.slide
 
     @property
     def launch_gap(self) -> float | None:

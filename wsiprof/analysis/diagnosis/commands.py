@@ -30,6 +30,8 @@ def _record(case: Case, flags: Sequence[str]) -> str | None:
     if words[1:2] != ["record"]:
         return None
     dropped = {*_DROPPED, *flags[::2], *(_NOT_WITH_BLOCKS if "blocks" in flags else ())}
+    if "--decode" in flags:  # They count threads in one way, and processes in the other.
+        dropped |= {"--workers", "--prefetch"}
     kept = [
         word
         for previous, word in zip(["", *words], words, strict=False)

@@ -74,9 +74,7 @@ def amplification(case: Case, finding: Finding) -> Remedy:
 def decode(case: Case, finding: Finding) -> Remedy:
     cost, workers = forecast.lone_tile_ns(case), case.engine.workers
     if case.engine.decode == "gpu":
-        return Remedy(
-            "The GPU's decoder is the limit; with many cores, --decode cpu may be faster."
-        )
+        return _beyond_gpu_decoding(case)
     if by_blocks := forecast.blocks_tile_ns(case):
         return _use_blocks(case, by_blocks)
     if not cost:
@@ -89,15 +87,32 @@ def decode(case: Case, finding: Finding) -> Remedy:
         )
     if held_back:
         return Remedy("The run is too short to keep every worker busy; try --loop --duration 10.")
+    ways = [*filter(None, [_decode_on_gpu(case)])]
     if more := forecast.useful_workers(case, cost):
         rate = forecast.rate_with(case, more, cost)
-        return Remedy("Put the idle cores to work.", rate, ("--workers", more))
-    if case.on_gpu and case.slide and case.slide.reader == "blocks":
-        return Remedy(
-            "Each core has its worker. More cores would help, or for JPEG slides --decode gpu,"
-            " which may change pixels by a few levels."
-        )
-    return Remedy("Each core has its worker; only more cores would help.")
+        ways.insert(0, Remedy("Put the idle cores to work.", rate, ("--workers", more)))
+    if ways:
+        first, *others = sorted(ways, key=lambda way: -(way.predicted or 0))
+        return first._replace(alternatives=tuple(others))
+    advice, slide = "Each core has its worker; only more cores would help.", case.awaited_slide
+    if slide and slide.gpu_refusal:
+        advice += f" The GPU cannot decode {slide.id}, as {slide.gpu_refusal}."
+    return Remedy(advice)
+
+
+def _decode_on_gpu(case: Case) -> Remedy | None:
+    rate = forecast.rate_decoding_on_gpu(case, forecast.appetite(case))
+    if rate is None or rate < case.rate * (1 + limit.LOOP_COST):
+        return None
+    return Remedy("Decode on the GPU, which gives the same pixels.", rate, ("--decode", "gpu"))
+
+
+def _beyond_gpu_decoding(case: Case) -> Remedy:
+    cost = case.awaited_slide and case.awaited_slide.cpu_tile_ns
+    rate = forecast.rate_with(case, max(1, case.free_cores - 1), cost) if cost else 0
+    if rate > case.rate * (1 + limit.LOOP_COST):
+        return Remedy("The cores could decode faster than the GPU.", rate, ("--decode", "cpu"))
+    return Remedy("The GPU decodes faster than these cores could; only a further GPU would help.")
 
 
 def launch_bound(case: Case, finding: Finding) -> Remedy:
@@ -144,9 +159,14 @@ def model(case: Case, finding: Finding) -> Remedy:
 
 
 def _with_faster_model(case: Case, gain: float) -> float:
-    """The workers can give no more than they would if they never idled."""
+    """The workers can give no more than if they never idled, but the GPU may take over."""
     loop = 1 - case.share("forward") * (1 - 1 / gain)
-    return case.rate / max(loop, case.window.workers.busy or 0)
+    if case.engine.decode == "gpu":
+        return case.rate / loop
+    by_workers = case.rate / max(loop, case.window.workers.busy or 0)
+    if not case.settings.may_decode_on_gpu:
+        return by_workers
+    return max(by_workers, forecast.rate_decoding_on_gpu(case, case.rate / loop) or 0)
 
 
 def startup(case: Case, finding: Finding) -> Remedy:

@@ -98,6 +98,16 @@ def rate_with(
     return tiles / (first + reading)
 
 
+def rate_decoding_on_gpu(case: Case, most: float | None) -> float | None:
+    """For a loop that could take `most` tiles a second. None if the GPU cannot decode the slide."""
+    slide, card = case.awaited_slide, case.lane.ceiling and case.lane.ceiling.card_tflops
+    if not (slide and slide.gpu_can_decode and most and card) or case.settings.wants_openslide:
+        return None
+    pixels = slide.read_edge**2 * (case.window.workers.read_amplification or 1)
+    each_ns = limit.GPU_DECODE_NS_A_PIXEL.get(slide.codec or "", 0) * limit.GPU_DECODE_TFLOPS / card
+    return 1 / (1 / most + pixels * each_ns / SECOND)
+
+
 def avoidable_decoding(case: Case) -> float:
     """The share of decoding time that more workers, or the blocks reader, would save."""
     cost = lone_tile_ns(case)

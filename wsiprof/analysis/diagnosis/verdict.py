@@ -7,6 +7,7 @@ from wsiprof.analysis.diagnosis.case import Case, Finding
 from wsiprof.analysis.diagnosis.causes import Cause, find_causes
 from wsiprof.analysis.diagnosis.pipeline import measure_pipeline
 from wsiprof.analysis.diagnosis.remedies import Remedy
+from wsiprof.analysis.diagnosis.rules.workers import gpu_decoding
 from wsiprof.analysis.diagnosis.steps import Step, binding_cause, plan_steps
 from wsiprof.analysis.metrics.gpu_work import model_tflops
 from wsiprof.analysis.metrics.window import Window
@@ -53,14 +54,14 @@ def judge(
     lane: Lane, window: Window | None, leading: Cause | None = None, *, with_steps: bool = False
 ) -> Verdict:
     """`leading` is a cause that is known to hold, and goes first whatever it cost."""
-    if window is None or lane.engine is None:
+    if window is None or (engine := lane.engine_during(window.start, window.end)) is None:
         return Verdict(
             Cause.UNKNOWN.key, [lane.head.origin.words.no_loop], "A verdict needs tiles to run."
         )
     if not leading and (early := _too_early(lane, window)):
         return early
     opened = lane.slide_at(window.end)
-    case = Case(lane, window, lane.engine, opened.facts if opened else None)
+    case = Case(lane, window, engine, opened.facts if opened else None)
     found = find_causes(case)
     if waits_for_starts := _workers_keep_up(case):
         found = {cause: each for cause, each in found.items() if cause not in _OF_WORKERS}
@@ -180,7 +181,7 @@ def _without_fault(case: Case, waits_for_starts: bool) -> tuple[Cause, Finding]:
     if waits_for_starts:
         waiting = f"It waits {percent(case.wait)} of the time, though the workers can keep up."
         return Cause.MODEL, Finding(forward, [f"{share}.", waiting])
-    if case.share("forward", "preprocess") < limit.MODEL_FORWARD or case.starved:
+    if case.share("forward", "preprocess", "gpu_decode") < limit.MODEL_FORWARD or case.starved:
         stage = max((name for name in case.window.shares if name != "forward"), key=case.share)
         if stage == "other" and not rate:
             return _unknown(
@@ -199,7 +200,7 @@ def _without_fault(case: Case, waits_for_starts: bool) -> tuple[Cause, Finding]:
             return _unknown(
                 evidence, "Nothing that was measured says why it is slower than in warm-up."
             )
-    return Cause.MODEL, Finding(forward, [evidence, *_arithmetic(case.lane)])
+    return Cause.MODEL, Finding(forward, [evidence, *gpu_decoding(case), *_arithmetic(case.lane)])
 
 
 def _arithmetic(lane: Lane) -> list[str]:

@@ -11,7 +11,7 @@ from wsiprof.analysis.timeline.series import Floats, Series
 from wsiprof.analysis.timeline.timeline import Timeline
 
 #: In the order in which a batch goes through them.
-LOOP_STAGES = ("loader_wait", "ready_wait", "preprocess", "forward", "write")
+LOOP_STAGES = ("loader_wait", "ready_wait", "preprocess", "gpu_decode", "forward", "write")
 
 
 def spread(starts: Floats, ends: Floats, amounts: Floats, edges: Floats) -> Floats:
@@ -92,7 +92,8 @@ def gpu_busy(lane: Lane, edges: Floats) -> Floats:
         return np.full(len(edges) - 1, np.nan)
 
     def held(spent: dict[str, Floats]) -> Floats:
-        return np.nan_to_num(sum(spent[stage] for stage in lane.head.origin.device_stages))
+        busy: Floats = np.nansum([spent[s] for s in lane.head.origin.device_stages], axis=0)
+        return busy
 
     during = stage_ns(lane, np.maximum.accumulate(np.column_stack([starts, ends]).ravel()))
     by_events = held(during)[::2]

@@ -13,7 +13,7 @@ from wsiprof.units import MS
 #: Any other stage is one that a script has named.
 OWN_STAGES = (
     *("reader_open", "reader_read", "storage", "decode", "worker_batch", "loader_wait"),
-    *("ready_wait", "copy", "preprocess", "forward", "write", "transform", "collate"),
+    *("ready_wait", "copy", "preprocess", "gpu_decode", "forward", "write", "transform", "collate"),
     *("slide_gap", "loader_start"),
 )
 
@@ -27,7 +27,7 @@ def stage_rows(lane: Lane, start: float, end: float) -> Iterator[tuple[str, Seri
         ("storage", jobs, "storage_ns"),
         ("decode", jobs, "decode_ns"),
         ("worker_batch", jobs, None),
-        *((stage, batches, f"{stage}_ns") for stage in OWN_STAGES[5:11]),
+        *((stage, batches, f"{stage}_ns") for stage in OWN_STAGES[5:12]),
     ]
     origin = lane.head.origin
     if origin.times_dataset:

@@ -101,10 +101,11 @@ def explain_wait(lane: Lane, start: int, end: int) -> Wait:
     opens = lane.opens
     opened = opens.between(start, end)
     opening = ratio(total(opens["t"][opened] - opens["start"][opened]), total(lengths)) or 0
-    workers = max(1, lane.engine.workers if lane.engine else 0)
+    engine = lane.engine_during(start, end)
+    workers = max(1, engine.workers if engine else 0)
     split = weighted_split(lane, rows, weights)
     in_storage = max(0.0, (ratio(total(weights * storage), wall) or 0) + opening)
-    if split and lane.engine and lane.engine.decode == "gpu":
+    if split and engine and engine.decode == "gpu":
         # A thread that waits for the GPU's decoder is at work.
         blocked = min(split.blocked, in_storage)
         split = replace(split, cpu=split.cpu + split.blocked - blocked, blocked=blocked)

@@ -78,11 +78,11 @@ def _worker_load(lane: Lane, start: int, end: int) -> WorkerLoad:
     jobs = lane.jobs
     rows = jobs.between(start, end)
     began, ended, cpu = jobs["start"][rows], jobs["t"][rows], total(jobs["cpu_ns"][rows])
-    if not len(ended) or lane.engine is None:
+    if not len(ended) or (engine := lane.engine_during(start, end)) is None:
         return WorkerLoad(None, None, None, None)
     # Jobs still running are unknown, so time after the last one to end counts only up to a point.
     horizon = max(float(ended.max()), end - float((ended - began).max()))
-    capacity = max(1, lane.engine.workers) * (horizon - start)
+    capacity = max(1, engine.workers) * (horizon - start)
     decoded = jobs["pixels_decoded"][rows]
     return WorkerLoad(
         busy=ratio(total(ended - np.maximum(began, start)), capacity),

@@ -20,7 +20,7 @@ def describe(event: ev.Event) -> str | None:
         case ev.TilesFailed():
             x, y = event.coords[0]
             return f"{plural(len(event.coords), 'tile')} from {x},{y} failed: {event.message}"
-        case ev.DecodeChecked():
+        case ev.DecodeChecked() if event.max_error:
             return (
                 f"pixels decoded on the GPU differ from the CPU's by up to"
                 f" {plural(event.max_error, 'level')} of 255, and {event.mean_error:.3f} on average"

@@ -61,6 +61,9 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
                 model += ", compiled"
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
+        if 0 < (on_gpu := sum(slide.decode == "gpu" for slide in run.slides)) < len(run.slides):
+            where = f"{plural(on_gpu, 'slide')} on the GPU, {len(run.slides) - on_gpu:,} on the CPU"
+            rows.append(("Decoding", where))
         for each in engine.further:
             rows.append(("", f"{each.model} ({each.weights.kind}), {each.precision}"))
     rows += model_lines(summary.models) + check_lines(summary.checks)
@@ -128,4 +131,4 @@ def figure_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
 
 
 def words(key: str) -> str:
-    return printable(key.replace("_", " "))
+    return printable(key.replace("gpu_", "GPU ").replace("_", " "))

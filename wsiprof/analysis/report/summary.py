@@ -99,7 +99,8 @@ def _summarise_lane(lane: Lane) -> Summary:
         tiles += sum(event.tiles for event in dropped if event.lane == lane.number)
     failed_slides = len({event.slide for event in told if isinstance(event, ev.SlideFailed)})
     slides = [opened.facts for opened in lane.slides.values()]
-    pipeline = [shares.get(stage) for stage in ("loader_wait", "ready_wait", "preprocess")]
+    feeding = ("loader_wait", "ready_wait", "preprocess", "gpu_decode")
+    pipeline = [shares.get(stage) for stage in feeding]
     lines = [(notices.describe(e), isinstance(e, ev.SlideFailed | ev.TilesFailed)) for e in told]
     rss = timeline.system["rss_bytes"]
     return Summary(

@@ -7,6 +7,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from wsiprof import events as ev
@@ -50,6 +51,8 @@ class Lane(Readings):
         self.file_reads: list[ev.FileRead] = []
         self._own_pace: tuple[int, float | None] = 0, None
         self.slides: dict[int, ev.SlideOpened] = {}
+        #: The slides, by where they were decoded and by how many workers.
+        self._ways: dict[tuple[str, int], list[int]] = defaultdict(list)
         self.overviews: list[ev.OverviewProgress] = []
         self.tiles_read: dict[int, list[ev.TilesRead]] = defaultdict(list)
         self.kernel_trace: ev.KernelTraced | None = None
@@ -100,6 +103,8 @@ class Lane(Readings):
                 self.ceiling = event
             case ev.SlideOpened():
                 self.slides[event.slide] = event
+                if event.facts.decode and event.facts.workers is not None:
+                    self._ways[event.facts.decode, event.facts.workers].append(event.slide)
             case ev.OverviewProgress():
                 self.overviews.append(event)
             case ev.Standstill():  # The detector has it.
@@ -141,6 +146,16 @@ class Lane(Readings):
     @property
     def engine(self) -> Engine | None:
         return self.ready.engine if self.ready else None
+
+    def engine_during(self, start: int, end: int) -> Engine | None:
+        """In a cohort that is decoded in both ways, with the way for which the loop waited more."""
+        engine, batches = self.engine, self.batches
+        if engine is None or len(self._ways) < 2:
+            return engine
+        rows = batches.around(start, end)
+        waits, slides = np.nan_to_num(batches["loader_wait_ns"][rows]) + 1, batches["slide"][rows]
+        way = max(self._ways, key=lambda each: waits[np.isin(slides, self._ways[each])].sum())
+        return replace(engine, decode=way[0], workers=way[1])
 
     @property
     def shares_gpu(self) -> bool:

@@ -49,8 +49,8 @@ class _Seen:
         with suppress(InputError, OSError):
             header = read_header(path)
             try:
-                self.jpeg = header.vendor in PLAIN_TIFF_VENDORS and not (
-                    block_index(header, header.levels[0]).format.gpu_refusal
+                self.jpeg = header.vendor in PLAIN_TIFF_VENDORS and (
+                    block_index(header, header.levels[0]).format.is_plain_jpeg
                 )
             except UnsupportedLayoutError:
                 self.jpeg = False

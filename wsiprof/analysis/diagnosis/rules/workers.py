@@ -122,16 +122,30 @@ def read_amplification(case: Case) -> Finding | None:
     return Finding(case.waited.on_jobs * share * (1 - 1 / factor), evidence)
 
 
+def gpu_decoding(case: Case) -> list[str]:
+    """A line of evidence, if the GPU decodes beside the model."""
+    if not (share := case.share("gpu_decode")):
+        return []
+    codec = case.awaited_slide.codec_name if case.awaited_slide else "blocks"
+    return [f"Decoding {codec} on the GPU takes {percent(share, 1)} of its time from the model."]
+
+
 def decode(case: Case) -> Finding | None:
     reading, cost = case.waited.cpu_in_reads, case.window.workers.cpu_ns_per_tile
-    share = case.in_workers.work * reading
+    share, beside_model = case.in_workers.work * reading, case.share("gpu_decode")
     if share < limit.WORKER_SHARE or is_amplified(case) or not case.sees_reads:
-        return None
+        is_costly = beside_model >= limit.GPU_DECODE_COST
+        return Finding(beside_model, gpu_decoding(case)) if is_costly else None
+    slide = case.awaited_slide
+    decoding = "Decoding JPEG 2000" if slide and slide.codec == "jpeg2000" else "Decoding"
     if case.engine.decode == "gpu":
-        sign = f"Decoding on the GPU gives {number(case.rate)} tiles/s."
-        return Finding(case.waited.on_jobs * share, [case.waiting, sign])
+        sign = f"{decoding} on the GPU gives {number(case.rate)} tiles/s."
+        evidence = [case.waiting, sign, *gpu_decoding(case)]
+        return Finding(case.waited.on_jobs * share + beside_model, evidence)
     libraries = " and ".join(read.library for read in case.lane.file_reads)
-    work = f"Reading with {libraries} takes" if libraries and not case.slide else "Decoding takes"
+    work = (
+        f"Reading with {libraries} takes" if libraries and not case.slide else f"{decoding} takes"
+    )
     workers, cores = case.engine.workers, plural(case.machine.usable_cores, "core")
     taken = f"{number(cost * reading / MS)} ms a tile" if cost else f"{percent(share)} of each job"
     evidence = [
