@@ -29,7 +29,7 @@ CASES = {
     "four-cores": Case(VIT_S8, 0.90, cores=4),
     "40x": Case(VIT_S8, 0.90, ("--slide-mpp", 0.25)),
     "vit-s16-four-cores": Case(VIT_S16, None, cores=4),
-    "gpu-decode": Case(VIT_S16, None, ("--decode", "gpu"), cores=4),
+    "cpu-decode": Case(VIT_S16, None, ("--decode", "cpu"), cores=4),
     "compile": Case(VIT_S16, None, ("--compile",)),
 }
 
@@ -47,7 +47,7 @@ def main() -> int:
     args = parser.parse_args()
 
     results = harness.Results(
-        *("Case", "Block", "Workers", "Tiles/s", "Model alone", "Ratio"),
+        *("Case", "Block", "Decodes on", "Tiles/s", "Model alone", "Ratio"),
         *("Opening, s", "Waiting", "Preprocessing", "Between slides, ms"),
     )
     for name in args.case or CASES:
@@ -60,9 +60,9 @@ def main() -> int:
             ceiling, gap = summary["ceiling_tiles_per_second"], longest_gap_ms(session)
             shares = summary["loop_fractions"]
             results.add(
-                *(name, harness.block_of(session), session.run["engine"]["workers"]),
+                *(name, harness.block_of(session), session.run["engine"]["decode"]),
                 *(f"{rate:,.0f}", f"{ceiling:,.0f}", f"{rate / ceiling:.1%}"),
-                f"{summary['phases']['tiling']:.2f}",
+                f"{session.run['slides'][0]['tiling_ns'] / 1e9:.2f}",
                 percent(shares["loader_wait"] + shares["ready_wait"], 1),
                 percent(shares["preprocess"], 1),
                 f"{gap:.1f}",

@@ -44,9 +44,10 @@ class GpuDecoding:
     def takes(self, slide: PreparedSlide, model_rate: float | None, ring_bytes: int) -> bool:
         request, facts = self._request, slide.facts
         is_asked = request.settings.decode == "gpu"
-        # By the cores, since a low --workers is no reason to take time from the model.
         workers = default_workers("cuda", request.sharing)
-        if not is_asked and cores_keep_up(facts.cpu_tile_ns, workers, model_rate):
+        # Fewer workers were asked for on purpose, and the verdict will say what that costs.
+        is_held_back = (request.settings.workers or workers) < workers
+        if not is_asked and (is_held_back or cores_keep_up(facts.cpu_tile_ns, workers, model_rate)):
             return False
         if slide.for_gpu is None:
             refusal = facts.gpu_refusal if request.gpu_threads else None

@@ -194,7 +194,7 @@ class TrialServer:
         self._held_on_gpu = sum(batch.pixels.nbytes for batch in inputs)
 
     def _writer(self, settings: Settings) -> EmbeddingWriter:
-        width, ids = self._model.networks[0].feature_width(), [self._slide.facts.id]
+        width, ids = self._model.networks[0].feature_width(), [self._planned.facts.id]
         return EmbeddingWriter(settings, self._engine, width, self._clock, self._emit, ids)
 
     def _with_features(

@@ -17,7 +17,7 @@ def test_a_row_for_each_batch_with_unmeasured_values_empty(export):
         **{"ready_batches": "0", "start_s": "3.060000", "end_s": "3.090000"},
         **{"duration_ms": "30.000", "loader_wait_ms": "10.000", "forward_ms": "20.000"},
         **{"preprocess_ms": "0.000", "other_ms": "0.000", "labels": "random weights"},
-        **{"ready_wait_ms": "", "copy_ms": "", "write_ms": ""},
+        **{"ready_wait_ms": "", "gpu_decode_ms": "", "copy_ms": "", "write_ms": ""},
     }
 
 

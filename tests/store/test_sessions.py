@@ -143,7 +143,7 @@ def test_a_released_session_of_format_1_opens_whole():
     saved, session = json.loads(path.read_text()), wsiprof.load(path)
     assert len(list(session.events())) == len(saved["events"])
     assert session.summary["verdict"]["cause"] == "model"
-    for key in saved["summary"].keys() - {"verdict", "phases", "stages"}:
+    for key in saved["summary"].keys() - {"verdict", "phases", "stages", "loop_fractions"}:
         assert session.summary[key] == saved["summary"][key], key
-    for key in ("phases", "stages"):
+    for key in ("phases", "stages", "loop_fractions"):
         assert saved["summary"][key].items() <= session.summary[key].items()

@@ -250,7 +250,7 @@ def tune(
     budget
         Seconds to search for, once the model is loaded.
     allow
-        Also try this, though it changes the embeddings a little. You can repeat the flag.
+        Also try this, though it may change the embeddings a little. You can repeat the flag.
     """
     from wsiprof.cli.tune import run_tune
 

@@ -33,6 +33,12 @@ def test_an_idle_gpu_is_charged_to_the_loader_and_then_the_copy():
     assert (batch.loader_wait_ns, batch.ready_wait_ns, batch.forward_ns) == (50, 13, 35)
 
 
+def test_decoding_on_the_gpu_is_taken_out_of_the_forward_pass():
+    marks = BatchTimes(0, 100, (5, 100), decoding_ns=15)
+    batch = StageClock(0, writes=False).settle(BATCH, marks, 0, 0)
+    assert (batch.preprocess_ns, batch.gpu_decode_ns, batch.forward_ns) == (5, 15, 80)
+
+
 spans = st.tuples(st.integers(0, 1000), st.integers(0, 1000)).map(sorted).map(tuple)
 
 
@@ -42,7 +48,7 @@ def test_stages_never_exceed_the_wall_time_and_batches_leave_no_gap(turns):
     for wait, write, compute, forward, copy in turns:
         stage_clock.note_wait(*wait)
         stage_clock.note_write(*write)
-        batch = stage_clock.settle(BATCH, BatchTimes(*compute, forward, copy), 0, 0)
+        batch = stage_clock.settle(BATCH, BatchTimes(*compute, forward, copy, {}, wait[0]), 0, 0)
         stages = [getattr(batch, f"{stage}_ns") for stage in LOOP_STAGES]
         assert min(stages) >= 0
         assert sum(stages) <= batch.t - batch.start
@@ -61,6 +67,7 @@ def test_the_reported_stages_add_up_to_the_wall_time(turns):
         script.events.append(stage_clock.settle(BATCH, marks, 0, 0))
         script.t = end
     shares = summarise(script.timeline()).loop_fractions
+    assert shares.pop("gpu_decode") is None
     stages = ("loader_wait", "ready_wait", "other", "preprocess", "forward", "write")
     spent = np.sum(turns, axis=0) / (script.t - began)
     assert shares == pytest.approx(dict(zip(stages, spent, strict=True)), abs=1e-9)

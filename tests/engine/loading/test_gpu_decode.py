@@ -16,6 +16,7 @@ from vendor_formats import write_dicom_level
 from wsiprof import events as ev
 from wsiprof.engine.kernels.formats import build_decoder
 from wsiprof.engine.kernels.nvrtc import KernelError
+from wsiprof.engine.loading.budget import default_workers
 from wsiprof.engine.loading.gpu.reader import Device, DeviceBlockReader
 from wsiprof.engine.planning.block_sample import sample_blocks
 from wsiprof.engine.readers.blocks import BlockReader
@@ -212,15 +213,21 @@ def assert_same_embeddings(tolerance=0):
 def test_a_mixed_cohort_is_decoded_slide_by_slide_where_it_can_be(machine):
     write_cohort()
     embed("slides", embeddings="cpu", decode="cpu", batch_size=8)
-    ran = embed("slides", workers=1, batch_size=8)
+    ran = embed("slides", workers=None, batch_size=8)
     assert_same_embeddings()
     assert (ran.run.engine.decode, ran.run.engine.workers) == ("gpu", 2)
-    assert [slide.workers for slide in ran.run.slides] == [2, 1, 2, 2, 2]
+    assert [slide.workers for slide in ran.run.slides] == [2, default_workers("cpu"), 2, 2, 2]
     assert (ran.summary.gpu_decode_error["max"], ran.summary.failed_tiles) == (0, 1)
     assert any("1.tiff and its like, as it is neither" in line for line in ran.summary.notices)
     # Files from either way may share a folder.
     Path("out/0.h5").unlink()
     assert embed("slides/0.tiff", resume=True, decode="cpu").statuses == {"0": "done"}
+
+
+def test_few_workers_that_were_asked_for_are_used(machine, monkeypatch):
+    monkeypatch.setattr(gpu_decoding, "default_workers", lambda *_: 15)
+    engine = embed(write_slide("a.tiff", PIXELS, 64), workers=1).run.engine
+    assert (engine.decode, engine.workers) == ("cpu", 1)
 
 
 def no_kernels(*_, **__):
@@ -243,7 +250,7 @@ def wrong_colours(source, name, **macros):
 def test_the_cpu_takes_over_where_the_gpu_cannot_serve(machine, fault, notice):
     for name, value in fault.items():
         setattr(machine, name, value)
-    ran = embed(write_slide("a.tiff", PIXELS, 64), workers=1)
+    ran = embed(write_slide("a.tiff", PIXELS, 64), workers=None)
     features, _, stated = read_embeddings("out/a.h5")
     assert stated["decode"] == ran.run.engine.decode == "cpu" and features.min() > 0.1
     assert any(isinstance(e, ev.Notice) and notice in e.message for e in ran.events)

@@ -65,6 +65,7 @@ def test_a_file_records_its_true_spacing_and_every_setting_that_shapes_it():
     assert with_no_role == {
         *("loop", "device", "batch_size", "workers", "prefetch", "reader", "supertile", "stage"),
         *("openslide_cache", "serial_copy", "embeddings", "stacks", "kernel_trace", "cache_policy"),
+        "decode",
     }
 
 
