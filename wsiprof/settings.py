@@ -148,7 +148,8 @@ class Settings:
         or up to 256MiB where blocks cannot read a slide.
     decode
         Where JPEG and JPEG 2000 blocks are decoded. Default: auto, which is on the GPU for the
-        slides on which the cores cannot keep up, but cpu with --like or --check-against.
+        slides on which the cores cannot keep up, but cpu with --like, --check-against,
+        --serial-copy or few --workers.
     compile
         Fuse a ViT's kernels, or compile another model with torch.compile.
         Embeddings change by rounding.

@@ -82,6 +82,7 @@ def _load_with_torch(
     device = devices.choose_device(settings.device, local_rank)
     if settings.model == "none":
         if decodes:
+            devices.configure(device, sharing)
             return Model(Runner(clock), device=str(device), gpu=devices.describe_gpu(device))
         return Model(Runner(clock))
     from wsiprof.engine.encoders.model_input import known_tile_size

@@ -37,7 +37,7 @@ class HeaderReader:
         if stored.codec == "other":
             raise Unsupported("it is neither JPEG nor JPEG 2000")
         if stored.stream_of is None:
-            raise Unsupported("its blocks are not upright tiles of interleaved RGB")
+            raise Unsupported("it is NDPI, or its blocks are not upright tiles of interleaved RGB")
         if width * height > MOST_PIXELS:
             raise Unsupported("its blocks are too large")
         try:

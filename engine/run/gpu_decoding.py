@@ -21,10 +21,9 @@ if TYPE_CHECKING:
 
 # Two right decoders differ by a small fraction of a level on average, and a wrong one by tens.
 MAX_MEAN_ERROR = 1.0
-_MOST_LEFT = 0.25
 # Busy workers give about this part of what one core's bare decoding would suggest.
 _WORKERS_YIELD = 0.75
-_SCRATCH_BYTES_A_THREAD = 2 * GIB
+_SCRATCH_BYTES_A_THREAD = 9 * GIB // 4
 
 
 def cores_keep_up(tile_ns: int | None, workers: int, model_rate: float | None) -> bool:
@@ -56,11 +55,15 @@ class GpuDecoding:
             refusal = None if is_asked else self._lack_of_room(ring_bytes)
             if not refusal and header not in self._device.decoders:
                 refusal = self._unfit.get(header) or self._try(slide)
-        if refusal and refusal not in self._told:
-            self._told.add(refusal)
-            message = f"the CPU decodes {Path(facts.path).name} and its like, as {refusal}"
-            self._emit(Notice(t=self._clock.now(), message=message))
+        if refusal:
+            self._tell(facts.path, refusal)
         return slide.for_gpu is not None and not refusal
+
+    def _tell(self, path: str, reason: str) -> None:
+        if reason not in self._told:
+            self._told.add(reason)
+            message = f"the CPU decodes {Path(path).name} and its like, as {reason}"
+            self._emit(Notice(t=self._clock.now(), message=message))
 
     def start(self, ring_bytes: int) -> tuple["DeviceRing", "GpuPool"]:
         from wsiprof.engine.loading.gpu.pool import DeviceRing, GpuPool
@@ -78,7 +81,7 @@ class GpuDecoding:
         place = torch.device(self._model.device)
         threads = max(1, usable_cores() // self._request.sharing // self._request.gpu_threads)
         find = cache(partial(Kernel, device=place))
-        return Device(place, find, threads, self._model.runner.note_decoding)
+        return Device(place, find, threads, self._model.runner.note_decoding, self._tell)
 
     def _lack_of_room(self, ring_bytes: int) -> str | None:
         """The model has warmed up, and so holds all the memory that it needs."""
@@ -89,19 +92,24 @@ class GpuDecoding:
 
     def _try(self, slide: PreparedSlide) -> str | None:
         """Builds the kernels, and keeps them unless it returns why not."""
+        import torch
+
         from wsiprof.engine.kernels.nvrtc import KernelError
+        from wsiprof.engine.loading.gpu.reader import MANY_LEFT, MOST_LEFT
         from wsiprof.engine.loading.gpu.trial import try_kernels
 
         assert slide.for_gpu
         header, plan, device = slide.for_gpu.header, slide.for_gpu.stream.plan, self._device
         try:
             decoders = {header: build_decoder(header, device.place, device.find)}
-            trial = try_kernels(plan.job(plan.fullest_job), replace(device, decoders=decoders))
+            trial = try_kernels(
+                plan.job(plan.fullest_job), replace(device, decoders=decoders, on_fallback=None)
+            )
         except KernelError as error:
             reason = f"wsiprof's kernels cannot be built: {first_line(error)}"
             return self._unfit.setdefault(header, reason)
-        except (OSError, StorageError) as error:
-            return f"its blocks could not be read for a trial: {first_line(error)}"
+        except (OSError, ValueError, StorageError, torch.OutOfMemoryError) as error:
+            return f"a trial on the GPU failed: {first_line(error)}"
         if trial is None:
             return "the blocks that were tried are damaged"
         now, (largest, mean, _) = self._clock.now(), trial
@@ -109,7 +117,7 @@ class GpuDecoding:
         if mean > MAX_MEAN_ERROR:
             reason = f"the GPU's pixels are {mean:.1f} levels from the CPU's on average"
             return self._unfit.setdefault(header, reason)
-        if trial.left > _MOST_LEFT:
-            return "the GPU's kernels refuse many of its blocks"
+        if trial.left > MOST_LEFT:
+            return MANY_LEFT
         device.decoders |= decoders
         return None

@@ -101,8 +101,8 @@ class Pipeline:
             return request, SlideFeed(queue, request, planner, self._clock, self._emit, relieves)
 
         def foretell(device: str, sizes: list[int]) -> None:
-            # A task whose model may yet fail to load should claim no slide.
-            if not given.claims:
+            # No slide may be claimed, and no file set aside, by a run that may yet be refused.
+            if not (given.claims or settings.resume):
                 begin(device, *sizes)[1].begin()
 
         local_rank = given.share.local_rank if given.share else None

@@ -111,9 +111,10 @@ class BatchesView(View):
                 (" go there", MUTED),
             ]
         )
+        sorts = _sorts(frame)
         columns = [
             batches[name][rows] if name else batches["t"][rows] - batches["start"][rows]
-            for _, name in _SORTS
+            for _, name in sorts
         ]
         order = np.argsort(-np.nan_to_num(columns[self._sort]), kind="stable")[:_MAX_LISTED]
         self._ends = [int(end) for end in batches["t"][rows][order]]
@@ -128,7 +129,7 @@ class BatchesView(View):
         inside.text(0, 0, "time", MUTED)
         inside.right(16, 0, "batch", MUTED)
         inside.text(ends[-1] + 3, 0, "first tile x,y", MUTED)
-        for column, ((heading, _), end) in enumerate(zip(_SORTS, ends, strict=True)):
+        for column, ((heading, _), end) in enumerate(zip(sorts, ends, strict=True)):
             sorted_by = column == self._sort
             label = f"▼{heading}" if sorted_by else heading
             inside.right(end, 0, label, ACCENT if sorted_by else MUTED)
@@ -154,10 +155,29 @@ class BatchesView(View):
         return int(rows[order[self._selected]])
 
 
+def _decodes_on_gpu(frame: Frame) -> bool:
+    """Its tiles are on the GPU already, so decoding is shown in place of the copy."""
+    batches = frame.lane.batches
+    return bool((batches["gpu_decode_ns"][batches.between(*frame.axis)] > 0).any())
+
+
+def _sorts(frame: Frame) -> list[tuple[str, str | None]]:
+    swaps = _decodes_on_gpu(frame)
+    return [("decode", "gpu_decode_ns") if swaps and s[0] == "copy" else s for s in _SORTS]
+
+
+def _histograms(frame: Frame) -> dict[str, tuple[str, str]]:
+    swapped = (
+        {"copy": ("gpu_decode", ("GPU decode", "gpu_decode"))} if _decodes_on_gpu(frame) else {}
+    )
+    return dict(swapped.get(stage, (stage, look)) for stage, look in _HISTOGRAMS.items())
+
+
 def _draw_histograms(canvas: Canvas, frame: Frame, pitch: int) -> None:
     lane = frame.lane
     durations, weights = stage_durations(lane, *frame.axis), {}
-    described = {stage: describe(durations[stage]) for stage in _HISTOGRAMS}
+    shown = _histograms(frame)
+    described = {stage: describe(durations[stage]) for stage in shown}
     title = "Latency"
     if lane.bucket_ns and lane.is_whole(*frame.axis):
         for stage, sketch in stage_sketches([lane]).items():
@@ -168,9 +188,9 @@ def _draw_histograms(canvas: Canvas, frame: Frame, pitch: int) -> None:
     inside = canvas.panel(title)
     canvas.right(canvas.width - 1, 0, " ms:  p50    p95    max ", MUTED)
     left, width = 12, max(1, inside.width - 12 - 21)
-    longest = max(float(durations[stage].max(initial=1)) for stage in _HISTOGRAMS)
+    longest = max(float(durations[stage].max(initial=1)) for stage in shown)
     decades = min(len(_DECADES) - 1, int(np.log10(longest)) + 1 - _LEAST_EXPONENT)
-    for position, (stage, (label, colour)) in enumerate(_HISTOGRAMS.items()):
+    for position, (stage, (label, colour)) in enumerate(shown.items()):
         row, stats = inside.area(0, position * pitch, None, pitch), described[stage]
         row.text(0, pitch - 1, label, PLAIN if stats else MUTED)
         if stats is None:

@@ -20,7 +20,6 @@ def draw_history(canvas: Canvas, frame: Frame) -> None:
         stages = [stage for stage in stages if (shares[stage] or 0) >= 0.005] or stages
     labels = {
         **charts.STAGE_NAMES,
-        "gpu_decode": "decode",
         "preprocess": "prep",
         "ready_wait": "copy",
         "loader_wait": "wait",

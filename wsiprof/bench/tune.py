@@ -105,6 +105,8 @@ class Tuner:
         self._seconds = float(np.clip(budget / _TRIALS_IN_BUDGET, *_SECONDS))
         self._began = self._trial_cost = 0.0
         self._finalists: list[Candidate] = []
+        #: A trial changes its candidate's settings to those that came to be in force.
+        self._asked: list[Settings] = []
         self.tried: list[Candidate] = []
 
     @property
@@ -135,6 +137,7 @@ class Tuner:
 
     def _try(self, candidate: Candidate) -> Candidate:
         began = time.monotonic()
+        self._asked.append(candidate.settings)
         try:
             try_once(self._driver, self._path, candidate, self._seconds)
             self._trial_cost = min(time.monotonic() - began, 0.1 * self._budget)
@@ -148,7 +151,7 @@ class Tuner:
         return candidate
 
     def _untried(self) -> Iterator[Settings]:
-        seen = [each.settings for each in self.tried]
+        seen = [*self._asked, *(each.settings for each in self.tried)]
         short = [c.settings.batch_size or 0 for c in self.tried if "memory" in (c.failure or "")]
         too_large = min([MAX_BATCH_SIZE + 1, *short])
         fastest = max(self.tried, key=lambda each: (each.rate, each.engine is not None))
@@ -216,7 +219,9 @@ class Tuner:
             "precision": [
                 {"precision": p} for p in halves if has_model and p != base.engine.precision
             ],
-            "gpu-decode": [{"decode": "gpu", "workers": None, "prefetch": None, "reader": "auto"}],
+            "gpu-decode": [{"decode": "gpu", "workers": None, "prefetch": None, "reader": "auto"}]
+            if base.engine.decode != "gpu"
+            else [],
             "compile": [{"compile": True}] if has_model else [],
         }
         reference = self._embed(base) if has_model else None

@@ -250,7 +250,8 @@ def tune(
     budget
         Seconds to search for, once the model is loaded.
     allow
-        Also try this, though it may change the embeddings a little. You can repeat the flag.
+        Also try this. precision and compile change the embeddings a little. You can repeat the
+        flag.
     """
     from wsiprof.cli.tune import run_tune
 

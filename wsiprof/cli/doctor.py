@@ -126,6 +126,6 @@ def _decoding(facts: Slide) -> Rows:
             )
         )
     if facts.tiles:
-        can = "yes: a GPU decodes it wherever the cores cannot keep up"
+        can = "yes: a GPU would decode it where the cores cannot keep up"
         rows.append(("On a GPU", f"no: {facts.gpu_refusal}" if facts.gpu_refusal else can))
     return rows

@@ -175,7 +175,9 @@ def _model_runs(lane: Lane) -> Iterator[Slice]:
         start = batches["compute_start"][row]
         for stage in lane.head.origin.device_stages:
             if (length := batches[f"{stage}_ns"][row]) > 0:
-                yield Slice(stage, start, start + length, {"index": int(batches["index"][row])})
+                yield Slice(
+                    words(stage), start, start + length, {"index": int(batches["index"][row])}
+                )
                 start += length
 
 

@@ -12,6 +12,7 @@ _FRAMES, _CODES, _SCAN, _STEPS, _RESTARTS, _COMMENT = (0xC0, 0xC1), 0xC4, 0xDA, 
 _APPLICATION, _JFIF, _ADOBE = range(0xE0, 0xF0), 0xE0, 0xEE
 _SAMPLINGS = {b"\x11\x11\x11": (1, 1), b"\x21\x11\x11": (2, 1), b"\x22\x11\x11": (2, 2)}
 _LEAST_WIDTH = 5  # Below it, libjpeg does not interpolate.
+_JFIF_BYTES = 14
 LENGTHS = 16
 
 
@@ -63,9 +64,11 @@ def _parse(header: bytes, ycbcr: bool) -> Header:
         raise Unsupported("its components are not in one scan")
     height, width = struct.unpack_from(">2H", frame, 1)
     if frame[7::3] not in _SAMPLINGS or width < _LEAST_WIDTH:
-        raise Unsupported("its colours are not sampled as 4:4:4, 4:2:2 or 4:2:0")
+        raise Unsupported("its components have unusual sampling factors")
     if contradicts_tag(header, ycbcr):
-        raise Unsupported("its markers contradict its colour tag")
+        if not ycbcr:
+            raise Unsupported("its markers contradict its colour tag")
+        ycbcr = False  # The CPU's decoder follows the markers too.
     try:
         own_steps = tuple(steps[number] for number in frame[8::3])
         own_codes = tuple(codes[n] for both in body[2:7:2] for n in (both >> 4, 16 + (both & 15)))
@@ -80,7 +83,7 @@ def _parse(header: bytes, ycbcr: bool) -> Header:
 def _is_odd_label(kind: int, body: bytes) -> bool:
     """A version or a colour transform that libjpeg does not know fails the block on the CPU."""
     if kind == _JFIF and body.startswith(b"JFIF\0"):
-        return body[5:6] != b"\1"
+        return body[5:6] != b"\1" or len(body) < _JFIF_BYTES
     return kind == _ADOBE and body.startswith(b"Adobe") and body[11:12] not in (b"\0", b"\1")
 
 

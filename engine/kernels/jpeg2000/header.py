@@ -60,7 +60,7 @@ def read_header(stream: memoryview, ycbcr: bool) -> tuple[Header, int]:
 def _parse(kept: tuple[tuple[int, bytes], ...], ycbcr: bool) -> Header:
     own_steps = [body for kind, body in kept if kind == _QCC]
     if sorted(kind for kind, _ in kept if kind != _QCC) != [_SIZ, _COD, _QCD]:
-        raise Unsupported("it has markers beyond the usual ones, such as COC, POC, PPM or RGN")
+        raise Unsupported("it is HTJ2K, or has a rare marker such as COC, POC, PPM or RGN")
     bodies = dict(kept)
     if len(bodies[_SIZ]) != _SIZES.size or len(bodies[_COD]) < _CODING.size:
         raise Unsupported("it does not have three components")

@@ -68,6 +68,8 @@ class GpuPool:
             self._tickets.put(None)
         for thread in self._threads:
             thread.join()
+        if self._device.place.type == "cuda":
+            torch.cuda.empty_cache()  # Torch keeps memory by stream, and these are done with.
 
     def _next(self, timeout: float | None) -> Result:
         result = self._results.get(timeout=timeout)

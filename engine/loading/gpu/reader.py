@@ -6,7 +6,7 @@ The CPU decodes any block that the kernels leave, so it alone says whether one i
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from time import monotonic_ns
 from typing import Any
@@ -23,18 +23,24 @@ from wsiprof.engine.readers.job import GROUP, Job, Reading, Source
 from wsiprof.engine.slides.header import Ints
 from wsiprof.errors import first_line
 
+#: Above this share of sound blocks, those that the kernels leave to the CPU are worth a word.
+MOST_LEFT, MANY_LEFT = 0.25, "the GPU's kernels refuse many of its blocks"
 #: Is given the CUDA events before and after a job's kernels.
 OnKernels = Callable[[Any, Any], None]
 
 
 @dataclass
 class Device:
-    """What a GPU's readers share. Only blocks with a header in `decoders` are decoded there."""
+    """What a GPU's readers share. Only blocks with a header in `decoders` are decoded there.
+
+    `on_fallback` is told a slide's path, and why the CPU decoded much of a job.
+    """
 
     place: torch.device
     find: FindKernel
     cpu_threads: int
     on_kernels: OnKernels
+    on_fallback: Callable[[str, str], None] | None = None
     decoders: dict[Header, Decoder] = field(default_factory=dict)
 
     def staging(self, shape: Sequence[int]) -> torch.Tensor:
@@ -70,6 +76,7 @@ class DeviceBlockReader:
         self._source, self._block, self._device = source, source.level.block, device
         self._open = HeaderReader(source.format, self._block)
         self._on_cpu = [BlockReader(source)]
+        self._why_left = MANY_LEFT
         self.left_to_cpu = 0
 
     def close(self) -> None:
@@ -88,6 +95,8 @@ class DeviceBlockReader:
         left = sorted(streams.keys() - decoded)
         self.left_to_cpu += len(left)
         errors = self._decode_on_cpu(job, streams, table, left) if left else {}
+        if self._device.on_fallback and len(left) - len(errors) > MOST_LEFT * len(streams) + 1:
+            self._device.on_fallback(self._source.path, self._why_left)
         self._device.wait()
         ended = monotonic_ns()
         reading = Reading(
@@ -118,9 +127,12 @@ class DeviceBlockReader:
                 last, own = header, bodies[header]
             own[group] = body
         done: set[int] = set()
-        for header in bodies.keys() & self._device.decoders.keys():
-            with suppress(torch.OutOfMemoryError):
-                done.update(self._launch(job, table, self._device.decoders[header], bodies[header]))
+        for header, own in bodies.items():
+            try:
+                if decoder := self._device.decoders.get(header):
+                    done.update(self._launch(job, table, decoder, own))
+            except torch.OutOfMemoryError:
+                self._why_left = "the GPU ran out of memory for decoding"
         return done
 
     def _launch(

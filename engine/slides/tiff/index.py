@@ -13,7 +13,7 @@ from wsiprof.engine.slides.tiff.layout import JPEG, JPEG2000, Layout, displayed,
 from wsiprof.engine.slides.tiff.pages import pages_of
 from wsiprof.engine.slides.tiff.segments import TiffSegments
 
-_APERIO_YCBCR = 33003
+_APERIO_YCBCR, _VIPS_JPEG2000 = 33003, 33004
 _CODECS: dict[int, Codec] = {JPEG: "jpeg", **dict.fromkeys(JPEG2000, "jpeg2000")}
 _HEADER_BYTES, _HEADER_TRIES = 1 << 16, 8
 
@@ -81,7 +81,7 @@ def is_ycbcr(page: tifffile.TiffPage) -> bool:
     if page.compression == _APERIO_YCBCR:
         return tagged or page.parent.is_svs  # Bio-Formats uses the same number for RGB.
     if page.compression != JPEG or page.samplesperpixel != 3 or page.planarconfig != 1:
-        return tagged
+        return tagged or is_libvips_ycbcr(page)
     ranges, size = (
         zip(page.dataoffsets, page.databytecounts, strict=False),
         page.parent.filehandle.size,
@@ -93,3 +93,23 @@ def is_ycbcr(page: tifffile.TiffPage) -> bool:
         if (answer := holds_ycbcr(header, tagged, page.parent.is_svs)) is not None:
             return answer
     return tagged
+
+
+def is_libvips_ycbcr(page: tifffile.TiffPage) -> bool:
+    """libvips stores JPEG 2000 in YCbCr or RGB under the same tags, so only the pixels can tell.
+
+    In YCbCr, the last two channels stay near the middle, and vary far less than the first.
+    """
+    if (page.compression, page.samplesperpixel, page.planarconfig) != (_VIPS_JPEG2000, 3, 1):
+        return False
+    file = page.parent.filehandle
+    for number in np.argsort(page.databytecounts)[: -_HEADER_TRIES - 1 : -1].tolist():
+        file.seek(page.dataoffsets[number])
+        stream = file.read(min(page.databytecounts[number], file.size))
+        try:
+            samples = np.asarray(page.decode(stream, number)[0]).reshape(-1, 3)
+        except (ValueError, RuntimeError):  # A damaged block says nothing about the rest.
+            continue
+        middle, spread = np.median(samples, axis=0), samples.var(axis=0)
+        return bool(np.abs(middle[1:] - 128).max() < 48 and spread[1:].sum() <= spread[0])
+    return False

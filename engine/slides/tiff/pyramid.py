@@ -10,6 +10,7 @@ from wsiprof.engine.slides import padding
 from wsiprof.engine.slides.blocks import UnsupportedLayoutError
 from wsiprof.engine.slides.header import Level
 from wsiprof.engine.slides.tiff import metadata
+from wsiprof.engine.slides.tiff.index import is_libvips_ycbcr
 from wsiprof.engine.slides.tiff.layout import Layout, orientation_of
 from wsiprof.engine.slides.tiff.pages import pages_of, subpages_of, whole_page
 
@@ -73,6 +74,8 @@ def _reductions(file: tifffile.TiffFile, base: Layout) -> list[tuple[Layout, Lev
             for page in pages_of(file)
             if page.is_tiled == base.page.is_tiled and (page.is_reduced or page.is_tiled)
         ]
+    if candidates and is_libvips_ycbcr(base.page):
+        candidates = []  # It converts each level's colours once more, which spoils them.
     candidates.sort(key=lambda pages: -pages[0].imagewidth)
     others = (Layout(pages, base.orientation) for pages in candidates)
     layouts = [base, *(each for each in others if _is_smaller(each, base))]

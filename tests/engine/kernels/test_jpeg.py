@@ -66,10 +66,15 @@ def test_a_damaged_stream_is_left_to_the_cpu_or_gets_its_pixels(device, restart)
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"progressive": True}, "not baseline"), ({"keep_rgb": True}, "contradict its colour tag")],
+    [({"progressive": True}, "not baseline"), ({"qtables": [[300] * 64]}, "do not have 8 bits")],
 )
 def test_other_kinds_are_refused_with_the_reason(device, options, reason):
     stream = encode(picture((16, 16)), "JPEG", **options)
     assert decode([stream], (16, 16), device) == [None]
     with pytest.raises(Unsupported, match=reason):
         read_header(memoryview(stream), None, True)
+
+
+def test_a_stream_that_says_it_is_rgb_is_believed_as_on_the_cpu(device):
+    stream = encode(picture((16, 16)), "JPEG", keep_rgb=True)
+    np.testing.assert_array_equal(decode([stream], (16, 16), device)[0], on_cpu(stream, (16, 16)))

@@ -14,7 +14,9 @@ from pydicom.uid import JPEG2000Lossless
 from vendor_formats import write_dicom_level
 
 from wsiprof import events as ev
+from wsiprof.cli.doctor import run_doctor
 from wsiprof.engine.kernels.formats import build_decoder
+from wsiprof.engine.kernels.jpeg.decoder import JpegKernels
 from wsiprof.engine.kernels.nvrtc import KernelError
 from wsiprof.engine.loading.budget import default_workers
 from wsiprof.engine.loading.gpu.reader import Device, DeviceBlockReader
@@ -182,8 +184,8 @@ def machine(monkeypatch):
         def free_bytes(self):
             return self.free
 
-    def device(_):
-        return Stand(torch.device("cpu"), Stand.find_kernel, 1, lambda *_: None)
+    def device(self):
+        return Stand(torch.device("cpu"), Stand.find_kernel, 1, lambda *_: None, self._tell)
 
     (made := cached_property(device)).__set_name__(gpu_decoding.GpuDecoding, "_device")
     monkeypatch.setattr(gpu_decoding.GpuDecoding, "_device", made)
@@ -228,6 +230,43 @@ def test_few_workers_that_were_asked_for_are_used(machine, monkeypatch):
     monkeypatch.setattr(gpu_decoding, "default_workers", lambda *_: 15)
     engine = embed(write_slide("a.tiff", PIXELS, 64), workers=1).run.engine
     assert (engine.decode, engine.workers) == ("cpu", 1)
+
+
+def test_a_slide_that_is_spoilt_before_its_trial_fails_alone(machine, monkeypatch):
+    write_cohort()
+    takes = gpu_decoding.GpuDecoding.takes
+
+    def spoil(self, slide, *rest):
+        if slide.facts.id == "2":
+            os.truncate(slide.facts.path, 100)
+        return takes(self, slide, *rest)
+
+    monkeypatch.setattr(gpu_decoding.GpuDecoding, "takes", spoil)
+    statuses = embed("slides", workers=None).statuses
+    assert [statuses[id] == "done" for id in "0123"] == [True, True, False, True]
+
+
+def test_the_cpu_decodes_what_the_gpu_has_no_memory_for_and_says_so(machine, monkeypatch):
+    calls, decode = [], JpegKernels.__call__
+
+    def once(*given):
+        calls.append(given)
+        if calls[1:]:
+            raise torch.OutOfMemoryError
+        return decode(*given)
+
+    monkeypatch.setattr(JpegKernels, "__call__", once)
+    ran = embed(write_slide("a.tiff", PIXELS, 64), workers=None)
+    assert read_embeddings("out/a.h5")[0].min() > 0.1
+    assert sum("ran out of memory for decoding" in line for line in ran.summary.notices) == 1
+
+
+def test_doctor_names_the_codec_and_whether_a_gpu_can_decode_it(capsys):
+    run_doctor(Path(write_slide("a.tiff", stained(500, 500), compression="jpeg2000")))
+    run_doctor(Path(write_slide("b.tiff", stained(500, 500), compression="zlib")))
+    first, second = " ".join(capsys.readouterr().out.split()).split("b.tiff")
+    assert "decodes JPEG 2000" in first and "is the cost" in first and "On a GPU yes" in first
+    assert "is the cost" not in second and "On a GPU no: it is neither" in second
 
 
 def no_kernels(*_, **__):

@@ -15,6 +15,7 @@ from wsiprof.analysis.report.cohort import slide_rows
 from wsiprof.analysis.timeline.timeline import Timeline
 from wsiprof.engine.outputs.folder import EmbeddingsFolder
 from wsiprof.engine.outputs.hdf5 import Hdf5Layout
+from wsiprof.engine.planning.planner import Planner
 from wsiprof.engine.slides.open import file_fingerprint
 from wsiprof.errors import InputError, RunError
 from wsiprof.record.preflight import plan_run
@@ -354,3 +355,13 @@ def test_damage_in_a_small_level_puts_no_glass_into_a_file():
     embed("sound.tiff", "damaged.tiff")
     sound, damaged = (read_embeddings(f"out/{name}.h5")[1] for name in ("sound", "damaged"))
     assert len(sound) == 16 and np.array_equal(damaged, sound)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_tiling_overlaps_the_models_load_unless_it_may_set_files_aside(monkeypatch, resume):
+    seen, ask = [], Planner.ask
+    monkeypatch.setattr(Planner, "ask", lambda *given: (seen.append("asked"), ask(*given)))
+    embed(
+        "slides", tile_size=64, resume=resume, watch=lambda e: seen.append(getattr(e, "name", ""))
+    )
+    assert (seen.index("asked") < seen.index("model_load")) != resume

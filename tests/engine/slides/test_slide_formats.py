@@ -216,6 +216,19 @@ def test_aperios_jpeg_2000_with_subsampled_chroma_is_converted_once():
     assert np.abs(picture("a.svs") - (200, 80, 150)).max() <= 3
 
 
+@pytest.mark.parametrize("mode", ["YCbCr", "RGB"])
+def test_libvips_stores_jpeg_2000_in_either_colour_space_under_the_same_tags(mode):
+    stain = np.random.default_rng(0).uniform(0, 1, (32, 32, 1))
+    pixels = (240 * np.exp(-stain * (0.4, 1.1, 0.5))).astype(np.uint8)
+    stored = np.asarray(Image.fromarray(pixels).convert(mode))
+    options = {"compression": 33004, "photometric": "rgb", "tile": (16, 16), "metadata": None}
+    with tifffile.TiffWriter("a.tif") as file:
+        for level in (stored, stored[::2, ::2]):
+            file.write(level, compressionargs={"reversible": True}, **options)
+    assert np.abs(picture("a.tif") - pixels.astype(int)).max() <= 3
+    assert len(read_header("a.tif").levels) == (2 if mode == "RGB" else 1)
+
+
 def write_ome(path, pixels, axes, *, label=False, unit="µm", size=0.25, **options):
     metadata = {"axes": axes, "PhysicalSizeX": size, "PhysicalSizeXUnit": unit}
     halved = tuple(slice(None, None, 2 if axis in "YX" else 1) for axis in axes)

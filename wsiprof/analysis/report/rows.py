@@ -1,5 +1,7 @@
 """A summary as labelled lines, for the terminal's report and the HTML one."""
 
+from collections import Counter
+
 from wsiprof.analysis.metrics.workers import WorkerTime
 from wsiprof.analysis.report import notices
 from wsiprof.analysis.report.changes import change_rows
@@ -61,8 +63,9 @@ def work_rows(run: Run, summary: Summary) -> list[tuple[str, str]]:
                 model += ", compiled"
         workers = plural(engine.workers, "GPU decoder" if engine.decode == "gpu" else "worker")
         rows.append(("Model", f"{model}, batch {engine.batch_size or NA}, {workers}"))
-        if 0 < (on_gpu := sum(slide.decode == "gpu" for slide in run.slides)) < len(run.slides):
-            where = f"{plural(on_gpu, 'slide')} on the GPU, {len(run.slides) - on_gpu:,} on the CPU"
+        ways = Counter(slide.decode for slide in run.slides if slide.tiles)
+        if ways["gpu"] and ways["cpu"]:
+            where = f"{plural(ways['gpu'], 'slide')} on the GPU, {ways['cpu']:,} on the CPU"
             rows.append(("Decoding", where))
         for each in engine.further:
             rows.append(("", f"{each.model} ({each.weights.kind}), {each.precision}"))
