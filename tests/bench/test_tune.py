@@ -36,6 +36,16 @@ def test_it_leaves_a_slow_reader_and_prints_a_command_that_runs():
     assert record("s.json", *command[2:]).run["slides"][0]["reader"] == "blocks"
 
 
+def test_the_command_names_the_batch_size_that_the_buffers_allowed(slide):
+    flags = ["--slide", slide, "--model", "none", "--batch-size", 500, "--budget", 1]
+    flags += ["--patch-size", 1024, "--tile-size", 64, "--overlap", 0.95]
+    lines = run_cli("tune", *flags).stdout.splitlines()
+    picked = next(line for line in lines if line.startswith(">"))
+    timed = int(picked.partition("batch ")[2].partition(",")[0])
+    assert timed < 100
+    assert int(lines[-1].partition("--batch-size ")[2].split()[0]) == timed
+
+
 def test_it_survives_running_out_of_memory_and_shows_what_precision_costs(slide):
     Path("small.py").write_text(SMALL_MEMORY)
     flags = ["--slide", slide, "--model", "small:Model", "--device", "cpu", "--tile-size", 32]

@@ -53,6 +53,8 @@ class Candidate:
     verdict: Verdict | None = None
     starved: bool = False
     disturbed: bool = False
+    #: The buffers had no room for the batch size that was asked for.
+    is_cut: bool = False
     embedding_error: float | None = None
 
     @property
@@ -81,9 +83,11 @@ def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) ->
     candidate.engine, candidate.slide, candidate.verdict = engine, slide, judge(lane, window)
     candidate.starved = not window or (window.shares["loader_wait"] or 0) >= STARVED_WAIT / 2
     candidate.disturbed |= Cause.of(candidate.verdict.cause) in _DISTURBANCES
+    batch_size = settings.batch_size
     # A small slide's tile count is no batch size for the slides after it.
-    default = None if engine.batch_size == slide.tiles else engine.batch_size
-    batch_size = candidate.settings.batch_size or default
+    if engine.batch_size and engine.batch_size != slide.tiles:
+        candidate.is_cut |= engine.batch_size < (batch_size or 0)
+        batch_size = engine.batch_size
     candidate.settings = replace(candidate.settings, workers=engine.workers, batch_size=batch_size)
     if engine.decode == "gpu":  # Only then does --workers count its threads.
         candidate.settings = replace(candidate.settings, decode="gpu")
@@ -153,7 +157,8 @@ class Tuner:
     def _untried(self) -> Iterator[Settings]:
         seen = [*self._asked, *(each.settings for each in self.tried)]
         short = [c.settings.batch_size or 0 for c in self.tried if "memory" in (c.failure or "")]
-        too_large = min([MAX_BATCH_SIZE + 1, *short])
+        cut = [(c.settings.batch_size or 0) + 1 for c in self.tried if c.is_cut]
+        too_large = min([MAX_BATCH_SIZE + 1, *short, *cut])
         fastest = max(self.tried, key=lambda each: (each.rate, each.engine is not None))
         for centre in (self.best, fastest):
             for changes in self._steps_from(centre):
