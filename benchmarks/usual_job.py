@@ -104,6 +104,18 @@ def time_bare_script(weights: Path, cores: int) -> float:
     return float(subprocess.check_output([*pinned, sys.executable, "-c", BARE, weights])) - began
 
 
+def time_start_up(slide: Path, cores: int, weights: Path, args) -> np.ndarray:
+    """wsiprof's median and the bare script's. They take turns, so both find the caches alike."""
+    turns = [
+        (
+            to_first_batch(run("wsiprof", slide, cores, None, weights, args)),
+            time_bare_script(weights, cores),
+        )
+        for _ in range(args.start_up)
+    ]
+    return np.median(turns, axis=0)
+
+
 def measure(results: harness.Results, slide: Path, cores: int, weights: Path, args) -> Timed:
     header = read_header(str(slide))
     codec, trident = block_index(header, header.levels[0]).format.codec, None
@@ -130,11 +142,11 @@ def measure(results: harness.Results, slide: Path, cores: int, weights: Path, ar
             target=target,
             met=met,
         )
-        if tool == "wsiprof" and args.start_up:
-            ours, bare = to_first_batch(timed), time_bare_script(weights, cores)
-            text = f"first batch at {ours:.1f} s, and a bare script's at {bare:.1f} s"
-            target, met = f"at most {START_UP_SECONDS} s later", ours - bare <= START_UP_SECONDS
-            results.add(codec, cores, text, *[""] * 6, target=target, met=met)
+    if args.start_up:
+        ours, bare = time_start_up(slide, cores, weights, args)
+        text = f"first batch at {ours:.1f} s, and a bare script's at {bare:.1f} s"
+        target, met = f"at most {START_UP_SECONDS} s later", ours - bare <= START_UP_SECONDS
+        results.add(codec, cores, text, *[""] * 6, target=target, met=met)
     return timed
 
 
@@ -147,7 +159,7 @@ def main() -> int:
     parser.add_argument("--python", default=sys.executable, help="the one that runs those two")
     parser.add_argument("--tools", type=lambda text: text.split(","), default=TOOLS)
     parser.add_argument("--tiles-a-core", type=int, help="cut the runs that the cores hold back")
-    parser.add_argument("--start-up", action="store_true", help="also time the first batch")
+    parser.add_argument("--start-up", type=int, metavar="TURNS", help="also time the first batch")
     args = parser.parse_args()
     headings = "Codec", "Cores", "Tool", "Decodes on", "Tiles", "Tiles/s", "Of the model"
     results = harness.Results(*headings, "Times TRIDENT", "Whole command")
