@@ -158,19 +158,12 @@ class FusedBlocks(nn.Module):
             heads = self._run("quantise", self._width, rows) if self._fp8 else _Operand(rows, None)
             update = self._add(stream, heads, attention.last)
             normed = self._run("normalise", self._width, stream, update, mlp.norm)
-            update = self._add(stream, self._activated(normed, mlp), mlp.last)
+            # cuBLAS could apply GELU as the product ends, but only in its tanh form.
+            hidden = self._run("activate", self._hidden, self._product(normed, mlp.first, mlp.bias))
+            update = self._add(stream, hidden, mlp.last)
         stream = stream if update is None else stream + update
         whole = torch.add(stream, self._offset, out=torch.empty_like(stream))
         return whole.view(batch, -1, self._width)
-
-    def _activated(self, normed: _Operand, mlp: _Layer) -> _Operand:
-        if self._is_gated or self._fp8:
-            return self._run("activate", self._hidden, self._product(normed, mlp.first, mlp.bias))
-        # cuBLAS applies GELU, in its tanh form, as the product ends.
-        weight = mlp.first.values.T
-        return _Operand(
-            torch._addmm_activation(mlp.bias, normed.values, weight, use_gelu=True), None
-        )
 
     def _add(self, stream: torch.Tensor, rows: _Operand, weight: _Operand) -> torch.Tensor | None:
         """A product in FP8 cannot add, so it is returned for the next layer norm to do that."""

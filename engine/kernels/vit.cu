@@ -92,7 +92,13 @@ KERNEL normalise(Eight<u16>* __restrict__ stream, const Eight<u16>* __restrict__
   }
 }
 
-// With GATED it is SwiGLU, of twice as many inputs. Otherwise it is GELU, in its tanh form.
+// A fit that is within 3e-5 of GELU. The usual tanh form is 5e-4 off, which doubles a ViT's error.
+ROUTINE float gelu(float x) {
+  const float square = fminf(x * x, 36);
+  return x * sigmoid(x * (1.5950158f + square * (0.074011293f - 0.00070303375f * square)));
+}
+
+// With GATED it is SwiGLU, of twice as many inputs. Otherwise it is GELU.
 KERNEL activate(const Eight<u16>* __restrict__ inputs, void* out, float* scales, i64 tokens) {
   FOR_EACH(index, tokens * LANES) {
     const i64 token = index / LANES, first = token * (HIDDEN / 8) * (1 + GATED);
@@ -102,8 +108,7 @@ KERNEL activate(const Eight<u16>* __restrict__ inputs, void* out, float* scales,
       const Eight<u16> gates = inputs[first + part], values = inputs[first + GATED * HIDDEN / 8 + part];
       EACH_OF_EIGHT {
         const float x = widened(gates.at[i]);
-        const float gelu = x * sigmoid(x * (1.5957691f + 0.07135482f * x * x));
-        held[turn].at[i] = narrowed(GATED ? x * sigmoid(x) * widened(values.at[i]) : gelu);
+        held[turn].at[i] = narrowed(GATED ? x * sigmoid(x) * widened(values.at[i]) : gelu(x));
       }
     }
     store<HIDDEN_TURNS, HIDDEN>(held, token, lane, out, scales);

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from host_kernels import host_kernel
+from host_kernels import finder, host_kernel
 from timm.layers import SwiGLUPacked
 from timm.models.vision_transformer import VisionTransformer
 
@@ -80,6 +80,17 @@ def test_the_fused_model_gives_the_features_of_the_plain_one(
             assert graphed(made, made.preprocess.empty_input(MIN_GRAPHED_BATCH).normal_())
     made.cast("fp32")
     assert (made.embed(TILES) == exact).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_gelu_is_the_exact_one_to_within_rounding(device):
+    inputs = torch.cat([torch.linspace(-12, 12, 4092), torch.tensor([-6e4, -99, 99, 6e4])]).half()
+    given = inputs.view(-1, 64).to(device)
+    macros = {"WIDTH": 64, "HIDDEN": 64, "GATED": 0, "FP8": 0, "BF16": 0}
+    found = torch.empty_like(given)
+    finder(device)(SOURCE, "activate", **macros)(32 * len(given), given, found, 0, len(given))
+    exact = torch.nn.functional.gelu(inputs.double())
+    torch.testing.assert_close(found.cpu().double().view(-1), exact, rtol=2**-11, atol=3e-5)
 
 
 @pytest.mark.parametrize(
