@@ -1,9 +1,8 @@
 import pytest
-import torch
 
 from wsiprof.engine.run.kernel_trace import summarise_trace
 
-from support import record
+from support import needs_gpu, record
 
 
 def event(category, name, start_ms, end_ms, **args):
@@ -31,7 +30,7 @@ def test_duty_cycles_count_overlapping_work_once():
     ]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_the_bytes_moved_are_the_tiles_and_their_embeddings(slide):
     flags = ["--model", "resnet18", "--weights", "random", "--embeddings", "out", "--kernel-trace"]
     trace = record("s.json", "--slide", slide, *flags).summary["kernel_trace"]
