@@ -33,6 +33,7 @@ def test_duty_cycles_count_overlapping_work_once():
 @needs_gpu
 def test_the_bytes_moved_are_the_tiles_and_their_embeddings(slide):
     flags = ["--model", "resnet18", "--weights", "random", "--embeddings", "out", "--kernel-trace"]
+    flags += ["--decode", "cpu"]  # Or the stored blocks would be moved, and not the pixels.
     trace = record("s.json", "--slide", slide, *flags).summary["kernel_trace"]
     assert trace["host_to_device_bytes_per_tile"] == 224 * 224 * 3
     assert trace["device_to_host_bytes_per_tile"] == pytest.approx(512 * 4, rel=0.15)
