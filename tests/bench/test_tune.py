@@ -46,6 +46,15 @@ def test_the_command_names_the_batch_size_that_the_buffers_allowed(slide):
     assert int(lines[-1].partition("--batch-size ")[2].split()[0]) == timed
 
 
+def test_the_command_keeps_a_batch_size_for_which_the_buffers_grew(slide):
+    flags = ["--slide", slide, "--model", "none", "--batch-size", 400, "--budget", 1]
+    flags += ["--patch-size", 1024, "--tile-size", 512, "--overlap", 0.95]
+    lines = run_cli("tune", *flags).stdout.splitlines()
+    picked = next(line for line in lines if line.startswith(">"))
+    timed = int(picked.partition("batch ")[2].partition(",")[0])
+    assert record("s.json", *shlex.split(lines[-1])[2:]).run["engine"]["batch_size"] == timed
+
+
 def test_it_survives_running_out_of_memory_and_shows_what_precision_costs(slide):
     Path("small.py").write_text(SMALL_MEMORY)
     flags = ["--slide", slide, "--model", "small:Model", "--device", "cpu", "--tile-size", 32]

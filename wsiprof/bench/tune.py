@@ -87,10 +87,17 @@ def try_once(driver: Driver, path: str, candidate: Candidate, seconds: float) ->
     # A small slide's tile count is no batch size for the slides after it.
     if engine.batch_size and engine.batch_size != slide.tiles:
         candidate.is_cut |= engine.batch_size < (batch_size or 0)
-        batch_size = engine.batch_size
+        if not (candidate.is_cut and _buffers_grew(batch_size or 0, engine, slide)):
+            batch_size = engine.batch_size
     candidate.settings = replace(candidate.settings, workers=engine.workers, batch_size=batch_size)
     if engine.decode == "gpu":  # Only then does --workers count its threads.
         candidate.settings = replace(candidate.settings, decode="gpu")
+
+
+def _buffers_grew(asked: int, engine: Engine, slide: Slide) -> bool:
+    """They grow to just fit a very large batch of the model's tiles, and would shrink with it."""
+    assert engine.tile_size and slide.read_size
+    return engine.batch_size == asked * engine.tile_size**2 // slide.read_size**2
 
 
 class Tuner:
