@@ -161,6 +161,7 @@ class FusedBlocks(nn.Module):
             # cuBLAS could apply GELU as the product ends, but only in its tanh form.
             hidden = self._run("activate", self._hidden, self._product(normed, mlp.first, mlp.bias))
             update = self._add(stream, hidden, mlp.last)
+            del hidden  # Or the GPU would hold it all through the next block.
         stream = stream if update is None else stream + update
         whole = torch.add(stream, self._offset, out=torch.empty_like(stream))
         return whole.view(batch, -1, self._width)
